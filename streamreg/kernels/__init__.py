@@ -1,0 +1,1 @@
+"""Compiled loops over plain arrays. Python decides; a kernel only loops."""

@@ -1,0 +1,67 @@
+"""How kernels are compiled: every flag is set here.
+
+Full `fastmath` is never used, as it deletes NaN checks and compensated sums. numba's disk cache
+notices edits to a kernel's own file only: after editing a helper that other files inline, delete
+this folder's `__pycache__`.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **flags: Any) -> Function:
+    flags |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(function, cache=True, **flags))
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return cast(Function, numba.njit(function, **flags))
+
+
+def kernel(function: Function) -> Function:
+    """Compile with exact IEEE arithmetic."""
+    return _compile(function)
+
+
+def summing_kernel(function: Function) -> Function:
+    """Compile with leave to reorder sums, which is what lets them use vector instructions."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def helper(function: Function) -> Function:
+    """Compile a small exact function that only kernels call."""
+    return cast(
+        Function,
+        numba.njit(
+            function,
+            error_model="numpy",
+            fastmath=False,
+            forceinline=True,
+            no_cpython_wrapper=True,
+            no_cfunc_wrapper=True,
+        ),
+    )
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause, once, when a kernel is not in the disk cache."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].__module__.startswith(__package__):
+            self.said = True
+            logging.getLogger("streamreg").info("Compiling kernels; later runs reuse them.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
