@@ -1,0 +1,94 @@
+"""Finding and checking CSV records, 64 bytes at a time.
+
+Each kind of byte becomes a 64-bit mask, and a running XOR of the quotes marks what lies between
+them, as in Langdale and Lemire, "Parsing gigabytes of JSON per second" (2019).
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from streamreg.kernels.compiler import Array, kernel
+
+_QUOTE, _FEED, _RETURN, _SPACE, _TAB = b'"\n\r \t'
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _equal(typing: Any, data: Any, start: Any, byte: Any) -> Any:
+    """The mask whose bit i is set if data[start + i] == byte, for i below 64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 64)
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+        one = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
+        wanted = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), 64)(None))
+        found = builder.icmp_unsigned("==", builder.load(address, align=1), wanted)
+        return builder.bitcast(found, ir.IntType(64))
+
+    return types.int64(data, types.int64, types.uint8), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _count(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
+@kernel
+def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[int, int, int]:
+    """The bytes, records and line feeds up to the end of the last whole record; 0s if untidy.
+
+    A tidy record has `width` fields, of which only the first `named` may be filled and one must
+    be; it ends in LF or CRLF, and its quotes enclose whole fields.
+    """
+    last = np.zeros(64, np.uint8)  # The bytes left over, padded so that they can be loaded.
+    for i in range(len(data) % 64):
+        last[i] = data[len(data) // 64 * 64 + i]
+    size = rows = feeds = feeds_seen = separators = filled = 0
+    quoted = after_close = after_return = 0  # What the previous 64 bytes ended with.
+    after_border = 1
+    for start in range(0, len(data), 64):
+        text, at, real = data, start, -1
+        if start + 64 > len(data):
+            text, at, real = last, 0, (1 << (len(data) - start)) - 1
+        quote, feed = _equal(text, at, _QUOTE), _equal(text, at, _FEED)
+        between, carriage = _equal(text, at, separator), _equal(text, at, _RETURN)
+        inside = quote
+        for shift in (1, 2, 4, 8, 16, 32):
+            inside ^= inside << shift
+        inside ^= quoted
+        blank = _equal(text, at, _SPACE) | _equal(text, at, _TAB)
+        content = ~(quote | feed | carriage | blank | (between & ~inside))
+        ends, between, close = feed & ~inside, between & ~inside, quote & ~inside
+        border = ends | between | close
+        stray = quote & inside & ~(border << 1 | after_border)
+        stray |= (close << 1 | after_close) & ~(quote | between | feed | carriage)
+        stray |= (carriage << 1 | after_return) & ~feed
+        if stray & real:
+            return 0, 0, 0
+        quoted, after_border = inside >> 63, border >> 63 & 1
+        after_close, after_return = close >> 63 & 1, carriage >> 63 & 1
+        while ends:
+            through = ends ^ (ends - 1)  # The bits up to and including the first end.
+            if (
+                separators + _count(between & through) != width - 1
+                or not filled | content & through
+            ):
+                return 0, 0, 0
+            size, feeds = start + _count(through), feeds_seen + _count(feed & through)
+            end = size - 2 - (data[size - 2] == _RETURN)
+            for extra in range(width - named):
+                if data[end - extra] != separator:
+                    return 0, 0, 0
+            rows, separators, filled = rows + 1, 0, 0
+            ends, between, content = ends & ~through, between & ~through, content & ~through
+        separators += _count(between)
+        filled |= content
+        feeds_seen += _count(feed)
+    return size, rows, feeds

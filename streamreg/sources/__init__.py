@@ -1,0 +1,38 @@
+"""The only readers of data. `open_source` turns whatever a user gives into a `Source`."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from streamreg.errors import DataError, UsageError
+from streamreg.settings import Settings
+from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source
+from streamreg.sources.copies import open_paths, open_tables
+from streamreg.sources.lazy import open_lazy
+from streamreg.sources.memory import MemorySource, Table, is_table
+
+__all__ = ["Chunk", "Column", "Kind", "Piece", "Reading", "Source", "open_source"]
+
+
+def open_source(data: Any, settings: Settings) -> Source:
+    if isinstance(data, str | os.PathLike):
+        return open_paths([os.fspath(data)], settings)
+    if isinstance(data, pl.LazyFrame):
+        return open_lazy(data, settings)
+    if is_table(data):
+        return MemorySource([Table(data)], settings)
+    if isinstance(data, list | tuple):
+        if not data:
+            raise DataError("The list of data is empty.")
+        if all(isinstance(item, str | os.PathLike) for item in data):
+            return open_paths([os.fspath(item) for item in data], settings)
+        if all(map(is_table, data)):
+            return MemorySource([Table(item) for item in data], settings)
+    if isinstance(data, Iterable) and not hasattr(data, "shape") and not hasattr(data, "read"):
+        return open_tables(data, settings)
+    raise UsageError(
+        f"Cannot read data from a {type(data).__name__}. Give a path, a table with named "
+        "columns, a dict of arrays, or an iterable of tables."
+    )

@@ -1,0 +1,244 @@
+"""From cells of text to numbers, dates, booleans and labels. What is unclear is an error."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from streamreg.errors import DataError, UsageError
+from streamreg.settings import Settings
+from streamreg.sources import dates
+from streamreg.sources.base import Kind
+
+Place = Callable[[int], str]
+
+MARKERS = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>", "\\n")
+_TRUTHS = {"true": True, "false": False}
+_SPACES = "[ \u00a0\u202f\u2009'’]"  # As thousands separators, which no one reads as decimal marks.
+_PLAIN = re.compile(
+    rf"[-+−]?(?:(?:\d+|\d{{1,3}}(?:(?:[.,]|{_SPACES})\d{{3}})+)(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+    r"|[-+]?inf(?:inity)?",
+    re.IGNORECASE,
+)
+_DIGITS = r"[-+−]?[\d.,]*\d"
+_DECORATED = re.compile(
+    rf"[-+−(]?(?:[A-Z]{{0,2}}[$€£¥₹]|USD |EUR |GBP )\s?{_DIGITS}\)?"
+    rf"|{_DIGITS}(?:\s?[$€£¥₹%]|\s[^\d\s]{{1,4}})|\({_DIGITS}\)|[\d.,]*\d-"
+)
+_EITHER_MARK = r"[-+−]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes its values."""
+
+    decimal: str = "."
+    grouped: bool = False  # Whether the other mark is known to separate thousands.
+    na_values: tuple[str, ...] = ()
+    date_format: str | None = None
+    day_first: bool | None = None
+
+    @classmethod
+    def of(cls, settings: Settings, sample: Iterable[str] = ()) -> Self:
+        """The user's settings, and where they are silent, what a sample of cells shows."""
+        decimal, grouped = (settings.decimal, True) if settings.decimal else _marks(sample)
+        na_values = tuple(value.strip() for value in settings.na_values)
+        return cls(decimal, grouped, na_values, settings.date_format)
+
+    def is_missing(self, cell: str) -> bool:
+        return cell.lower() in MARKERS or cell in self.na_values
+
+    def without_sentinels(self, numbers: pl.Series) -> pl.Series:
+        """A number among `na_values`, such as -999, is missing however it is spelled."""
+        if not self.na_values:
+            return numbers
+        sentinels = _parse_numbers(pl.Series(self.na_values), self).drop_nulls()
+        return numbers.set(numbers.is_in(sentinels.to_list()), None) if len(sentinels) else numbers
+
+
+def _marks(sample: Iterable[str]) -> tuple[str, bool]:
+    """The decimal mark that most cells show, and whether any shows thousands beside it."""
+    votes, grouping = {".": 0, ",": 0}, set()
+    for cell in sample:
+        last = max(cell.rfind("."), cell.rfind(","))
+        if last < 0 or not _PLAIN.fullmatch(cell) or re.fullmatch(_EITHER_MARK, cell):
+            continue
+        mark, other = (".", ",") if cell[last] == "." else (",", ".")
+        if cell.count(mark) > 1:
+            mark, other = other, mark
+        votes[mark] += 1
+        if other in cell:
+            grouping.add(mark)
+    decimal = max(votes, key=votes.__getitem__)
+    return decimal, decimal in grouping
+
+
+def is_number(cell: str) -> bool:
+    """Whether a trimmed cell is a number with either decimal mark."""
+    return _PLAIN.fullmatch(cell) is not None
+
+
+def infer_kind(cells: Iterable[str], notation: Notation, categorical: bool = False) -> Kind | None:
+    """What most of a column's trimmed cells are, so that a few odd ones cannot change its kind."""
+    values = [cell for cell in cells if not notation.is_missing(cell)]
+    if not values:
+        return None
+    distinct = set(values)
+    if categorical:
+        return Kind.NUMBER if all(map(is_number, distinct)) else Kind.TEXT
+
+    def most(matching: Iterable[str]) -> bool:
+        found = set(matching)
+        return 2 * len(found) > len(distinct) or 2 * sum(v in found for v in values) >= len(values)
+
+    if notation.date_format:
+        sample = pl.Series(list(distinct))
+        if most(sample.filter(_parse_in_format(sample, notation.date_format).is_not_null())):
+            return Kind.DATE
+    if most(cell for cell in distinct if is_number(cell) or _DECORATED.fullmatch(cell)):
+        return Kind.NUMBER
+    if most(filter(dates.SPELLING.fullmatch, distinct)):
+        return Kind.DATE
+    return Kind.BOOLEAN if most(c for c in distinct if c.lower() in _TRUTHS) else Kind.TEXT
+
+
+def clean(cells: pl.Series, kind: Kind, notation: Notation, place: Place) -> pl.Series:
+    """A column of text as `kind`. Errors name the series, and the `place` of the row at fault."""
+    if kind is Kind.RAW:
+        return cells
+    if kind is Kind.TEXT:
+        if not notation.na_values:
+            return cells
+        return cells.set(cells.str.strip_chars().is_in(notation.na_values), None)
+    if kind is Kind.CODE:
+        return _codes(_present(cells, notation), notation)
+    if kind is Kind.DATE:
+        return _dates(_present(cells, notation), notation, place)
+    if kind is Kind.BOOLEAN:
+        lowered = cells.str.strip_chars().str.to_lowercase()
+        truths = lowered.replace({"true": "1", "false": "0"})
+        cells = truths.zip_with(lowered.is_in(list(_TRUTHS)), cells)
+    return _numbers(cells, notation, place)
+
+
+def _present(cells: pl.Series, notation: Notation) -> pl.Series:
+    """Trimmed cells, with null for each spelling of a missing value."""
+    cells = cells.str.strip_chars()
+    missing = cells.str.to_lowercase().is_in(MARKERS) | cells.is_in(notation.na_values)
+    return cells.set(missing.fill_null(False), None)
+
+
+def _parse_numbers(cells: pl.Series, notation: Notation) -> pl.Series:
+    separator = "," if notation.decimal == "." else r"\."
+    separators = f"{_SPACES}|{separator}" if notation.grouped else _SPACES
+    whole = rf"^[-+−]?[1-9]\d{{0,2}}(?:(?:{separators})\d{{3}})+(?:[{notation.decimal}]\d*)?$"
+    cells = cells.str.replace_all(separators, "").zip_with(cells.str.contains(whole), cells)
+    return _cast(cells.str.replace("−", "-", literal=True), notation)
+
+
+def _cast(cells: pl.Series, notation: Notation) -> pl.Series:
+    if notation.decimal == ",":
+        cells = cells.str.replace_many([",", "."], [".", ","])
+    return cells.cast(pl.Float64, strict=False)
+
+
+def _numbers(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
+    numbers = _cast(cells, notation)
+    if numbers.null_count() > cells.null_count():  # Only the cells that failed take the slow way.
+        rows = (numbers.is_null() & cells.is_not_null()).arg_true()
+        odd = _present(cells.gather(rows), notation)
+        if odd.null_count() < len(odd):
+            mended = _cast(odd, notation)
+            if mended.null_count() > odd.null_count():
+                mended = _parse_numbers(odd, notation)
+            for index in (mended.is_null() & odd.is_not_null()).arg_true().head(1):
+                raise _refusal(cells, rows[index], place, _why_no_number(odd[index], cells.name))
+            numbers = numbers.scatter(rows, mended)
+    return notation.without_sentinels(numbers)
+
+
+def _why_no_number(cell: str, column: str) -> str:
+    if re.fullmatch(_EITHER_MARK, cell):
+        return (
+            f"is ambiguous: its {cell[-4]!r} may separate thousands or decimals. "
+            "Set decimal to '.' or ',' to say which is the decimal mark."
+        )
+    if is_number(cell):
+        return "is not written with the file's decimal mark. Set decimal to '.' or ','."
+    if cell.casefold() == column.casefold():
+        return "repeats the header. To skip such rows, list the columns' names in na_values."
+    if _DECORATED.fullmatch(cell):
+        return (
+            "is not a plain number: it has a unit or a symbol. List the column in categorical to "
+            "read it as text, from which derive can take the number; or list the cell in na_values."
+        )
+    return (
+        "is not a number. If it means a missing value, list it in na_values; "
+        "if the column holds labels, list the column in categorical."
+    )
+
+
+def _codes(cells: pl.Series, notation: Notation) -> pl.Series:
+    """Labels, in which each number has one spelling. Long identifiers keep every digit."""
+    verbatim = cells.str.contains(r"^-?\d+$")
+    if verbatim.all():
+        return cells
+    numbers = _parse_numbers(cells, notation)
+    spelled = numbers.cast(pl.String).str.strip_suffix(".0")
+    labels = cells.zip_with(verbatim | numbers.is_null(), spelled)
+    return labels.set(numbers.is_not_null() & notation.without_sentinels(numbers).is_null(), None)
+
+
+def _parse_in_format(cells: pl.Series, format: str) -> pl.Series:
+    try:
+        return dates.parse(cells, format)
+    except pl.exceptions.PolarsError as error:
+        reason = str(error).partition("\n")[0]
+        raise UsageError(f"date_format cannot be {format!r}: {reason}", "date_format") from None
+
+
+def _dates(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
+    """Parse with `date_format`, then with the format of the first cell left, until none is."""
+    day_first = notation.day_first
+    parsed = pl.Series(cells.name, dtype=pl.Datetime("us")).extend_constant(None, len(cells))
+    if notation.date_format:
+        parsed = _parse_in_format(cells, notation.date_format)
+        if order := re.match("%-?([dm]).%-?[dm]", notation.date_format):
+            day_first = order[1] == "d"
+    while len(rows := (parsed.is_null() & cells.is_not_null()).arg_true()):
+        left = cells.gather(rows)
+        format = dates.format_of(left[0], bool(day_first))
+        if day_first is None and format and format.startswith("%m"):
+            day_first = dates.day_comes_first(left)
+            if day_first is None:
+                for index in dates.order_matters(left).arg_true().head(1):
+                    raise _refusal(cells, rows[index], place, _AMBIGUOUS_DATE)
+            format = dates.format_of(left[0], bool(day_first))
+        if format is None or (found := dates.parse(left, format))[0] is None:
+            raise _refusal(cells, rows[0], place, _NO_DATE)
+        if format.startswith("%Y"):  # Which would read 01/02/03 as a date in the year 1.
+            found = found.set(~left.str.contains(r"^\d{4}"), None)
+        elif "%Y" in format:
+            found = found.set((found.dt.year() < 100).fill_null(False), None)
+        if found[0] is None:
+            raise _refusal(cells, rows[0], place, _NO_DATE)
+        parsed = parsed.scatter(rows, found)
+    return parsed
+
+
+_AMBIGUOUS_DATE = (
+    "is ambiguous: the day or the month may come first. "
+    "Set date_format, such as %d/%m/%Y or %m/%d/%Y."
+)
+_NO_DATE = (
+    "is not a date like the others. Set date_format; "
+    "or, if it means a missing value, list it in na_values."
+)
+
+
+def _refusal(cells: pl.Series, row: int, place: Place, reason: str) -> DataError:
+    cell = cells[row].strip()
+    shown = cell if len(cell) <= 60 else cell[:60] + "…"
+    return DataError(f"{place(row)}, column {cells.name!r}: {shown!r} {reason}")

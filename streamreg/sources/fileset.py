@@ -1,0 +1,171 @@
+"""Files of any formats as one source, with the keys of partition folders as columns."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from streamreg.errors import DataError
+from streamreg.settings import Settings
+from streamreg.sources.base import Chunk, Kind, Piece, Reading, Source, find_column
+from streamreg.sources.cleaning import Notation, clean, infer_kind
+from streamreg.sources.delimited import CsvReader
+from streamreg.sources.file import File, Reader
+from streamreg.sources.ipc import IpcReader
+from streamreg.sources.ndjson import NdjsonReader
+from streamreg.sources.parquet import ParquetReader
+from streamreg.sources.text import TextReader, first_bytes
+
+READERS: dict[str, type[Reader]] = {
+    "csv": CsvReader,
+    "parquet": ParquetReader,
+    "ndjson": NdjsonReader,
+    "ipc": IpcReader,
+}
+_SUFFIXES = {
+    **dict.fromkeys(("csv", "tsv", "psv"), "csv"),
+    **dict.fromkeys(("parquet", "pq", "parq"), "parquet"),
+    **dict.fromkeys(("ndjson", "jsonl", "json"), "ndjson"),
+    **dict.fromkeys(("arrow", "arrows", "ipc", "feather"), "ipc"),
+}
+_OPENINGS = {rb"PAR1": "parquet", rb"ARROW1|\xff{4}": "ipc", rb"(\xef\xbb\xbf)?\s*\{": "ndjson"}
+_SMALL_BYTES = 2**21
+
+
+def reader_of(file: File, settings: Settings) -> type[Reader]:
+    """By the `format` setting, else by the file's name, else by its first bytes."""
+    suffix = re.sub(r"\.(gz|gzip|zst|zstd|bz2)$", "", file.path.lower()).rpartition(".")[2]
+    if format := settings.format or _SUFFIXES.get(suffix):
+        return READERS[format]
+    start = first_bytes(file)
+    return READERS[next((f for mark, f in _OPENINGS.items() if re.match(mark, start)), "csv")]
+
+
+def _open(file: File, settings: Settings) -> Reader:
+    return reader_of(file, settings)(file, settings)
+
+
+class FileSet(Source):
+    """The first file names the columns. The others are opened only as a pass reaches them."""
+
+    def __init__(self, files: list[File], settings: Settings) -> None:
+        self._files = files
+        self._settings = settings
+        self._kinds: dict[str, Kind] = {}
+        # Jobs leave empty parts behind. Those of a text format have not even a header.
+        self._filled = [f for f in files if f.size or not self._is_text(f)]
+        if not self._filled:
+            raise DataError(f"{self.name} is empty.")
+        self._first = _open(self._filled[0], settings)
+
+    def _is_text(self, file: File) -> bool:
+        return issubclass(reader_of(file, self._settings), TextReader)
+
+    @property
+    def name(self) -> str:
+        first, last = self._files[0], self._files[-1]
+        return first.name if first.name == last.name else f"{first.name} (the first of the files)"
+
+    @property
+    def columns(self) -> list[str]:
+        stored = self._first.header.names
+        keys = dict(self._first.file.partitions)
+        return stored + [key for key in keys if find_column(key, stored) is None]
+
+    @property
+    def estimated_rows(self) -> int:
+        return self._estimate
+
+    @cached_property
+    def _estimate(self) -> int:
+        """From the largest file, as the first may be nearly all header or footer."""
+        largest = max(self._filled, key=lambda file: file.size)
+        rows = self._reader(largest).estimated_rows
+        return rows * sum(file.size for file in self._filled) // max(largest.size, 1)
+
+    def _reader(self, file: File) -> Reader:
+        return self._first if file is self._first.file else _open(file, self._settings)
+
+    def kind(self, column: str) -> Kind:
+        if column not in self._kinds:
+            self._kinds[column] = next(filter(None, self._kinds_of(column)), Kind.NUMBER)
+        return self._kinds[column]
+
+    def _kinds_of(self, column: str) -> Iterator[Kind | None]:
+        if _partition_key(self._first, column) is None:
+            yield from (self._reader(file).kind(column) for file in self._filled)
+        else:
+            values = {dict(file.partitions).get(column) or "" for file in self._filled}
+            categorical = find_column(column, self._settings.categorical) is not None
+            yield infer_kind(values, Notation.of(self._settings), categorical)
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        for file in self._filled:
+            if len(self._filled) > 1 and file.size <= _SMALL_BYTES:
+                # Settings may hold a cluster's client, which is of no use on a worker.
+                yield SmallFile(file, self._settings.replace(scheduler=None), reading)
+            else:
+                yield from _pieces(self._reader(file), reading)
+
+    def fingerprint(self) -> str:
+        stamps = [(file.name, file.stamp()) for file in self._files]
+        return hashlib.sha256(ascii(stamps).encode()).hexdigest()
+
+    @property
+    def paths(self) -> list[str]:
+        return [file.name if file.remote else file.path for file in self._files]
+
+    @property
+    def parsed(self) -> bool:
+        return any(map(self._is_text, self._files))
+
+
+def _partition_key(reader: Reader, column: str) -> str | None:
+    """The folder key that supplies a column, unless the file stores the column itself."""
+    key = find_column(column, dict(reader.file.partitions))
+    return key if key and find_column(column, reader.header.names) is None else None
+
+
+def _pieces(reader: Reader, reading: Reading) -> Iterator[Piece]:
+    folders = dict(reader.file.partitions)
+    constants = {}
+    for name, kind in reading.columns:
+        if key := _partition_key(reader, name):
+            cell = pl.Series(name, [folders[key]], pl.String)
+            notation = Notation.of(reader.settings)
+            constants[name, kind] = clean(cell, kind, notation, lambda _: reader.file.name)
+    stored = tuple(column for column in reading.columns if column not in constants)
+    for piece in reader.pieces(replace(reading, columns=stored)):
+        yield Partitioned(piece, constants) if constants else piece
+
+
+@dataclass(frozen=True)
+class SmallFile:
+    """A whole file as one piece, so that a worker pays for opening it."""
+
+    file: File
+    settings: Settings
+    reading: Reading
+
+    def chunks(self) -> Iterator[Chunk]:
+        for piece in _pieces(_open(self.file, self.settings), self.reading):
+            yield from piece.chunks()
+
+
+@dataclass(frozen=True)
+class Partitioned:
+    """A piece with the columns that its folders give, each a single value."""
+
+    piece: Piece
+    constants: dict[tuple[str, Kind], pl.Series]
+
+    def chunks(self) -> Iterator[Chunk]:
+        for chunk in self.piece.chunks():
+            repeated = {
+                column: value.new_from_index(0, chunk.rows).to_arrow()
+                for column, value in self.constants.items()
+            }
+            yield replace(chunk, columns={**chunk.columns, **repeated})

@@ -1,0 +1,150 @@
+"""Tables in memory: polars, pandas, Arrow and dicts of arrays, read without copying."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.settings import Settings
+from streamreg.sources.base import Kind, Piece, Reading, Source
+from streamreg.sources.cleaning import Notation
+from streamreg.sources.typed import Cutter, Header, Rows, Stored, kind_of, piece_rows, to_arrow
+
+NAME = "the data"
+
+
+def _is_pandas(data: Any, class_name: str) -> bool:
+    return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], class_name))
+
+
+def is_table(data: Any) -> bool:
+    known = isinstance(data, Mapping | pl.DataFrame | pa.Table | pa.RecordBatch)
+    return known or _is_pandas(data, "DataFrame")
+
+
+class Table:
+    """Any of those tables. A column is converted when it is first asked for."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._converted: dict[int, Stored] = {}
+        if isinstance(data, Mapping):
+            self._keys, self.rows = list(data), _common_length(data)
+        else:
+            arrow = isinstance(data, pa.Table | pa.RecordBatch)
+            self._keys, self.rows = list(data.column_names if arrow else data.columns), len(data)
+        self.header = Header(self._keys, NAME)
+
+    def column(self, name: str) -> Stored:
+        position = self.header.position(name)
+        if position not in self._converted:
+            try:
+                self._converted[position] = _stored(self._data[self._keys[position]])
+            except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+                raise DataError(
+                    f"Column {name!r} must hold plain values of one type: {error}."
+                ) from None
+        return self._converted[position]
+
+    def kind(self, name: str) -> Kind | None:
+        column = self.column(name)
+        if isinstance(column, np.ndarray):
+            single = column.dtype.kind == "f" and column.itemsize < 8
+            return Kind.SINGLE if single else Kind.NUMBER
+        return kind_of(to_arrow(column[:0]).type if isinstance(column, pl.Series) else column.type)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Every column, as Arrow. One that cannot be converted is a fault only if it is used."""
+        step = max(2**20 // max(len(self._keys), 1), 1024)
+        for start in range(0, max(self.rows, 1), step):
+            arrays = {}
+            for name in self.header.names:
+                try:
+                    arrays[name] = to_arrow(self.column(name)[start : start + step])
+                except DataError:
+                    rows = min(step, self.rows - start)
+                    arrays[name] = pa.repeat(pa.scalar({"mixed values": True}), rows)
+            yield pa.record_batch(arrays)
+
+
+def _common_length(columns: Mapping[Any, Any]) -> int:
+    lengths = {}
+    for name, values in columns.items():
+        if (
+            isinstance(values, str)
+            or not hasattr(values, "__len__")
+            or not getattr(values, "ndim", 1)
+        ):
+            raise DataError(f"Column {name!r} must be an array or a list, not a single value.")
+        lengths[len(values)] = name
+    if len(lengths) > 1:
+        sizes = " and ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
+        raise DataError(f"The columns must have the same number of rows, but {sizes}.")
+    return next(iter(lengths), 0)
+
+
+def _stored(values: Any) -> Stored:
+    if isinstance(values, pl.Series) and values.dtype == pl.Object:
+        values = values.to_list()
+    if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray):
+        return values
+    if _is_pandas(values, "Series") and isinstance(values.dtype, np.dtype):
+        values = values.to_numpy()
+    if type(values) is np.ndarray:
+        if values.ndim != 1:
+            raise ValueError(f"it has the shape {values.shape}")
+        if values.dtype.kind in "fiu":
+            plain = values.dtype.isnative and values.itemsize <= 8
+            return values if plain else values.astype(np.float64)
+    return pa.array(values, from_pandas=True)
+
+
+def digest_of(batches: Iterable[pa.RecordBatch]) -> str:
+    digest = hashlib.sha256()
+    for batch in batches:
+        digest.update(batch.schema.serialize())
+        for column in batch.columns:
+            plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            digest.update(pa.record_batch({"": plain}).serialize())
+    return digest.hexdigest()
+
+
+class MemorySource(Source):
+    """One table, or several that follow each other."""
+
+    def __init__(self, tables: list[Table], settings: Settings) -> None:
+        self._tables = [table for table in tables if table.rows] or tables
+        self._notation = Notation.of(settings)
+
+    @property
+    def name(self) -> str:
+        return NAME
+
+    @property
+    def columns(self) -> list[str]:
+        return self._tables[0].header.names
+
+    @property
+    def estimated_rows(self) -> int:
+        return sum(table.rows for table in self._tables)
+
+    def kind(self, column: str) -> Kind:
+        return next(filter(None, (table.kind(column) for table in self._tables)), Kind.NUMBER)
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        cutter = Cutter(reading, self._notation, NAME)
+        # At least eight pieces keep the threads level, unless that makes them too small to pay.
+        step = max(min(piece_rows(reading), self.estimated_rows // 8 + 1), piece_rows(reading) // 4)
+        first_row = 0
+        for table in self._tables:
+            columns = {name: table.column(name) for name, _ in reading.columns}
+            yield from Rows(cutter, columns, table.rows, first_row).split(step)
+            first_row += table.rows
+
+    def fingerprint(self) -> str:
+        return digest_of(batch for table in self._tables for batch in table.batches())

@@ -1,0 +1,92 @@
+"""NDJSON: one JSON object on each line. Its values go through the same cleaner as CSV cells."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import polars as pl
+
+from streamreg.errors import DataError
+from streamreg.settings import Settings
+from streamreg.sources.base import Kind
+from streamreg.sources.file import File
+from streamreg.sources.text import HEAD_ROWS, Block, Cut, Syntax, TextReader, decode
+from streamreg.sources.typed import Header
+
+
+def _objects(lines: Iterable[tuple[int, bytes]], file: File) -> Iterator[dict[str, Any]]:
+    for number, line in lines:
+        try:
+            record = json.loads(decode(line, file, number))
+        except (json.JSONDecodeError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise DataError(
+                f"{file.name}, line {number}: {line.decode().strip()[:60]!r} is not a JSON object. "
+                "NDJSON has one whole object on each line."
+            )
+        yield record
+
+
+def _cell(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _numbered(lines: list[bytes], first: int) -> dict[int, bytes]:
+    return {number: line for number, line in enumerate(lines, first) if line.strip()}
+
+
+@dataclass(frozen=True)
+class NdjsonSyntax(Syntax):
+    file: File
+    keys: tuple[str, ...]
+
+    def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut:
+        data = bytes(text)
+        size = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        rows = data.count(b"\n", 0, size)
+        tidy = data.startswith(b"{") and data.endswith(b"\n", 0, size)
+        if tidy and data.count(b"\n{", 0, size) == rows - 1:
+            return Cut(size, rows, range(line, line + rows))
+        lines = data[:size].splitlines()
+        filled = _numbered(lines, line)
+        return Cut(size, len(lines), list(filled), b"\n".join(filled.values()))
+
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+        keys = [self.keys[position] for position in numeric]
+        typed = [pl.Float64 if plain else pl.String for plain in numeric.values()]
+        for types in (typed, [pl.String] * len(keys)):
+            try:
+                frame = pl.read_ndjson(data, schema=dict(zip(keys, types, strict=True)))
+            except pl.exceptions.PolarsError:
+                continue
+            if frame.height == len(block.lines):
+                return frame.get_columns()
+        # Python's parser finds the line at fault; it also accepts the NaN that Python writes.
+        lines = zip(block.lines, data.split(b"\n"), strict=False)
+        objects = list(_objects(lines, self.file))
+        return [pl.Series([_cell(o.get(key)) for o in objects], dtype=pl.String) for key in keys]
+
+
+class NdjsonReader(TextReader):
+    def __init__(self, file: File, settings: Settings) -> None:
+        super().__init__(file, settings)
+        head, offset = self.read_head()
+        lines = _numbered(head.splitlines(), 1).items()
+        self._objects = list(islice(_objects(lines, file), HEAD_ROWS))
+        self._keys = tuple(dict.fromkeys(key for record in self._objects for key in record))
+        self.header = Header(self._keys, file.name)
+        self.sample = [
+            [(_cell(record.get(key)) or "").strip() for key in self._keys]
+            for record in self._objects
+        ]
+        self.start = offset, 1
+        self.syntax = NdjsonSyntax(file, self._keys)
+
+    def kind(self, column: str) -> Kind | None:
+        key = self._keys[self.header.position(column)]
+        values = [record[key] for record in self._objects if record.get(key) is not None]
+        nested = sum(isinstance(value, list | dict) for value in values)
+        return Kind.OTHER if 2 * nested > len(values) else super().kind(column)

@@ -1,0 +1,221 @@
+"""Columns that have a type already: their kinds, and how they are cut into chunks."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from pyarrow import types
+
+from streamreg.errors import DataError
+from streamreg.sources.base import Chunk, Column, Kind, Reading, require_column
+from streamreg.sources.cleaning import Notation, Place, clean
+
+Stored: TypeAlias = "Column | pa.ChunkedArray | pl.Series"
+
+_CHUNK_VALUES = 2**19
+_PIECE_VALUES = 2**22
+
+
+def chunk_rows(reading: Reading) -> int:
+    """About 4 MB of values; but each column of a chunk has a fixed cost, so never very few rows."""
+    width = max(len(reading.columns), 1)
+    return reading.chunk_rows or min(max(_CHUNK_VALUES // width, min(4096, 2**22 // width)), 2**17)
+
+
+def piece_rows(reading: Reading) -> int:
+    """Enough rows that handing a piece to a thread costs little beside the work on it."""
+    return min(max(_PIECE_VALUES // max(len(reading.columns), 1), 2048), 2**18)
+
+
+class Header:
+    """The names of a table's columns, trimmed, without those that are only an unnamed index."""
+
+    def __init__(self, stored: Sequence[Any], owner: str) -> None:
+        self._owner = owner
+        names = [str(name).strip() for name in stored]
+        self._counts = Counter(names)
+        self._positions = {
+            name: position
+            for position, name in enumerate(names)
+            if name and name != "Unnamed: 0" and not name.startswith("__index_level_")
+        }
+        self.names = list(self._positions)
+
+    def position(self, name: str) -> int:
+        if name not in self._positions:
+            name = require_column(name, self.names, self._owner)
+        if self._counts[name] > 1:
+            raise DataError(f"{self._owner} has more than one column named {name!r}.")
+        return self._positions[name]
+
+    def positions(self, reading: Reading) -> dict[str, int]:
+        return {name: self.position(name) for name, _ in reading.columns}
+
+
+def kind_of(type_: pa.DataType) -> Kind | None:
+    """The kind of an Arrow type. The null type has none, as it serves for any."""
+    if types.is_null(type_):
+        return None
+    if types.is_float32(type_) or types.is_float16(type_):
+        return Kind.SINGLE
+    numeric = (
+        types.is_floating,
+        types.is_integer,
+        types.is_decimal,
+        types.is_duration,
+        types.is_time,
+    )
+    if any(test(type_) for test in numeric):
+        return Kind.NUMBER
+    if types.is_boolean(type_):
+        return Kind.BOOLEAN
+    if types.is_date(type_) or types.is_timestamp(type_):
+        return Kind.DATE
+    return Kind.TEXT if is_text(type_) or types.is_dictionary(type_) else Kind.OTHER
+
+
+_STRINGS = (pa.string(), pa.large_string())
+_OTHER_TEXT = (pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in _STRINGS or type_ in _OTHER_TEXT
+
+
+def to_arrow(column: Stored) -> pa.Array:
+    if isinstance(column, np.ndarray):
+        column = pl.Series(column)  # pa.array would import pandas.
+    if isinstance(column, pl.Series):
+        if column.dtype in (pl.Int128, pl.UInt128):  # Which Arrow lacks.
+            column = column.cast(pl.Float64)
+        return column.to_arrow()
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def conform(column: Stored, name: str, kind: Kind, notation: Notation, place: Place) -> Column:
+    """A stored column as the `kind` that was asked for."""
+    numeric = kind in (Kind.NUMBER, Kind.SINGLE, Kind.BOOLEAN)
+    if numeric and isinstance(column, np.ndarray):
+        return column
+    array = to_arrow(column)
+    held = kind_of(array.type)
+    if kind is Kind.RAW or (numeric and held in (Kind.NUMBER, Kind.SINGLE)):
+        return array
+    if array.null_count == len(array):
+        empty = {Kind.DATE: pa.date32(), Kind.TEXT: pa.string()}.get(kind, pa.float64())
+        return pa.nulls(len(array), empty)
+    if held is Kind.TEXT:
+        array = _as_strings(array, name, place)
+        if kind is Kind.TEXT:
+            return array
+        if types.is_dictionary(array.type):
+            return conform(array.dictionary_decode(), name, kind, notation, place)
+        return clean(pl.Series(name, array), kind, notation, place).to_arrow()
+    if held is kind or (held is not Kind.OTHER and kind in (Kind.TEXT, Kind.CODE)):
+        return array
+    if held is Kind.BOOLEAN and numeric:
+        return array.cast(pa.uint8())
+    wanted = "numbers" if numeric else "dates" if kind is Kind.DATE else "labels"
+    raise DataError(f"{place(0)}, column {name!r}: expected {wanted}, but it holds {array.type}.")
+
+
+def _as_strings(array: pa.Array, name: str, place: Place) -> pa.Array:
+    encoded = types.is_dictionary(array.type)
+    if (array.type.value_type if encoded else array.type) not in _OTHER_TEXT:
+        return array
+    try:
+        text = pa.large_string()
+        return array.cast(pa.dictionary(array.type.index_type, text) if encoded else text)
+    except pa.ArrowInvalid:
+        raise DataError(
+            f"{place(0)} or later, column {name!r}: it holds bytes that are not text."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """Turns rows of one file or table into the chunks that a reading asks for."""
+
+    reading: Reading
+    notation: Notation
+    owner: str
+    file: int = 0
+
+    def cut(self, columns: Mapping[str, Stored], rows: int, first_row: int) -> Iterator[Chunk]:
+        step = chunk_rows(self.reading)
+        for start in range(0, rows, step):
+            place = partial(_row_of, self.owner, first_row + start)
+            part = columns if rows <= step else _sliced(columns, start, start + step)
+            delivered = {
+                (name, kind): conform(part[name], name, kind, self.notation, place)
+                for name, kind in self.reading.columns
+            }
+            yield Chunk(delivered, min(step, rows - start), self.file, first_row + start, place)
+
+
+def _row_of(owner: str, first_row: int, row: int) -> str:
+    return f"{owner}, row {first_row + row + 1}"
+
+
+def _sliced(columns: Mapping[str, Stored], start: int, stop: int) -> dict[str, Stored]:
+    return {name: column[start:stop] for name, column in columns.items()}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A piece that is in memory."""
+
+    cutter: Cutter
+    columns: Mapping[str, Stored]
+    rows: int
+    first_row: int
+
+    def chunks(self) -> Iterator[Chunk]:
+        return self.cutter.cut(self.columns, self.rows, self.first_row)
+
+    def split(self, step: int) -> Iterator["Rows"]:
+        for start in range(0, self.rows, step):
+            yield replace(
+                self,
+                columns=_sliced(self.columns, start, start + step),
+                rows=min(step, self.rows - start),
+                first_row=self.first_row + start,
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An Arrow slice would pickle with the whole array that it is a view of."""
+        copies = {
+            name: column if isinstance(column, np.ndarray) else pa.concat_arrays([to_arrow(column)])
+            for name, column in self.columns.items()
+        }
+        return vars(self) | {"columns": copies}
+
+
+def gather(
+    cutter: Cutter, batches: Iterable[pa.RecordBatch], names: Mapping[str, str], first_row: int
+) -> Iterator[Rows]:
+    """Record batches as pieces, tiny ones joined. `names` gives each column's name in a batch."""
+    for group in _runs(batches, chunk_rows(cutter.reading)):
+        table = group[0] if len(group) == 1 else pa.Table.from_batches(group)
+        columns = {name: table.column(stored) for name, stored in names.items()}
+        yield Rows(cutter, columns, table.num_rows, first_row)
+        first_row += table.num_rows
+
+
+def _runs(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:
+    run, rows = [], 0
+    for batch in batches:
+        run.append(batch)
+        rows += batch.num_rows
+        if 2 * rows >= size or len(run) == 256:
+            yield run
+            run, rows = [], 0
+    if run:
+        yield run

@@ -1,0 +1,192 @@
+"""Local and remote paths: reading them, replacing them atomically, and naming them safely."""
+
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any, TypeAlias, TypeVar
+from urllib.parse import unquote
+
+from streamreg.errors import DataError, StorageError, UsageError
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+# A secret key may hold slashes, so the credentials run from the scheme to the @ after a colon.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/@\s:]*:[^@\s]*|[^/@\s]*)@")
+_QUERY = re.compile(r"\?\w[\w-]*=[^\s'\"]*")  # Any other question mark is a glob's.
+_LASTING = re.compile(r"ACCESS_DENIED|NO_SUCH|PERMISSION_DENIED|status 40[0134]|Invalid|Signature")
+_RETRY_SECONDS = (0.2, 1.0, 3.0)
+
+
+def is_remote(path: AnyPath) -> bool:
+    scheme = _SCHEME.match(os.fspath(path))
+    return scheme is not None and scheme[0].lower() != "file://"
+
+
+def local_path(path: AnyPath) -> str:
+    """A local path or file:// URL as the operating system wants it."""
+    text = os.fspath(path)
+    if text.lower().startswith("file://"):
+        return unquote(text[len("file://") :].removeprefix("localhost"))
+    return os.path.expanduser(text)
+
+
+def without_credentials(path: str) -> str:
+    """A URL that still works, with the credentials of whoever opens it."""
+    return _CREDENTIALS.sub("", path) if is_remote(path) else path
+
+
+def redact(path: AnyPath) -> str:
+    """A path, or a text that quotes URLs, as it may be shown or recorded."""
+    text = os.fspath(path)
+    return _QUERY.sub("", _CREDENTIALS.sub("", text)) if _SCHEME.search(text) else text
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """The scheme with any credentials, the bucket and key, and the query."""
+    scheme = url[: url.index("://") + 3]
+    credentials, query = _CREDENTIALS.search(url), _QUERY.search(url)
+    start = credentials.end() if credentials else len(scheme)
+    stop = query.start() if query else len(url)
+    return url[:start], url[start:stop], url[stop:]
+
+
+def locate(url: str) -> tuple[Any, str]:
+    """The pyarrow file system that serves a remote URL, and the path within it."""
+    scheme, path, query = split_url(url)
+    # The environment is part of the key, as a client keeps the endpoint and keys it began with.
+    variables = tuple(item for item in os.environ.items() if item[0].startswith(("AWS", "GOOGLE")))
+    return _file_system(scheme + path.partition("/")[0] + query, variables), path
+
+
+@lru_cache(maxsize=16)
+def _file_system(bucket_url: str, variables: object) -> Any:
+    from pyarrow.fs import FileSystem  # Slow to import, and local paths do without it.
+
+    try:
+        return FileSystem.from_uri(bucket_url)[0]
+    except (ValueError, ImportError, NotImplementedError):  # Their messages quote the URL.
+        raise UsageError(
+            f"Cannot open {redact(bucket_url)}. Use a path, or an s3:// or gs:// URL "
+            "in which special characters are percent-encoded."
+        ) from None
+
+
+def with_retries(request: Callable[[], Result]) -> Result:
+    """Make a request to an object store, again if it fails in a way that may pass."""
+    for pause in _RETRY_SECONDS:
+        try:
+            return request()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError | PermissionError) or _LASTING.search(
+                str(error)
+            ):
+                raise
+            time.sleep(pause)
+    return request()
+
+
+@contextmanager
+def storage_errors(what: str) -> Iterator[None]:
+    """Report a failing disk or store as "Cannot <what>: <reason>", as in "write model.json"."""
+    try:
+        yield
+    except BrokenPipeError:  # The reader has seen enough, which is for the caller to judge.
+        raise
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error).partition("\n")[0]
+        raise StorageError(redact(f"Cannot {what}: {reason.rstrip('.')}.")) from None
+
+
+def exists(path: AnyPath) -> bool:
+    if not is_remote(path):
+        return os.path.exists(local_path(path))
+    with storage_errors(f"reach {redact(path)}"):
+        system, key = locate(os.fspath(path))
+        return bool(with_retries(lambda: system.get_file_info(key)).type.name != "NotFound")
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    def download() -> bytes:
+        system, key = locate(os.fspath(path))
+        with system.open_input_file(key) as file:
+            return bytes(file.read())
+
+    with storage_errors(f"read {redact(path)}"):
+        try:
+            return (
+                with_retries(download) if is_remote(path) else Path(local_path(path)).read_bytes()
+            )
+        except FileNotFoundError:
+            raise DataError(f"There is no file {redact(path)}.") from None
+
+
+def refuse_overwrite(output: AnyPath, inputs: Iterable[AnyPath]) -> None:
+    target = _identity(output)
+    if target is not None and any(_identity(path) == target for path in inputs):
+        raise UsageError(f"{redact(output)} is also an input. Choose another output.", "output")
+
+
+def _identity(path: AnyPath) -> object:
+    """What two names of one file share. Devices and absent files have nothing to lose."""
+    if is_remote(path):
+        return redact(path)
+    if not os.path.isfile(local_path(path)):
+        return None
+    status = os.stat(local_path(path))
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def atomic_output(path: AnyPath) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only if the block ends without an error."""
+    with storage_errors(f"write {redact(path)}"):
+        if is_remote(path):
+            yield from _uploading(os.fspath(path))
+        elif _is_stream(local := local_path(path)):
+            with open(local, "ab") as stream:
+                yield stream
+        else:
+            yield from _replacing(Path(os.path.realpath(local)))
+
+
+def _is_stream(path: str) -> bool:
+    # Standard output may be redirected to a regular file, which the shell still holds open.
+    descriptor = path.startswith(("/dev/std", "/dev/fd/"))
+    return descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _replacing(target: Path) -> Iterator[IO[bytes]]:
+    if not target.parent.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+    # Hidden, so that reading the folder meanwhile does not take it for data.
+    draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _uploading(url: str) -> Iterator[IO[bytes]]:
+    from pyarrow.fs import copy_files
+
+    system, key = locate(url)
+    with tempfile.NamedTemporaryFile(prefix="streamreg-") as draft:
+        yield draft.file
+        draft.flush()
+        # One native call: an interrupt in a Python loop would close, and so publish, a part.
+        with_retries(lambda: copy_files(draft.name, key, destination_filesystem=system))
