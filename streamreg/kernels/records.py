@@ -42,7 +42,7 @@ def _count(typing: Any, mask: Any) -> Any:
 
 @kernel
 def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[int, int, int]:
-    """The bytes, records and line feeds up to the end of the last whole record; 0s if untidy.
+    """The bytes, records and line feeds of the whole, tidy records that `data` starts with.
 
     A tidy record has `width` fields, of which only the first `named` may be filled and one must
     be; it ends in LF or CRLF, and its quotes enclose whole fields.
@@ -71,7 +71,7 @@ def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[i
         stray |= (close << 1 | after_close) & ~(quote | between | feed | carriage)
         stray |= (carriage << 1 | after_return) & ~feed
         if stray & real:
-            return 0, 0, 0
+            return size, rows, feeds
         quoted, after_border = inside >> 63, border >> 63 & 1
         after_close, after_return = close >> 63 & 1, carriage >> 63 & 1
         while ends:
@@ -80,13 +80,14 @@ def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[i
                 separators + _count(between & through) != width - 1
                 or not filled | content & through
             ):
-                return 0, 0, 0
-            size, feeds = start + _count(through), feeds_seen + _count(feed & through)
-            end = size - 2 - (data[size - 2] == _RETURN)
+                return size, rows, feeds
+            stop = start + _count(through)
+            end = stop - 2 - (data[stop - 2] == _RETURN)
             for extra in range(width - named):
                 if data[end - extra] != separator:
-                    return 0, 0, 0
-            rows, separators, filled = rows + 1, 0, 0
+                    return size, rows, feeds
+            size, rows, feeds = stop, rows + 1, feeds_seen + _count(feed & through)
+            separators = filled = 0
             ends, between, content = ends & ~through, between & ~through, content & ~through
         separators += _count(between)
         filled |= content

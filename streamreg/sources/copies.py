@@ -105,7 +105,7 @@ def open_tables(tables: Iterable[Any], settings: Settings) -> Source:
     if first is None:
         raise DataError("The data has no rows: the iterable is empty, or has been used up.")
     if isinstance(first, str | os.PathLike):
-        return open_paths(sorted(map(os.fspath, chain([first], items))), settings)
+        return open_paths(sorted(str(path) for path in chain([first], items)), settings)
     with _new_folder() as folder:
         files = list(_write_parts(_batches(chain([first], items)), folder.name))
         if not files:

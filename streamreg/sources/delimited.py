@@ -47,7 +47,7 @@ class CsvSyntax(Syntax):
         if len(text) >= _KERNEL_BYTES:
             data = np.frombuffer(text, np.uint8)
             size, rows, breaks = scan_records(data, ord(self.separator), self.named, self.width)
-            if size == len(text) or (size > 0 and not final):
+            if 2 * size > len(text):  # Whatever stopped the scan opens the next block.
                 if breaks == rows:
                     return Cut(size, rows, range(line, line + rows))
                 return Cut(size, breaks, (line + _starting_lines(data[:size])).tolist())
@@ -89,8 +89,8 @@ class CsvSyntax(Syntax):
     def _ragged(self, record: Record, line: int) -> DataError:
         count = len(record.cells) if len(record.cells) < self.named else record.extent
         return DataError(
-            f"{self.file.name}, line {line}: the row has {count} field{'s' * (count != 1)}, but the "
-            f"header has {self.named}. If {self.separator!r} does not separate the fields, set "
+            f"{self.file.name}, line {line}: the row has {count} field{'s' * (count != 1)}, but "
+            f"the header has {self.named}. If {self.separator!r} does not separate the fields, set "
             f"separator; to skip the row, list {_label(record)[:200]!r} in na_values."
         )
 

@@ -10,10 +10,12 @@ import polars as pl
 
 from streamreg.errors import DataError
 from streamreg.settings import Settings
-from streamreg.sources.base import Kind
+from streamreg.sources.base import Kind, find_column
 from streamreg.sources.file import File
 from streamreg.sources.text import HEAD_ROWS, Block, Cut, Syntax, TextReader, decode
 from streamreg.sources.typed import Header
+
+_SEARCHED_BLOCKS = 16  # So that a misspelt name is not looked for through the whole file.
 
 
 def _objects(lines: Iterable[tuple[int, bytes]], file: File) -> Iterator[dict[str, Any]]:
@@ -76,14 +78,26 @@ class NdjsonReader(TextReader):
         head, offset = self.read_head()
         lines = _numbered(head.splitlines(), 1).items()
         self._objects = list(islice(_objects(lines, file), HEAD_ROWS))
-        self._keys = tuple(dict.fromkeys(key for record in self._objects for key in record))
+        self.start, self.syntax = (offset, 1), NdjsonSyntax(file, ())
+        keys = list(dict.fromkeys(key for record in self._objects for key in record))
+        self._keys = (*keys, *self._late_keys(keys))
         self.header = Header(self._keys, file.name)
         self.sample = [
             [(_cell(record.get(key)) or "").strip() for key in self._keys]
             for record in self._objects
         ]
-        self.start = offset, 1
         self.syntax = NdjsonSyntax(file, self._keys)
+
+    def _late_keys(self, keys: list[str]) -> list[str]:
+        """Named columns that the head lacks, as some writers leave out the keys of null values."""
+        settings = self.settings
+        named = filter(None, (settings.target, settings.weights, *(settings.features or ())))
+        known = [*keys, *settings.derive, *dict(self.file.partitions)]
+        absent = [name for name in dict.fromkeys(named) if find_column(name, known) is None]
+        found = set()
+        for block in islice(self.blocks(), _SEARCHED_BLOCKS if absent else 0):
+            found |= {name for name in absent if f'"{name}"'.encode() in (block.data or b"")}
+        return [name for name in absent if name in found]
 
     def kind(self, column: str) -> Kind | None:
         key = self._keys[self.header.position(column)]

@@ -1,10 +1,11 @@
 """Parquet: a piece is a run of row groups, decoded in memory that does not depend on their size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain, pairwise
 from tempfile import NamedTemporaryFile, gettempdir
 from typing import IO, Any
 
@@ -31,6 +32,7 @@ from streamreg.storage import storage_errors
 # Without a buffer size, pyarrow reads each column's whole chunk into memory.
 _BUFFER_BYTES = 2**16
 # An open column holds a page and a dictionary, about 2 MB, so a wide group is read in bands.
+_FEW_COLUMNS = 28
 _MOST_OPEN_COLUMNS = 128
 _BAND_COLUMNS = 16
 _MOST_HELD_VALUES = 2**25
@@ -70,30 +72,44 @@ class ParquetReader(Reader):
         cutter = Cutter(reading, Notation.of(settings), file.name, file.number)
         names = {name: stored.name for name, stored in fields.items()}
         encoded = sorted(names[name] for name in labels if is_text(fields[name].type))
-        step, first_row = piece_rows(reading), 0
-        for groups, rows in self._runs(step):
-            piece = RowGroups(file, cutter, names, encoded, groups, rows, first_row)
-            first_row += rows
-            if settings.scheduler is not None:
-                yield piece
-            elif rows > _GIANT_ROWS or (rows == self.estimated_rows and rows > 2 * step):
-                # A row group cannot be entered midway. So decode it here, its columns in
-                # parallel, and let the workers share what comes out.
-                yield from piece.decoded(step // 4, parallel=settings.threads != 1)
+        step = piece_rows(reading)
+        runs = (RowGroups(file, cutter, names, encoded, *run) for run in self._runs(step))
+        if settings.scheduler is not None:
+            yield from runs
+            return
+        for piece in _downloading(runs) if file.remote else runs:
+            if self._is_shared(piece, step):
+                yield from piece.decoded(max(step // 4, chunk_rows(reading)), settings.threads != 1)
             else:
-                yield replace(piece, download=piece.fetch()) if file.remote else piece
+                yield piece
 
-    def _runs(self, step: int) -> Iterator[tuple[range, int]]:
-        """Consecutive row groups, joined for as long as they stay within `step` rows."""
-        first, rows = 0, 0
+    def _is_shared(self, piece: "RowGroups", step: int) -> bool:
+        """Whether to decode a piece here, its columns in parallel, and let workers share the rows.
+
+        A row group cannot be entered midway, so a giant or lone one would occupy a single thread.
+        And a reader on each thread would multiply the memory that many open columns hold.
+        """
+        lone = piece.rows == self.estimated_rows
+        costly = _FEW_COLUMNS < len(piece.names) <= _MOST_OPEN_COLUMNS
+        return piece.rows > _GIANT_ROWS or (piece.rows > 2 * step and (lone or costly))
+
+    def _runs(self, step: int) -> Iterator[tuple[range, int, int]]:
+        """Row groups, joined while they stay within `step` rows; their row count and first row."""
+        first, rows, first_row = 0, 0, 0
         for index in range(self._footer.num_row_groups):
             size = self._footer.row_group(index).num_rows
             if rows and rows + size > step:
-                yield range(first, index), rows
-                first, rows = index, 0
+                yield range(first, index), rows, first_row
+                first, rows, first_row = index, 0, first_row + rows
             rows += size
         if rows:
-            yield range(first, self._footer.num_row_groups), rows
+            yield range(first, self._footer.num_row_groups), rows, first_row
+
+
+def _downloading(pieces: Iterable["RowGroups"]) -> Iterator["RowGroups"]:
+    """The same pieces, with the next one's download under way when each is handed over."""
+    started = (replace(piece, download=piece.fetch()) for piece in pieces)
+    return (piece for piece, _ in pairwise(chain(started, [None])) if piece)
 
 
 @dataclass(frozen=True)
@@ -101,7 +117,7 @@ class RowGroups:
     file: File
     cutter: Cutter
     names: dict[str, str]  # Each column's name in the file.
-    encoded: list[str]  # The text columns to keep as dictionaries.
+    encoded: list[str]  # The text columns that are wanted as dictionaries.
     groups: range
     rows: int
     first_row: int
@@ -114,16 +130,26 @@ class RowGroups:
         for rows in self.decoded(chunk_rows(self.cutter.reading)):
             yield from rows.chunks()
 
+    def _stored_chunks(self, columns: Iterable[str]) -> Iterator[pq.ColumnChunkMetaData]:
+        footer, wanted = _footer(self.file), set(columns)
+        paths = (footer.schema.column(i).path for i in range(footer.num_columns if wanted else 0))
+        leaves = [i for i, path in enumerate(paths) if {path, path.partition(".")[0]} & wanted]
+        return (footer.row_group(group).column(leaf) for group in self.groups for leaf in leaves)
+
+    def _dictionaries(self) -> list[str]:
+        """pyarrow cannot decode delta-encoded text into a dictionary."""
+        chunks = self._stored_chunks(self.encoded)
+        delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
+        return [name for name in self.encoded if name not in delta]
+
     def fetch(self) -> Future[IO[bytes]]:
         """Start to download the needed column chunks."""
-        footer, wanted = _footer(self.file), set(self.names.values())
-        paths = (footer.schema.column(i).path for i in range(footer.num_columns))
-        leaves = [i for i, path in enumerate(paths) if {path, path.partition(".")[0]} & wanted]
         ranges = []
-        for group in map(footer.row_group, self.groups):
-            for column in map(group.column, leaves):
-                start = min(filter(None, (column.dictionary_page_offset, column.data_page_offset)))
-                ranges.append((start, start + column.total_compressed_size))
+        for chunk in self._stored_chunks(self.names.values()):
+            start = min(
+                filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0
+            )
+            ranges.append((start, start + chunk.total_compressed_size))
         return fetch_ranges(self.file, ranges)
 
     def decoded(self, batch_rows: int, parallel: bool = False) -> Iterator[Rows]:
@@ -136,7 +162,7 @@ class RowGroups:
             parquet = pq.ParquetFile(
                 handle,
                 metadata=_footer(self.file),
-                read_dictionary=self.encoded,
+                read_dictionary=self._dictionaries(),
                 pre_buffer=False,
                 buffer_size=_BUFFER_BYTES,
                 coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
@@ -160,33 +186,34 @@ class RowGroups:
         columns = list(dict.fromkeys(self.names.values()))
         if len(columns) <= _MOST_OPEN_COLUMNS or len(self.groups) > 1:
             yield from read(columns, batch_rows)
-            return
-        bands = [columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS)]
-        if self.rows * len(columns) <= _MOST_HELD_VALUES:
-            yield from _side_by_side([list(read(band, self.rows)) for band in bands])
+        elif self.rows * len(columns) <= _MOST_HELD_VALUES:
+            # The copy sheds the decoder's spare capacity, which can double a column's size.
+            held = (pa.concat_batches(list(read([name], self.rows))) for name in columns)
+            yield _side_by_side(list(held))
         else:
-            yield from _through_disk([read(band, batch_rows) for band in bands])
+            bands = (columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS))
+            yield from _through_disk((read(band, 8 * batch_rows) for band in bands), batch_rows)
 
 
-def _side_by_side(bands: list[Any]) -> Iterator[pa.RecordBatch]:
-    """Join streams of batches that hold different columns of the same rows."""
-    for parts in zip(*bands, strict=True):
-        names = [name for part in parts for name in part.schema.names]
-        yield pa.record_batch([column for part in parts for column in part.columns], names=names)
+def _side_by_side(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Join batches that hold different columns of the same rows."""
+    names = [name for part in parts for name in part.schema.names]
+    return pa.record_batch([column for part in parts for column in part.columns], names=names)
 
 
-def _through_disk(bands: list[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
-    """Decode each band in turn to a temporary file, then read them back side by side."""
-    what = f"write to {gettempdir()} (set TMPDIR to use another folder)"
+def _through_disk(bands: Iterable[Iterator[pa.RecordBatch]], rows: int) -> Iterator[pa.RecordBatch]:
+    """Decode each band in turn to a temporary file, then read them back `rows` at a time."""
     with NamedTemporaryFile(prefix="streamreg-") as scratch:
         extents = []
-        with pa.OSFile(scratch.name, "wb") as sink:
+        # Not "wb": ext4 flushes a file that was truncated, and these pages need never reach disk.
+        with pa.OSFile(scratch.name, "ab") as sink:
             for band in bands:
                 start, writer = sink.tell(), None
                 for batch in band:
-                    with storage_errors(what):
+                    with storage_errors(f"write to {gettempdir()} (set TMPDIR to move from it)"):
                         writer = writer or pa.ipc.new_stream(sink, batch.schema)
-                        writer.write_batch(batch)
+                        writer.write_table(pa.Table.from_batches([batch]), rows)
                 extents.append((start, sink.tell() - start))
         with pa.OSFile(scratch.name) as copy:
-            yield from _side_by_side([pa.ipc.open_stream(copy.get_stream(*e)) for e in extents])
+            streams = [pa.ipc.open_stream(copy.get_stream(*extent)) for extent in extents]
+            yield from map(_side_by_side, zip(*streams, strict=True))

@@ -214,7 +214,7 @@ class TextReader(Reader):
         )
         with open_text(self.file, self.settings.encoding) as (stream, stored):
             stream.read(offset)
-            while not final:
+            while filled or not final:
                 while filled < len(buffer) and not final:
                     count = stream.readinto(buffer[filled:])
                     filled, final = filled + count, not count
