@@ -54,7 +54,7 @@ class Notation:
         """A number among `na_values`, such as -999, is missing however it is spelled."""
         if not self.na_values:
             return numbers
-        sentinels = _parse_numbers(pl.Series(self.na_values), self).drop_nulls()
+        sentinels = parse_numbers(pl.Series(self.na_values), self).drop_nulls()
         return numbers.set(numbers.is_in(sentinels.to_list()), None) if len(sentinels) else numbers
 
 
@@ -130,7 +130,8 @@ def _present(cells: pl.Series, notation: Notation) -> pl.Series:
     return cells.set(missing.fill_null(False), None)
 
 
-def _parse_numbers(cells: pl.Series, notation: Notation) -> pl.Series:
+def parse_numbers(cells: pl.Series, notation: Notation) -> pl.Series:
+    """Trimmed cells as floats, with null for whatever is not a number in this notation."""
     separator = "," if notation.decimal == "." else r"\."
     separators = f"{_SPACES}|{separator}" if notation.grouped else _SPACES
     whole = rf"^[-+−]?[1-9]\d{{0,2}}(?:(?:{separators})\d{{3}})+(?:[{notation.decimal}]\d*)?$"
@@ -152,7 +153,7 @@ def _numbers(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
         if odd.null_count() < len(odd):
             mended = _cast(odd, notation)
             if mended.null_count() > odd.null_count():
-                mended = _parse_numbers(odd, notation)
+                mended = parse_numbers(odd, notation)
             for index in (mended.is_null() & odd.is_not_null()).arg_true().head(1):
                 raise _refusal(cells, rows[index], place, _why_no_number(odd[index], cells.name))
             numbers = numbers.scatter(rows, mended)
@@ -185,7 +186,7 @@ def _codes(cells: pl.Series, notation: Notation) -> pl.Series:
     verbatim = cells.str.contains(r"^-?\d+$")
     if verbatim.all():
         return cells
-    numbers = _parse_numbers(cells, notation)
+    numbers = parse_numbers(cells, notation)
     spelled = numbers.cast(pl.String).str.strip_suffix(".0")
     labels = cells.zip_with(verbatim | numbers.is_null(), spelled)
     return labels.set(numbers.is_not_null() & notation.without_sentinels(numbers).is_null(), None)
@@ -233,8 +234,8 @@ _AMBIGUOUS_DATE = (
     "Set date_format, such as %d/%m/%Y or %m/%d/%Y."
 )
 _NO_DATE = (
-    "is not a date like the others. Set date_format; "
-    "or, if it means a missing value, list it in na_values."
+    "is not a date like the others. Set date_format; or list the cell in na_values if it means "
+    "a missing value, or the column in categorical if it holds labels."
 )
 
 

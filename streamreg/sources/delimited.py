@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -19,12 +20,10 @@ from streamreg.sources.cleaning import infer_kind, is_number
 from streamreg.sources.dialect import Record, find_header, find_separator, records
 from streamreg.sources.file import File
 from streamreg.sources.text import HEAD_ROWS, Block, Cut, Syntax, TextReader, decode
+from streamreg.sources.totals import ends_with_sums, is_total_label
 from streamreg.sources.typed import Header
 
 _KERNEL_BYTES = 2**15  # Below this, the csv module is done before the kernel has been loaded.
-_TOTAL = re.compile(
-    r"(?:(?:grand |sub-? ?)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE
-)
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -145,12 +144,13 @@ class CsvReader(TextReader):
         for opening, what in _BINARY.items():
             if head.startswith(opening):
                 raise DataError(f"{file.name} is not CSV, but {what}.")
-        if b"\0" in head[:64]:
+        if b"\0" in head[:4]:
             raise DataError(f"{file.name} is not text in UTF-8. Set encoding, such as utf-16.")
         lines = head.splitlines(keepends=True)
         separator = find_separator(lines, file, settings.separator)
         filled = (row for row in records(lines, separator, file, 1) if "".join(row.cells).strip())
         rows = list(islice(filled, HEAD_ROWS))
+        self.head_is_all &= len(rows) < HEAD_ROWS
         header, *self._rows = rows[find_header(rows[:200], file) :]
         self.header = Header(header.cells, file.name)
         self._names = [cell.strip() for cell in header.cells]
@@ -199,21 +199,33 @@ class CsvReader(TextReader):
             yield held
 
     def _without_total(self, block: Block) -> Block:
-        """Refuse a last row that is labelled as a total, unless a setting says what to do."""
+        """Refuse a last row of totals, unless a setting says what to do with it."""
         assert block.data is not None
         text = block.data[block.data.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")
         cells = next(csv.reader([text.replace("\r", "")], delimiter=self.syntax.separator), [])
         position, label = next(((i, c.strip()) for i, c in enumerate(cells) if c.strip()), (0, ""))
-        if not _TOTAL.fullmatch(label) or len(cells) != self.syntax.width:
+        if len(cells) != self.syntax.width:  # The end of a cell with line breaks in it.
             return block
+        named = is_total_label(label) and label not in self.head_cells(position)[:-1]
+        if not (named or self._ends_with_sums):
+            return block
+        place, where = f"{self.file.name}, line {block.lines[-1]}", self.settings.where or ""
+        if is_number(label):
+            if where:
+                return block
+            raise DataError(
+                f"{place}: the row holds the totals of the rows above. Leave it out with where."
+            )
         if label in self.notation.na_values:
             return replace(block, lines=block.lines[:-1])
-        name, where = self._names[position], (self.settings.where or "").casefold()
-        is_level = label in self.head_cells(position)[:-1]
-        if is_level or label.casefold() in where or find_column(name, self.settings.categorical):
+        name = self._names[position]
+        if label.casefold() in where.casefold() or find_column(name, self.settings.categorical):
             return block
         raise DataError(
-            f"{self.file.name}, line {block.lines[-1]}, column {name!r}: {label!r} looks like a "
-            f"row of totals. To skip it, list {label!r} in na_values; "
-            "to keep it, list the column in categorical."
+            f"{place}, column {name!r}: {label!r} looks like a row of totals. To skip it, "
+            f"list {label!r} in na_values; to keep it, list the column in categorical."
         )
+
+    @cached_property
+    def _ends_with_sums(self) -> bool:
+        return self.head_is_all and ends_with_sums(self.sample, self.notation)

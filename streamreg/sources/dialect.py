@@ -5,17 +5,19 @@ the csv module's reader instead.
 """
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from streamreg.errors import DataError, UsageError
-from streamreg.sources.cleaning import is_number
+from streamreg.sources.cleaning import MARKERS, is_number
 from streamreg.sources.file import File
 from streamreg.sources.text import LONGEST_RECORD, decode
 
 _SEPARATORS = "\t;|,"  # The comma is last, as it loses ties: it may be a decimal mark.
+_YEAR = re.compile(r"(?:19|20)\d\d")  # The numbers that columns are named by.
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
@@ -83,16 +85,26 @@ def find_header(rows: list[Record], file: File) -> int:
     wide = [i for i, row in enumerate(rows) if row.extent >= width and 2 * row.filled >= width]
     found = wide[0] if wide else 0
     for this, following in pairwise(wide):
-        title, header = rows[this], rows[following]
-        apart = title.stop < rows[this + 1].start or title.cells[0].startswith("#")
-        odd = title.extent != header.extent or title.filled < header.filled - 1
-        data_follows = following + 1 < len(rows) and rows[following + 1].has_numbers
-        if not (apart or odd) or header.has_numbers or not data_follows:
+        if not _is_title(rows[this], rows[following : following + 2]):
             break
         found = following
-    if found and rows[found].has_numbers:
-        # Perhaps this is data, under a header that is too short. Rows must not be lost.
-        above = rows[found - 1]
-        if above.stop == rows[found].start and not above.has_numbers and 2 * above.filled >= width:
-            return found - 1
-    return found
+    # A row with numbers may be data, under a header that is too short. Rows must not be lost.
+    years = all(_YEAR.fullmatch(c) for c in map(str.strip, rows[found].cells) if is_number(c))
+    top = found
+    while top and not years and rows[top].has_numbers and rows[top - 1].stop == rows[top].start:
+        top -= 1
+    return top if not rows[top].has_numbers and 2 * rows[top].filled >= width else found
+
+
+def _is_title(row: Record, below: list[Record]) -> bool:
+    """Whether a row as wide as the table is outdone as a header by the first of those below."""
+    if len(below) < 2:
+        return False
+    header, data = below
+    if header.has_numbers or not data.has_numbers:
+        return False
+    if any(cell.strip().lower() in MARKERS[1:] for cell in header.cells):
+        return False
+    apart = row.stop < header.start and header.stop == data.start
+    misshapen = len(row.cells) != len(data.cells) or row.filled < header.filled - 1
+    return apart or misshapen or (row.cells[0].startswith("# ") and header.filled >= row.filled)

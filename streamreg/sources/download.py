@@ -1,25 +1,44 @@
 """Fetching parts of a remote file: in large ranges, several at a time, into a sparse local copy."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from tempfile import NamedTemporaryFile
 from threading import Lock
-from typing import IO
+from typing import IO, TypeVar
 
 from streamreg.sources.file import File
 from streamreg.storage import storage_errors
+
+Item = TypeVar("Item")
 
 _REQUEST_BYTES = 2**23
 _GAP_BYTES = 2**18  # Fetching a gap this small is quicker than another request.
 
 # The requests of all pieces share one pool, which bounds the memory that they hold.
 _requests = ThreadPoolExecutor(6, "streamreg-request")
-_downloads = ThreadPoolExecutor(4, "streamreg-download")
+_downloads = ThreadPoolExecutor(8, "streamreg-download")
 
 
 def fetch_ranges(file: File, ranges: Iterable[tuple[int, int]]) -> Future[IO[bytes]]:
     """A temporary file with these (start, stop) ranges in place. It is deleted when dropped."""
     return _downloads.submit(_download, file, list(_plan(ranges)))
+
+
+def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """The same items, each made `count` early, so that the downloads they start overlap."""
+    made: deque[Item] = deque()
+    for item in items:
+        made.append(item)
+        if len(made) > count:
+            yield made.popleft()
+    yield from made
+
+
+def stamps(files: list[File]) -> list[tuple[str, object]]:
+    """Each file's name, with its size and time of modification now."""
+    each = _downloads.map if any(file.remote for file in files) else map
+    return list(zip((file.name for file in files), each(File.stamp, files), strict=True))
 
 
 def _plan(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -44,6 +63,8 @@ def _download(file: File, requests: list[tuple[int, int]]) -> IO[bytes]:
 
     lock = Lock()
     with storage_errors(f"make a temporary copy of {file.name}"), file.open() as handle:
+        if handle.size() != file.size:
+            file.check_unchanged()
         copy = NamedTemporaryFile(prefix="streamreg-")  # noqa: SIM115 (it outlives this call)
         copy.truncate(file.size)
         list(_requests.map(fetch, requests))

@@ -3,8 +3,10 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import IO, Any
 
 import polars as pl
 
@@ -13,6 +15,7 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation, clean, infer_kind
 from streamreg.sources.delimited import CsvReader
+from streamreg.sources.download import ahead, fetch_ranges, stamps
 from streamreg.sources.file import File, Reader
 from streamreg.sources.ipc import IpcReader
 from streamreg.sources.ndjson import NdjsonReader
@@ -37,7 +40,7 @@ _SMALL_BYTES = 2**21
 
 def reader_of(file: File, settings: Settings) -> type[Reader]:
     """By the `format` setting, else by the file's name, else by its first bytes."""
-    suffix = re.sub(r"\.(gz|gzip|zst|zstd|bz2)$", "", file.path.lower()).rpartition(".")[2]
+    suffix = re.sub(r"\.(gz|gzip|zst|zstd|bz2)$", "", file.name.lower()).rpartition(".")[2]
     if format := settings.format or _SUFFIXES.get(suffix):
         return READERS[format]
     start = first_bytes(file)
@@ -103,16 +106,21 @@ class FileSet(Source):
             yield infer_kind(values, Notation.of(self._settings), categorical)
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
-        for file in self._filled:
-            if len(self._filled) > 1 and file.size <= _SMALL_BYTES:
-                # Settings may hold a cluster's client, which is of no use on a worker.
-                yield SmallFile(file, self._settings.replace(scheduler=None), reading)
-            else:
-                yield from _pieces(self._reader(file), reading)
+        # Settings may hold a cluster's client, which is of no use on a worker.
+        portable = self._settings.replace(scheduler=None)
+
+        def start(file: File) -> File | SmallFile:
+            if len(self._filled) == 1 or file.size > _SMALL_BYTES:
+                return file
+            here = file.remote and self._settings.scheduler is None
+            download = fetch_ranges(file, [(0, file.size)]) if here else None
+            return SmallFile(file, portable, reading, download)
+
+        for item in ahead(map(start, self._filled), 8):
+            yield from _pieces(self._reader(item), reading) if isinstance(item, File) else [item]
 
     def fingerprint(self) -> str:
-        stamps = [(file.name, file.stamp()) for file in self._files]
-        return hashlib.sha256(ascii(stamps).encode()).hexdigest()
+        return hashlib.sha256(ascii(stamps(self._files)).encode()).hexdigest()
 
     @property
     def paths(self) -> list[str]:
@@ -149,9 +157,17 @@ class SmallFile:
     file: File
     settings: Settings
     reading: Reading
+    download: Future[IO[bytes]] | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"download": None}
 
     def chunks(self) -> Iterator[Chunk]:
-        for piece in _pieces(_open(self.file, self.settings), self.reading):
+        file = self.file
+        if self.download:
+            copy = File.local(self.download.result().name, file.name)
+            file = replace(file, path=copy.path, modified=copy.modified)
+        for piece in _pieces(_open(file, self.settings), self.reading):
             yield from piece.chunks()
 
 

@@ -32,7 +32,9 @@ def _objects(lines: Iterable[tuple[int, bytes]], file: File) -> Iterator[dict[st
         yield record
 
 
-def _cell(value: Any) -> str | None:
+def _cell(value: Any, decimal: str = ".") -> str | None:
+    if isinstance(value, float):
+        return repr(value).replace(".", decimal)
     return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
@@ -44,6 +46,7 @@ def _numbered(lines: list[bytes], first: int) -> dict[int, bytes]:
 class NdjsonSyntax(Syntax):
     file: File
     keys: tuple[str, ...]
+    decimal: str = "."  # Of numbers within strings.
 
     def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut:
         data = bytes(text)
@@ -59,7 +62,8 @@ class NdjsonSyntax(Syntax):
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
         keys = [self.keys[position] for position in numeric]
         typed = [pl.Float64 if plain else pl.String for plain in numeric.values()]
-        for types in (typed, [pl.String] * len(keys)):
+        # As text from polars, JSON's own numbers would have a point among decimal commas.
+        for types in (typed, [pl.String] * len(keys)) if self.decimal == "." else ():
             try:
                 frame = pl.read_ndjson(data, schema=dict(zip(keys, types, strict=True)))
             except pl.exceptions.PolarsError:
@@ -69,7 +73,10 @@ class NdjsonSyntax(Syntax):
         # Python's parser finds the line at fault; it also accepts the NaN that Python writes.
         lines = zip(block.lines, data.split(b"\n"), strict=False)
         objects = list(_objects(lines, self.file))
-        return [pl.Series([_cell(o.get(key)) for o in objects], dtype=pl.String) for key in keys]
+        return [
+            pl.Series([_cell(o.get(key), self.decimal) for o in objects], dtype=pl.String)
+            for key in keys
+        ]
 
 
 class NdjsonReader(TextReader):
@@ -86,7 +93,7 @@ class NdjsonReader(TextReader):
             [(_cell(record.get(key)) or "").strip() for key in self._keys]
             for record in self._objects
         ]
-        self.syntax = NdjsonSyntax(file, self._keys)
+        self.syntax = NdjsonSyntax(file, self._keys, self.notation.decimal)
 
     def _late_keys(self, keys: list[str]) -> list[str]:
         """Named columns that the head lacks, as some writers leave out the keys of null values."""

@@ -5,7 +5,6 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain, pairwise
 from tempfile import NamedTemporaryFile, gettempdir
 from typing import IO, Any
 
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Kind, Piece, Reading
 from streamreg.sources.cleaning import Notation
-from streamreg.sources.download import fetch_ranges
+from streamreg.sources.download import ahead, fetch_ranges
 from streamreg.sources.file import File, Reader
 from streamreg.sources.typed import (
     Cutter,
@@ -77,7 +76,8 @@ class ParquetReader(Reader):
         if settings.scheduler is not None:
             yield from runs
             return
-        for piece in _downloading(runs) if file.remote else runs:
+        started = (replace(piece, download=piece.fetch()) for piece in runs)
+        for piece in ahead(started, 1) if file.remote else runs:
             if self._is_shared(piece, step):
                 yield from piece.decoded(max(step // 4, chunk_rows(reading)), settings.threads != 1)
             else:
@@ -104,12 +104,6 @@ class ParquetReader(Reader):
             rows += size
         if rows:
             yield range(first, self._footer.num_row_groups), rows, first_row
-
-
-def _downloading(pieces: Iterable["RowGroups"]) -> Iterator["RowGroups"]:
-    """The same pieces, with the next one's download under way when each is handed over."""
-    started = (replace(piece, download=piece.fetch()) for piece in pieces)
-    return (piece for piece, _ in pairwise(chain(started, [None])) if piece)
 
 
 @dataclass(frozen=True)

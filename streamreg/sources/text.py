@@ -177,6 +177,7 @@ class TextReader(Reader):
     syntax: Syntax
     start: tuple[int, int]  # The offset and line of the first record.
     sample: list[list[str]]  # The head's rows, trimmed.
+    head_is_all: bool
 
     def read_head(self) -> tuple[bytes, int]:
         """Enough lines to tell the layout by, and the offset at which they start."""
@@ -186,13 +187,13 @@ class TextReader(Reader):
                 if not (more := stream.read(len(head))):
                     break
                 head += more
-            self._whole = not stream.read(1)
+            self.head_is_all = not stream.read(1)
         lines = head.splitlines(keepends=True)
-        if not self._whole and len(lines) == 1:
+        if not self.head_is_all and len(lines) == 1:
             raise self._too_long(1)
         offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        self.estimated_rows = len(lines) if self._whole else self._scale(len(lines), len(head))
-        return head[offset : len(head) - (0 if self._whole else len(lines[-1]))], offset
+        self.estimated_rows = len(lines) if self.head_is_all else self._scale(len(lines), len(head))
+        return head[offset : len(head) - (0 if self.head_is_all else len(lines[-1]))], offset
 
     def _scale(self, lines: int, size: int) -> int:
         with open_text(self.file, self.settings.encoding) as (_, stored):

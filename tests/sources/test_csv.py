@@ -153,15 +153,37 @@ def test_broken_rows_are_refused_whichever_columns_are_read(
         read(path, {"x": Kind.NUMBER})
 
 
-def test_rows_longer_than_the_header_are_not_taken_for_it(read, write):
-    with pytest.raises(DataError, match="line 2: the row has 3 fields"):
-        read(write("x,y\n1,2,3\n4,5,6\n7,8,9\n"))
+@pytest.mark.parametrize("before", [0, 2])
+def test_rows_longer_than_the_header_are_not_taken_for_it(before, read, write):
+    with pytest.raises(DataError, match=f"line {before + 2}: the row has 3 fields"):
+        read(write("x,y\n" + "1,2\n" * before + "1,2,3\n" * 9))
+
+
+@pytest.mark.parametrize("first", ["a,,", "a,NA,NA", "\na,NA,NA"])
+def test_a_first_row_without_numbers_is_not_the_header(first, read, write):
+    frame = read(write(f"g,x,y\n{first}\nb,1,2\nc,3,\nd,4,\n"))
+    assert (frame.columns, frame.height) == (["g", "x", "y"], 4)
 
 
 @pytest.mark.parametrize("start", ["", "x,y\n1,2\n"])
 def test_an_endless_line(start, read, write):
     with pytest.raises(DataError, match="longer than 16 MB"):
         read(write(gzip.compress(start.encode() + b"1" * 2**26, 1), "data.csv.gz"))
+
+
+def test_totals_are_known_by_their_sums(read, write):
+    text = "g,x,y\n" + "a,1,2.5\n" * 6
+    with pytest.raises(DataError, match="line 8: the row holds the totals"):
+        read(write(text + ",6,15\n"))
+    assert read(write(text + ",6,15\n"), where="g IS NOT NULL").height == 7
+    with pytest.raises(DataError, match="'Yhteensä' looks like a row of totals"):
+        read(write(text + "Yhteensä,6,15\n"))
+    assert read(write(text + "Yhteensä,6,15\n"), na_values="Yhteensä").height == 6
+    assert read(write(text + "b,6,14\n")).height == 7
+
+
+def test_a_title_above_a_header_of_years(read, write):
+    assert read(write("Source,WDI\ng,2015,2016\na,1,2\n")).columns == ["g", "2015", "2016"]
 
 
 def test_rows_of_empty_cells_count_when_asked(read, write):

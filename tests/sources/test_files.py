@@ -156,6 +156,11 @@ def test_ndjson_whose_first_rows_lack_a_named_key(read, write):
     assert read(path, target="y", features="x").drop_nulls().rows() == [(1, 2)]
 
 
+def test_ndjson_numbers_beside_decimal_commas(read, write):
+    path = write('{"x": 1.125}\n{"x": "2,5"}\n', "data.ndjson")
+    assert read(path)["x"].to_list() == [1.125, 2.5]
+
+
 def test_ndjson_with_gaps(read, write):
     text = '\ufeff{"x": 1, "b": true, "l": [1]}\r\n\r\n{"b": false, "x": NaN}\n{"x": "2.5"}'
     path = write(text, "data.jsonl")
