@@ -1,0 +1,1 @@
+"""The workloads: `catalog` names them, `recipes` makes their rows and `writers` their files."""

@@ -1,0 +1,1 @@
+"""streamreg as a contender, one module for each way to use it."""

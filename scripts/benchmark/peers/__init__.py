@@ -1,0 +1,1 @@
+"""The other contenders, one module for each library."""

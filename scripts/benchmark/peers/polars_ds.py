@@ -1,0 +1,17 @@
+"""polars-ds."""
+
+import polars_ds
+
+from ..job import Facts, Job
+from . import loading
+
+
+def fit(job: Job) -> Facts:
+    regression = polars_ds.lin_reg(
+        *loading.terms(job),
+        target=job.target,
+        add_bias=True,
+        weights=job.settings.get("weights"),
+        solver="choleskey",  # sic
+    )
+    return job.slopes(loading.table(job).select(regression).item())
