@@ -15,7 +15,7 @@ from .job import Facts, Job
 
 def run(contender: Callable[..., Facts | None], job: dict[str, Any], options: Facts) -> Facts:
     with tempfile.TemporaryDirectory() as scratch:
-        work = Job(**job, scratch=scratch)
+        work = Job(**job | {"scratch": scratch})
         with work.timed():
             facts = contender(work, **options)
     return (facts or {}) | work.timing
