@@ -136,8 +136,9 @@ TERMS = [
     ),
     fitting(
         "weights",
-        "20 features and a column of weights.",
+        "20 features and a column of weights. The weighted fit of polars-ds fails on polars 2.",
         altered("weights.parquet", (pl.col("x0").abs() + 0.1).alias("weight")),
+        RIDGE,
         weights="weight",
     ),
 ]

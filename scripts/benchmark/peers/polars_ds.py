@@ -11,7 +11,7 @@ def fit(job: Job) -> Facts:
         *loading.terms(job),
         target=job.target,
         add_bias=True,
-        weights=job.settings.get("weights"),
+        singular_x_tol=0.0,  # its default takes 500 independent columns for singular
         solver="choleskey",  # sic
     )
     return job.slopes(loading.table(job).select(regression).item())
