@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import polars as pl
@@ -41,6 +41,7 @@ class CsvSyntax(Syntax):
     width: int  # The fields of a tidy row, trailing separators included.
     decimal: str
     na_values: tuple[str, ...]
+    marker: str | None  # The head's usual spelling of a missing value. polars takes one a column.
 
     def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut:
         if len(text) >= _KERNEL_BYTES:
@@ -119,6 +120,8 @@ class CsvSyntax(Syntax):
             separator=self.separator,
             schema={str(i): pl.Float64 if numeric.get(i) else pl.String for i in range(self.width)},
             columns=sorted(numeric),
+            null_values={str(i): self.marker for i in numeric if numeric[i] and self.marker}
+            or None,
             decimal_comma=self.decimal == ",",
         )
         return [frame.get_column(str(position)) for position in numeric]
@@ -163,8 +166,16 @@ class CsvReader(TextReader):
         if all(row.extent <= header.extent for row in self._rows):
             named = header.extent
         notation = self.notation
+        cells = Counter(chain.from_iterable(self.sample[: 20_000 // usual + 1]))
+        markers = (cell for cell, _ in cells.most_common() if cell and notation.is_missing(cell))
         self.syntax = CsvSyntax(
-            file, separator, named, max(usual, named), notation.decimal, notation.na_values
+            file,
+            separator,
+            named,
+            max(usual, named),
+            notation.decimal,
+            notation.na_values,
+            next(markers, None),
         )
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:

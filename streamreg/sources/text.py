@@ -44,6 +44,11 @@ class _Bytes(io.RawIOBase):
         return len(data)
 
 
+def _codec(file: File, handle: pa.NativeFile) -> str | None:
+    start = file.read_at(handle, 0, 8)
+    return next((name for mark, name in _CODECS.items() if re.match(mark, start)), None)
+
+
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[tuple[Any, bool]]:
     """The file's text in UTF-8, and whether that is its bytes just as they are stored."""
@@ -53,8 +58,7 @@ def open_text(file: File, encoding: str) -> Iterator[tuple[Any, bool]]:
     except LookupError:
         raise UsageError(f"There is no encoding {encoding!r}.", "encoding") from None
     with file.decoding("compressed as it claims"), file.open() as handle:
-        start = file.read_at(handle, 0, 8)
-        codec = next((name for mark, name in _CODECS.items() if re.match(mark, start)), None)
+        codec = _codec(file, handle)
         handle.seek(0)
         stream = io.BufferedReader(_Bytes(file, handle), BLOCK_BYTES) if file.remote else handle
         stream = pa.input_stream(stream, compression=codec)
@@ -124,7 +128,7 @@ class Field:
 
     position: int
     notation: Notation
-    plain: bool  # Whether it is wanted only as numbers, and its head holds nothing else.
+    plain: bool  # Whether it is wanted only as numbers, which a typed parse may give at once.
 
 
 @dataclass(frozen=True)
@@ -192,13 +196,13 @@ class TextReader(Reader):
         if not self.head_is_all and len(lines) == 1:
             raise self._too_long(1)
         offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        self.estimated_rows = len(lines) if self.head_is_all else self._scale(len(lines), len(head))
+        self.estimated_rows = len(lines) if self.head_is_all else self._scale(len(lines), head)
         return head[offset : len(head) - (0 if self.head_is_all else len(lines[-1]))], offset
 
-    def _scale(self, lines: int, size: int) -> int:
-        with open_text(self.file, self.settings.encoding) as (_, stored):
-            expansion = 1 if stored else 3  # Usual for compressed tables.
-        return max(lines * self.file.size * expansion // size, lines)
+    def _scale(self, lines: int, head: bytes) -> int:
+        with self.file.open() as handle:
+            stored = pa.compress(head, "zstd") if _codec(self.file, handle) else head
+        return max(lines * self.file.size // len(stored), lines)
 
     def _too_long(self, line: int) -> DataError:
         return DataError(
@@ -275,8 +279,7 @@ class TextReader(Reader):
             notation = self.notation
             if (name, Kind.DATE) in reading.columns:
                 notation = replace(notation, day_first=self._day_first(position))
-            marked = any(cell and notation.is_missing(cell) for cell in self.head_cells(position))
-            fields[name] = Field(position, notation, name not in labels and not marked)
+            fields[name] = Field(position, notation, name not in labels)
         return fields
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
