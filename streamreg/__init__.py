@@ -1,1 +1,40 @@
-"""Linear models on data larger than memory."""
+"""Linear models on Parquet and CSV data larger than memory, and on streams."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamreg.errors import DataError, FitError, StorageError, StreamregError, UsageError
+
+if TYPE_CHECKING:
+    from streamreg.api import Model, fit, load, merge
+    from streamreg.experiments import run
+    from streamreg.online import OnlineRegressor
+
+__all__ = [
+    "DataError",
+    "FitError",
+    "Model",
+    "OnlineRegressor",
+    "StorageError",
+    "StreamregError",
+    "UsageError",
+    "fit",
+    "load",
+    "merge",
+    "run",
+]
+
+# Public names load on demand, so that `streamreg --help` imports neither numba nor polars.
+_HOMES = {"OnlineRegressor": "online", "run": "experiments"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

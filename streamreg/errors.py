@@ -37,3 +37,12 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(name.casefold(), folded, n=1)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Text from the data, with the characters that would drive a terminal spelled out."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )

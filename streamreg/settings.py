@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import msgspec
@@ -143,9 +144,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         Count | None, _about("The rows read at a time (default: from the number of columns).")
     ] = None
     scheduler: Annotated[Any, _about("A Dask scheduler to run on, as tcp://host:8786.")] = None
-    checkpoint: Annotated[
-        str | None, _about("A folder that lets an interrupted fit resume.")
-    ] = None
+    checkpoint: Annotated[str | None, _about("A folder that lets an interrupted fit resume.")] = (
+        None
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], *, allow_idle: bool = False) -> Self:
@@ -187,9 +188,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         fresh = {name: getattr(Settings(), name) for name in _NOT_CARRIED}
         return self.replace(**fresh | {k: v for k, v in given.items() if v is not None})
 
+    def stored(self) -> Self:
+        """The settings that shape a result: a model keeps these, and none about how it was run."""
+        return self.replace(**dict.fromkeys(RUNNING))
+
     def record(self) -> dict[str, Any]:
-        """The settings that shape a result and differ from their defaults, as plain data."""
-        plain: dict[str, Any] = msgspec.to_builtins(self.replace(**dict.fromkeys(RUNNING)))
+        """Those of the stored settings that differ from their defaults, as plain data."""
+        plain: dict[str, Any] = msgspec.to_builtins(self.stored())
         return plain
 
     @property
@@ -237,6 +242,10 @@ LATER_DATA = ("where", "unseen", *TEXT_FILES, *RUNNING)
 _NOT_CARRIED = ("where", "format", "separator", "encoding", *RUNNING)
 
 FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
+_REALS = (
+    *("holdout", "quantile", "huber_delta", "alpha", "l1_ratio"),
+    *("learning_rate", "tol", "half_life"),
+)
 
 Rule = tuple[str, Callable[[Settings], bool], str]
 
@@ -359,6 +368,7 @@ def _plain(name: str, value: Any) -> Any:
             return os.fspath(value)
         case "value", int() if name in ("target", "weights", "split_by"):
             return str(value)
-        case "value", str() if name == "alpha" and value != "cv":
-            return msgspec.convert(value, float, strict=False)
+        case "value", str() if name in _REALS:
+            with suppress(ValueError):
+                return float(value)
     return value

@@ -7,13 +7,17 @@ this folder's `__pycache__`.
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    Array = NDArray[Any]
+else:  # msgspec needs a real class, to hand a model file's arrays to a hook.
+    Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -33,6 +37,11 @@ def kernel(function: Function) -> Function:
 def summing_kernel(function: Function) -> Function:
     """Compile with leave to reorder sums, which is what lets them use vector instructions."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def finite_kernel(function: Function) -> Function:
+    """A summing kernel for values known to be finite, so that min and max vectorize too."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz", "nnan"})
 
 
 def helper(function: Function) -> Function:

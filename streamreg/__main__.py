@@ -1,0 +1,5 @@
+import sys
+
+from streamreg.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Everything that a pass computes. `base` has the protocol."""

@@ -1,0 +1,182 @@
+"""XᵀX, Xᵀy and yᵀy in a shifted basis, with categories as counts and per-level sums."""
+
+import copy
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from streamreg.accumulators.base import Accumulator, grown, renumbered
+from streamreg.features.design import Block, Design
+from streamreg.features.rows import Rows
+from streamreg.features.shear import Shear, difference, transposed
+from streamreg.kernels import gram as kernels
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.double import add_matrix
+from streamreg.kernels.terms import expand
+
+# The error of an entry, as a share of the product of its two terms' norms. Totals are always
+# double-double, so it comes from a tile's short sums and does not grow with the rows.
+FAST_ERROR = 2.0**-51
+PRECISE_ERROR = 2.0**-93
+
+_BLAS_WIDTH = 64  # From here on, BLAS beats the register-blocked kernel.
+_BLAS_ROWS = 2048
+_SHIFT_ROWS = 63
+
+
+class Gram(Accumulator):
+    """Weighted sums of products of the terms. Every array is double-double.
+
+    dense[a, b] is for two dense terms, sums[k][level, b] for a level of block k and a dense term,
+    and cross[i][level, level] for the i-th of the design's pairs of blocks.
+    Without a `shift`, it centres on a median of the first rows that it sees: a value of the data,
+    so that constants become exactly zero and whole numbers stay whole.
+    """
+
+    saved = ("shift", "error", "dense", "sums", "cross")
+
+    def __init__(self, design: Design, precise: bool = False, shift: Array | None = None) -> None:
+        self.design = design
+        self.error = PRECISE_ERROR if precise else FAST_ERROR
+        self.shift = np.empty(0) if shift is None else shift
+        self.pairs = design.pairs
+        self.dense = np.zeros((2, design.width, design.width))
+        self.sums = [np.zeros((2, 0, design.width)) for _ in design.blocks]
+        self.cross = [np.zeros((2, 0, 0)) for _ in self.pairs]
+
+    @property
+    def weight(self) -> float:
+        return float(self.dense[0, 0, 0])
+
+    def level_weights(self) -> Array:
+        """The weight of each level, block after block."""
+        plain = (self._plain(k) for k in range(len(self.sums)))
+        return np.concatenate([[], *(self.sums[k][0, :, 0] for k in plain)])
+
+    def update(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        if not len(self.shift):
+            head = np.sort(rows.numbers[:, :_SHIFT_ROWS])
+            self.shift = head[:, head.shape[1] // 2].copy()
+        self.reserve((rows.codes.max(axis=1) + 1).tolist())
+        basis, blocks = self.design.basis(self.shift), self.design.blocks
+        if self.error == PRECISE_ERROR:
+            lead, add_level_sums = rows.weights, kernels.add_level_sums_precisely
+            kernels.add_products_precisely(rows.numbers, lead, basis, self.dense)
+        else:
+            lead, add_level_sums = np.sqrt(rows.weights), kernels.add_level_sums
+            self._add_dense(rows.numbers, lead)
+        for block, sums in zip(blocks, self.sums, strict=True):
+            add_level_sums(
+                rows.numbers, lead, basis, rows.codes[block.factor], block.multiplier, sums
+            )
+        for pair, cross in zip(self.pairs, self.cross, strict=True):
+            columns = np.array(
+                [blocks[k].multiplier - 1 for k in pair if blocks[k].multiplier], int
+            )
+            a, b = (rows.codes[blocks[k].factor] for k in pair)
+            kernels.add_cross_sums(rows.numbers, rows.weights, self.shift, columns, a, b, cross)
+
+    def _add_dense(self, numbers: Array, lead: Array) -> None:
+        basis = self.design.basis(self.shift)
+        if self.design.width < _BLAS_WIDTH:
+            kernels.add_products(numbers, lead, basis, self.dense)
+            return
+        tile = np.empty((self.design.width, min(_BLAS_ROWS, numbers.shape[1])))
+        for start in range(0, numbers.shape[1], _BLAS_ROWS):
+            terms = tile[:, : expand(numbers, lead, basis, start, tile)]
+            with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
+                kernels.add_lower_triangle(self.dense, terms @ terms.T)
+        kernels.mirror(self.dense)
+
+    def merge(self, other: Self) -> None:
+        if not other.weight:
+            return
+        self.error = max(self.error, other.error) if self.weight else other.error
+        if not self.weight:
+            self.shift = other.shift
+        other.rebase(self.shift)
+        self.sums = [grown(a, b.shape[1]) for a, b in zip(self.sums, other.sums, strict=True)]
+        self.cross = [grown(a, *b.shape[1:]) for a, b in zip(self.cross, other.cross, strict=True)]
+        for total, part in zip(self.arrays, other.arrays, strict=True):
+            add_matrix(total, part, 1.0, 0.0)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [self.dense, *self.sums, *self.cross]
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Make room for this many levels of each factor."""
+        size = [sizes[block.factor] for block in self.design.blocks]
+        self.sums = [grown(sums, size[k]) for k, sums in enumerate(self.sums)]
+        pairs = zip(self.pairs, self.cross, strict=True)
+        self.cross = [grown(cross, size[a], size[b]) for (a, b), cross in pairs]
+
+    def recode(self, maps: Sequence[Array]) -> None:
+        to = [maps[block.factor] for block in self.design.blocks]
+        self.sums = [renumbered(sums, to[k]) for k, sums in enumerate(self.sums)]
+        pairs = zip(self.pairs, self.cross, strict=True)
+        self.cross = [renumbered(renumbered(cross, to[a]), to[b], 2) for (a, b), cross in pairs]
+
+    def rebase(self, shift: Array) -> None:
+        """Express the same sums about another shift."""
+        if not self.weight or np.array_equal(shift, self.shift):
+            self.shift = shift
+            return
+        shear = Shear.between(self.design.steps(), self.shift, shift)
+        self.dense = shear.convert_products(self.dense)
+        for k, sums in enumerate(self.sums):
+            shear.convert_terms(columns := transposed(sums))
+            self.sums[k] = transposed(columns)
+        moves = difference(self.shift, shift)
+        cross = dict(zip(self.pairs, self.cross, strict=True))
+        for k, block in enumerate(self.design.blocks):
+            if block.multiplier:  # (x − new)·level = (x − old)·level + (old − new)·level
+                plain, move = self._plain(k), moves[:, block.multiplier - 1]
+                add_matrix(self.sums[k], self.sums[plain], *move)
+                for a, b in (pair for pair in self.pairs if k in pair):
+                    add_matrix(cross[a, b], cross[(plain, b) if a == k else (a, plain)], *move)
+        self.shift = shift
+
+    def matrix(self) -> Array:
+        """All the sums as one symmetric matrix, in the order of the basis."""
+        blocks, width = self.design.blocks, self.design.width
+        starts = np.cumsum([width, *(sums.shape[1] for sums in self.sums)])
+        spans = [slice(start, end) for start, end in pairwise(starts)]
+        full = np.zeros((2, starts[-1], starts[-1]))
+        full[:, :width, :width] = self.dense
+        for k, (span, sums) in enumerate(zip(spans, self.sums, strict=True)):
+            full[:, span, :width], full[:, :width, span] = sums, sums.transpose(0, 2, 1)
+            level = np.arange(sums.shape[1])
+            for other, start in zip(blocks, starts, strict=False):
+                if other.factor == blocks[k].factor:
+                    full[:, span.start + level, start + level] = sums[:, :, other.multiplier]
+        for (a, b), cross in zip(self.pairs, self.cross, strict=True):
+            full[:, spans[a], spans[b]], full[:, spans[b], spans[a]] = (
+                cross,
+                cross.transpose(0, 2, 1),
+            )
+        return full
+
+    @classmethod
+    def from_matrix(
+        cls, design: Design, sizes: Sequence[int], shift: Array, full: Array, error: float
+    ) -> Self:
+        gram = cls(design, shift=shift)
+        starts = design.offsets(sizes)
+        spans = [slice(start, end) for start, end in pairwise(starts)]
+        gram.error, gram.dense = error, full[:, : design.width, : design.width].copy()
+        gram.sums = [full[:, span, : design.width].copy() for span in spans]
+        gram.cross = [full[:, spans[a], spans[b]].copy() for a, b in gram.pairs]
+        return gram
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.restore(copy.deepcopy(self.state()))
+        return twin
+
+    def _plain(self, block: int) -> int:
+        return self.design.blocks.index(Block(self.design.blocks[block].factor, 0))

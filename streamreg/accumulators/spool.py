@@ -1,0 +1,144 @@
+"""Encoded rows kept on disk: to be read again without parsing, shuffled, or grouped by a key."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamreg.accumulators.base import Accumulator, State
+from streamreg.features.rows import Draw, Rows
+from streamreg.kernels import shuffle
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.rows import scramble
+from streamreg.sources.spool import SpoolFile
+
+BUCKET_BITS = 12
+_RUN_BYTES = 4 << 20
+_RANGE_BYTES = 8 << 20
+
+
+class Run(NamedTuple):
+    """Records that were written together. Bucket b is from bounds[b] to bounds[b + 1]."""
+
+    start: int
+    bounds: Array
+
+
+class Spool(Accumulator):
+    """Keeps each row with its first key. The spools of one pass share a file.
+
+    With a `seed`, each run is sorted into buckets by a hash of the key. A range of buckets is
+    then a random part of all the data, which depends neither on chunks nor on files' formats.
+    """
+
+    def __init__(self, file: SpoolFile, seed: int | None) -> None:
+        self._file, self._seed = file, seed
+        self.runs: list[Run] = []
+        self._waiting: list[Rows] = []
+        self._shape = [0, 0, 0]  # A record's numbers, codes and weights.
+        self._maps: Sequence[Array] = ()
+
+    @property
+    def count(self) -> int:
+        return sum(int(run.bounds[-1]) for run in self.runs)
+
+    @property
+    def _words(self) -> int:
+        return sum(self._shape) + 1
+
+    def update(self, rows: Rows) -> None:
+        if len(rows):
+            self._shape = [len(rows.numbers), len(rows.codes), min(1, len(rows.weights))]
+            self._waiting.append(rows)
+            if 8 * self._words * sum(map(len, self._waiting)) >= _RUN_BYTES:
+                self.flush()
+
+    def merge(self, other: Self) -> None:
+        if other.runs:
+            self.flush()
+            self._shape = other._shape
+            self.runs += other.runs
+        for rows in other._waiting:
+            self.update(rows)
+
+    def recode(self, maps: Sequence[Array]) -> None:
+        self.flush()
+        self._maps = maps
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        rows = self._waiting[0] if len(self._waiting) == 1 else Rows.concatenate(self._waiting)
+        self._waiting = []
+        if self._seed is None:
+            order, bounds = np.arange(len(rows), dtype=np.uint32), np.array([0, len(rows)])
+        else:
+            hashes = scramble(rows.identity, self._seed, Draw.SHUFFLE)
+            order, bounds = shuffle.order_by_top_bits(hashes, BUCKET_BITS)
+        records = np.empty((len(rows), self._words), np.int64)
+        shuffle.pack(*_as_words(rows), order, records)
+        self.runs.append(Run(self._file.append(records), bounds))
+
+    def state(self) -> State:
+        """A durable file is only referred to. Any other's records travel with the state."""
+        if self._file.durable:
+            self._file.sync()
+        runs = [
+            [run.start if self._file.durable else self._records([run], 0, -1), run.bounds]
+            for run in self.runs
+        ]
+        return {"shape": self._shape, "runs": runs, "waiting": [r.arrays for r in self._waiting]}
+
+    def restore(self, state: State) -> None:
+        self._shape = state["shape"]
+        self.runs = [
+            Run(place if isinstance(place, int) else self._file.append(place), bounds)
+            for place, bounds in state["runs"]
+        ]
+        self._waiting = [Rows(*arrays) for arrays in state["waiting"]]
+
+    def read_run(self, run: Run) -> Rows:
+        records = self._records([run], 0, -1)
+        return self._rows(records, np.arange(len(records), dtype=np.uint32))
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        """Ranges of buckets that each fit in memory."""
+        size = 8 * self._words * self.count
+        step = max(1, (1 << BUCKET_BITS) >> (size // _RANGE_BYTES).bit_length())
+        return ((low, low + step) for low in range(0, 1 << BUCKET_BITS, step))
+
+    def read_range(self, low: int, high: int, draw: int) -> Rows:
+        """The rows of these buckets in a random order, in which equal keys are adjacent."""
+        records = self._records(self.runs, low, high)
+        hashes = scramble(
+            records[:, -1].astype(np.uint64), self._seed or 0, Draw.SHUFFLE + 1 + draw
+        )
+        order, _ = shuffle.order_by_top_bits(hashes, max(1, len(records).bit_length()))
+        shuffle.finish_sorting(hashes, order)
+        return self._rows(records, order)
+
+    def _records(self, runs: Sequence[Run], low: int, high: int) -> Array:
+        spans = [(run.start, int(run.bounds[low]), int(run.bounds[high])) for run in runs]
+        records = np.empty((sum(end - first for _, first, end in spans), self._words), np.int64)
+        filled = 0
+        for start, first, end in spans:
+            part = records[filled : filled + end - first]
+            self._file.read_into(part, start + 8 * self._words * first)
+            filled += len(part)
+        return records
+
+    def _rows(self, records: Array, order: Array) -> Rows:
+        count, (numbers, codes, weighted) = len(records), self._shape
+        rows = Rows(
+            np.empty((numbers, count)),
+            np.empty((codes, count), np.int32),
+            np.empty(count * weighted),
+            np.empty((1, count), np.uint64),
+        )
+        shuffle.unpack(records, order, *_as_words(rows))
+        return rows.recoded(self._maps) if self._maps else rows
+
+
+def _as_words(rows: Rows) -> tuple[Array, Array, Array, Array]:
+    words = np.int64
+    return rows.numbers.view(words), rows.codes, rows.weights.view(words), rows.identity.view(words)

@@ -1,0 +1,265 @@
+"""`fit`, `load`, `merge` and `Model`: a thin face on the layers below."""
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from streamreg import scoring
+from streamreg.accumulators.metrics import Figures
+from streamreg.errors import UsageError
+from streamreg.fitted import file
+from streamreg.fitted.outputs import table_writer
+from streamreg.fitted.record import Descent, Fit, Path, Spread
+from streamreg.fitted.summary import aligned, count_of, label_of, number, summary
+from streamreg.fitted.tables import coefficient_table
+from streamreg.kernels.compiler import Array
+from streamreg.passes.driver import Driver
+from streamreg.passes.plan import Plan
+from streamreg.settings import TEXT_FILES, Settings
+from streamreg.sources import open_source
+from streamreg.sources.base import Source
+from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
+from streamreg.training import combine
+from streamreg.training.exact import spread_of
+from streamreg.training.plans import plans_for, with_holdout
+
+Value = TypeVar("Value")
+_log = logging.getLogger("streamreg")
+
+
+class _Field(Generic[Value]):
+    """A read-only attribute that gives a copy of the fit's field of the same name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: "Model", owner: type) -> Value:
+        value: Value = copy(getattr(model.record, self._name)) if model else self
+        return value
+
+    def __set__(self, model: "Model", value: Value) -> None:
+        raise AttributeError("A Model cannot be changed.")
+
+
+class Evaluation(dict[str, Any]):
+    """Metrics by name. `rows` says how many rows they cover, and `rows_skipped` how many not."""
+
+    def __init__(self, metrics: Figures, rows: int, rows_skipped: int) -> None:
+        super().__init__(metrics)
+        self.metrics, self.rows, self.rows_skipped = metrics, rows, rows_skipped
+
+    def __missing__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def summary(self) -> str:
+        rows = [(label_of(name), number(value)) for name, value in self.items()]
+        return "\n".join(aligned([("rows", f"{self.rows:,}"), *rows]))
+
+
+class Model:
+    """A fitted linear model. It is immutable: `update` returns a new one.
+
+    The methods that read data take the settings that concern later data: `where`, `unseen`, and
+    those for text files and for running.
+    """
+
+    target = _Field[str]()
+    rows = _Field[int]()
+    rows_skipped = _Field[int]()
+    missing = _Field[dict[str, int]]()
+    passes = _Field[int]()
+    coef = _Field[dict[str, float]]()
+    std_error = _Field[dict[str, float | None] | None]()
+    dropped = _Field[list[str]]()
+    converged = _Field[bool]()
+    metrics = _Field[Figures]()
+    holdout_metrics = _Field[Figures | None]()
+    holdout_rows = _Field[int]()
+    statistics = _Field[Figures]()
+    alpha = _Field[float | None]()
+    path = _Field[Path | None]()
+    descent = _Field[Descent | None]()
+    notes = _Field[list[str]]()
+    settings = _Field[Settings]()
+
+    def __init__(self, record: Fit) -> None:
+        self.record = record
+
+    def __repr__(self) -> str:
+        size = f"{count_of(len(self.record.coef), 'term')}, {count_of(self.rows, 'row')}"
+        return f"<streamreg.Model of {self.target!r}: {size}>"
+
+    def summary(self) -> str:
+        return summary(self.record)
+
+    def table(self, level: float = 0.95) -> pl.DataFrame:
+        """A row for each term: coefficient, standard error, t, p and an interval of this level."""
+        return coefficient_table(self.record, level)
+
+    @property
+    def covariance(self) -> Array | None:
+        """The coefficients' covariance matrix, in the order of `coef`."""
+        if self._spread is None:
+            return None
+        root = self.record.predictor.space.raw(self._spread.root)[self.record.places]
+        covariance: Array = (root * self._spread.signs) @ root.T
+        return covariance
+
+    @cached_property
+    def _spread(self) -> Spread | None:
+        return spread_of(self.record)
+
+    def save(self, path: AnyPath) -> None:
+        file.save(self.record, path)
+
+    def predict(self, data: Any, *, interval: float | None = None, **settings: Any) -> Array:
+        """A value for each row, NaN where none can be given.
+
+        With `interval`, such as 0.95, three columns: the prediction and its lower and upper bound.
+        """
+        parts: list[Array] = []
+        bounds = self._interval(interval)
+        with self._reading(data, settings, in_order=True) as (source, chosen, driver):
+            render = pl.DataFrame.to_numpy
+            self._deliver(
+                driver,
+                scoring.predict(self.record, source, chosen, parts.append, render, (), bounds),
+            )
+        values = np.concatenate([np.empty((0, 3 if bounds else 1)), *parts])
+        return values if bounds else values.reshape(-1)
+
+    def predict_to(
+        self,
+        data: Any,
+        output: AnyPath | None,
+        *,
+        keep: Sequence[str] = (),
+        interval: float | None = None,
+        **settings: Any,
+    ) -> int:
+        """Stream predictions, beside the `keep` columns, to a file; with None, to standard output.
+
+        The file's name chooses CSV, Parquet, NDJSON or Arrow. Returns the number of rows.
+        """
+        bounds, keep = self._interval(interval), [keep] if isinstance(keep, str) else keep
+        columns = [*dict.fromkeys(keep), *scoring.prediction_columns(bounds)]
+        for name in {*keep} & {*scoring.prediction_columns(bounds)}:
+            raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
+        with ExitStack() as stack:
+            source, chosen, driver = stack.enter_context(
+                self._reading(data, settings, output, in_order=True)
+            )
+            out = (
+                sys.stdout.buffer if output is None else stack.enter_context(atomic_output(output))
+            )
+            render, write = stack.enter_context(table_writer(out, redact(output or ""), columns))
+            return self._deliver(
+                driver, scoring.predict(self.record, source, chosen, write, render, keep, bounds)
+            )
+
+    def evaluate(self, data: Any, **settings: Any) -> Evaluation:
+        """The metrics on `data`, over the rows that have a target and can be predicted."""
+        with self._reading(data, settings) as (source, chosen, driver):
+            metrics = driver.run(scoring.evaluate(self.record, source, chosen))
+        tally = metrics.tally
+        _note_unscored("Skipped", tally.skipped, tally.missing, tally.unseen)
+        return Evaluation(metrics.figures(), metrics.rows, tally.skipped)
+
+    def update(self, data: Any, *, output: AnyPath | None = None, **settings: Any) -> "Model":
+        """The exact fit on this model's rows and those of `data`; saved to `output`, if given."""
+        with self._reading(data, settings, output) as (source, chosen, driver):
+            fitted = driver.run(combine.update(self.record, source, chosen))
+            return _saved(fitted.replace(passes=driver.passes), output)
+
+    @contextmanager
+    def _reading(
+        self,
+        data: Any,
+        given: dict[str, Any],
+        output: AnyPath | None = None,
+        in_order: bool = False,
+    ) -> Iterator[tuple[Source, Settings, Driver]]:
+        settings = self.record.settings.for_later_data(given)
+        if in_order and (settings.scheduler is not None or settings.checkpoint):
+            raise UsageError(
+                "predict writes its rows in order, so it takes no scheduler or checkpoint."
+            )
+        purpose = self.record.coef if settings.checkpoint else None
+        with (
+            opened(data, settings, given, output) as source,
+            Driver([source], settings, purpose) as driver,
+        ):
+            yield source, settings, driver
+
+    def _interval(self, level: float | None) -> scoring.Interval | None:
+        return None if level is None else scoring.Interval(self.record, self._spread, level)
+
+    def _deliver(self, driver: Driver, plan: Plan[scoring.Delivery]) -> int:
+        delivery = driver.run(plan)
+        _note_unscored("No prediction for", delivery.unscored, delivery.missing, delivery.unseen)
+        return delivery.rows
+
+
+def fit(data: Any, *, output: AnyPath | None = None, **settings: Any) -> Model:
+    """Fit a linear model to `data`, in memory that does not grow with its rows.
+
+    `data` is a path, glob, folder or URL, a list of them, a table, or an iterable of tables.
+    `target` names the column to predict; docs/settings.md has the other settings. With `output`,
+    the model is saved there before any checkpoint is removed.
+    """
+    chosen = Settings.parse(settings)
+    if chosen.half_life is not None:
+        raise UsageError(
+            "half_life has no effect on a fit; it is for online learning.", "half_life"
+        )
+    if chosen.target is None:
+        raise UsageError("Name the column to predict with target.", "target")
+    with opened(data, chosen, settings, output) as source, Driver([source], chosen) as driver:
+        (plan,) = plans_for(source, [chosen], driver.spool_file)
+        return _saved(driver.run(with_holdout(plan, source, chosen)), output)
+
+
+def load(path: AnyPath) -> Model:
+    return Model(file.load(path))
+
+
+def merge(models: Iterable[Model | AnyPath]) -> Model:
+    """The exact fit on all the rows of these models, or model files, which were fitted apart."""
+    models = list(models)
+    names = [f"model {at}" if isinstance(m, Model) else redact(m) for at, m in enumerate(models, 1)]
+    fits = [model.record if isinstance(model, Model) else file.load(model) for model in models]
+    return Model(combine.merge(fits, names))
+
+
+@contextmanager
+def opened(
+    data: Any, settings: Settings, given: dict[str, Any], output: AnyPath | None = None
+) -> Iterator[Source]:
+    """The source for a command, which must suit the `given` settings and not be its `output`."""
+    with open_source(data, settings) as source:
+        for name in TEXT_FILES[1:]:
+            if given.get(name) and not source.parsed:
+                raise UsageError(
+                    f"{name} has no effect, as {source.name} is not a text file.", name
+                )
+        if output is not None:
+            refuse_overwrite(output, source.paths)
+        yield source
+
+
+def _saved(record: Fit, output: AnyPath | None) -> Model:
+    if output is not None:
+        file.save(record, output)
+    return Model(record)
+
+
+def _note_unscored(what: str, count: int, missing: dict[str, int], unseen: dict[str, int]) -> None:
+    if count:
+        _log.info("%s %s: %s.", what, count_of(count, "row"), scoring.why_unscored(missing, unseen))

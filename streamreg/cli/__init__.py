@@ -1,0 +1,45 @@
+"""The `streamreg` command. Results go to standard output, notes and errors to standard error."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from streamreg.cli.parser import build_parser
+from streamreg.errors import StreamregError, printable
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    log, notes = logging.getLogger("streamreg"), _Notes(sys.stderr)
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    # Ending as on Ctrl-C lets drafts and temporary files be removed.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if str(getattr(options, "threads", "")).isdigit() and int(options.threads):
+        os.environ["POLARS_MAX_THREADS"] = options.threads  # Read once, when polars is imported.
+    try:
+        status: int = options.command(options) or 0
+        sys.stdout.flush()
+        return status
+    except StreamregError as error:
+        log.error("error: %s", error)
+        return error.status
+    except MemoryError:
+        log.error("error: Out of memory. Use fewer terms or threads, or a descent solver.")
+        return 1
+    except BrokenPipeError:  # The reader has seen enough. Keep Python from flushing again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        log.error("Interrupted.")
+        return 130
+    finally:
+        log.removeHandler(notes)
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _Notes(logging.StreamHandler):  # type: ignore[type-arg]
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, f"streamreg: {record.getMessage()}".split("\n")))

@@ -1,0 +1,140 @@
+"""The commands that make and use model files."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+import streamreg
+from streamreg.cli.flags import add_settings, given_settings, split_lists
+from streamreg.settings import FIELDS, LATER_DATA
+from streamreg.storage import refuse_overwrite
+
+Options = argparse.Namespace
+
+ARGUMENTS: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "model": (["model"], {"metavar": "MODEL", "help": "A model file."}),
+    "data": (
+        ["data"],
+        {"nargs": "+", "metavar": "DATA", "help": "Files, globs, folders or URLs; - for stdin."},
+    ),
+    "output": (["-o", "--output"], {"metavar": "FILE", "help": "Save the model here."}),
+    "json": (["--json"], {"action": "store_true", "help": "Print the result as a JSON object."}),
+    "keep": (
+        ["--keep"],
+        {
+            "action": "append",
+            "default": [],
+            "metavar": "A,B",
+            "help": "Columns to copy to the output.",
+        },
+    ),
+}
+
+
+def add_command(
+    commands: Any, action: Callable[[Options], int | None], usage: str, *arguments: str
+) -> argparse.ArgumentParser:
+    """A command with its function's name and docstring, and these of the common `ARGUMENTS`."""
+    parser: argparse.ArgumentParser = commands.add_parser(
+        action.__name__,
+        help=action.__doc__,
+        description=action.__doc__,
+        prog=f"streamreg {action.__name__}",
+        usage=f"%(prog)s {usage} [options]",
+    )
+    parser.set_defaults(command=action)
+    for names, options in map(ARGUMENTS.__getitem__, arguments):
+        parser.add_argument(*names, **options)
+    return parser
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, fit, "DATA... --target COLUMN", "data", "output", "json")
+    add_settings(parser, FIELDS.keys() - {"half_life"})
+
+    parser = add_command(commands, predict, "MODEL DATA...", "model", "data", "keep")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="A .csv, .parquet, .ndjson or .arrow file (default: CSV on stdout).",
+    )
+    parser.add_argument(
+        "--interval", type=float, metavar="LEVEL", help="Add a prediction interval, such as 0.95."
+    )
+    add_settings(parser, {*LATER_DATA} - {"scheduler", "checkpoint"})
+
+    add_settings(
+        add_command(commands, evaluate, "MODEL DATA...", "model", "data", "json"), LATER_DATA
+    )
+    add_command(commands, show, "MODEL", "model", "json")
+    parser = add_command(commands, update, "MODEL DATA...", "model", "data", "output", "json")
+    add_settings(parser, LATER_DATA)
+    parser = add_command(commands, merge, "MODEL...", "output", "json")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="Model files of exact fits.")
+
+
+def fit(options: Options) -> None:
+    """Fit a model and print its summary."""
+    _print(
+        streamreg.fit(data_of(options), output=options.output, **given_settings(options)), options
+    )
+
+
+def predict(options: Options) -> None:
+    """Write a prediction for each row."""
+    model_of(options).predict_to(
+        data_of(options),
+        options.output,
+        keep=split_lists(options.keep),
+        interval=options.interval,
+        **given_settings(options),
+    )
+
+
+def evaluate(options: Options) -> None:
+    """Measure a model on data that has the target."""
+    result = streamreg.load(options.model).evaluate(data_of(options), **given_settings(options))
+    print(_json(vars(result)) if options.json else result.summary())
+
+
+def show(options: Options) -> None:
+    """Print a model's summary."""
+    _print(streamreg.load(options.model), options)
+
+
+def update(options: Options) -> None:
+    """Add new data to an exact fit, without the old data."""
+    model = model_of(options)
+    _print(
+        model.update(data_of(options), output=options.output, **given_settings(options)), options
+    )
+
+
+def merge(options: Options) -> None:
+    """Combine exact fits that were made apart."""
+    model = streamreg.merge(options.models)
+    if options.output:
+        refuse_overwrite(options.output, options.models)
+        model.save(options.output)
+    _print(model, options)
+
+
+def data_of(options: Options) -> Any:
+    return options.data[0] if len(options.data) == 1 else options.data
+
+
+def model_of(options: Options) -> "streamreg.Model":
+    if options.output:
+        refuse_overwrite(options.output, [options.model])
+    return streamreg.load(options.model)
+
+
+def _print(model: "streamreg.Model", options: Options) -> None:
+    print(_json(model.record.result()) if options.json else model.summary())
+
+
+def _json(result: dict[str, Any]) -> str:
+    return msgspec.json.encode(result).decode()

@@ -1,0 +1,1 @@
+"""Columns to terms: the same code for training, prediction and streams."""

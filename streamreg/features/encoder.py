@@ -1,0 +1,235 @@
+"""From a chunk's cells to encoded rows."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from streamreg.errors import DataError
+from streamreg.features.columns import Catalog, Cells, Columns, Schema
+from streamreg.features.design import Design
+from streamreg.features.expressions import Expression
+from streamreg.features.levels import BLANK, Lookup, Vocabulary, cross
+from streamreg.features.rows import UNWEIGHTED, Draw, LeftOut, Rows, uniform
+from streamreg.features.values import as_floats, as_group_keys, as_series
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.rows import gather
+from streamreg.kernels.terms import MISSING, UNSEEN
+from streamreg.settings import Settings
+from streamreg.sources.base import Chunk, Kind
+
+Part = Literal["training", "holdout", "all", "unlabelled"]
+Levels = Sequence[Sequence[str]]
+
+FILE_BIT = 40  # A row's identity is its file's position above this bit, and its number below.
+
+
+class Encoder:
+    """Encodes one part of the rows of some data by a design.
+
+    Without `levels` it discovers them, until `settle` is called. The part "unlabelled" is for
+    predicting: it needs no target, and keeps every row, with NaN or MISSING for what is missing.
+    """
+
+    def __init__(
+        self,
+        data: Schema,
+        design: Design,
+        settings: Settings,
+        part: Part,
+        levels: Levels | None = None,
+        keep: Sequence[str] = (),
+    ) -> None:
+        self.design, self.part = design, part
+        self.settings = settings.replace(scheduler=None)  # An encoder is sent to workers.
+        self.discovering = levels is None
+        self.vocabularies = [Vocabulary(labels) for labels in levels or [()] * len(design.factors)]
+        recipe = design.recipe
+        catalog = Catalog(data, recipe.derive, recipe.kinds)
+        splits = part in ("training", "holdout")
+        self._where = catalog.condition(settings.where, "where")
+        self._held = catalog.condition(settings.holdout_where if splits else None, "holdout_where")
+        self._split_by = settings.split_by if splits else None
+        self._groups = [name for name in (*settings.cluster, self._split_by) if name and splits]
+        self._outcome = [] if part == "unlabelled" else [recipe.target]
+        self._weights = [recipe.weights] if recipe.weights and self._outcome else []
+        self._classes = Vocabulary(recipe.classes)
+        self._keep = {name: (catalog.stored(name), Kind.RAW) for name in keep}
+
+        labels = [*recipe.categories, *self._groups, *(self._outcome if recipe.classes else [])]
+        plain = [*recipe.numbers, *self._weights, *([] if recipe.classes else self._outcome)]
+        plain += [name for test in (self._where, self._held) if test for name in test.columns]
+        catalog.ancestry(labels + plain)
+        self._columns = Columns(catalog)
+        needs = [need for name in plain for need in self._columns.needs(name)]
+        needs += [need for name in labels for need in self._columns.needs(name, as_label=True)]
+        self.needs = tuple(dict.fromkeys([*needs, *self._keep.values()]))
+
+    @property
+    def levels(self) -> list[list[str]]:
+        return [list(vocabulary.labels) for vocabulary in self.vocabularies]
+
+    def adopt(self, levels: Levels) -> list[Array]:
+        """Learn the levels that another process numbered, and map its codes to ours."""
+        return [own.add(labels) for own, labels in zip(self.vocabularies, levels, strict=True)]
+
+    def settle(self) -> list[Array]:
+        """End discovery: sort the levels, and map the codes used so far to the final ones."""
+        self.discovering = False
+        return [vocabulary.sort() for vocabulary in self.vocabularies]
+
+    def encode(self, chunk: Chunk) -> Rows:
+        recipe = self.design.recipe
+        cells = Cells(self._columns, chunk)
+        first = (chunk.file << FILE_BIT) + chunk.first_row
+        identity = np.arange(first, first + chunk.rows, dtype=np.uint64)
+        groups = [as_group_keys(cells.get(name, as_label=True)) for name in self._groups]
+        keys = np.stack([identity, *groups]) if groups else identity[None]
+        chosen = self._choose(cells, keys)
+        batch = _Batch(chunk, chosen)
+        keys = batch.pick(keys)
+
+        columns = [as_floats(cells.get(name)) for name in recipe.numbers]
+        columns.append(self._target(cells, batch) if self._outcome else np.zeros(chunk.rows))
+        columns += [as_floats(cells.get(name)) for name in self._weights]
+        names = [*recipe.numbers, recipe.target, *self._weights]
+        numbers = batch.gather(names, columns, recipe.fill or {})
+        lookups = [self._look_up(cells, batch, f) for f in range(len(recipe.categories))]
+        for name, hashes in zip(self._groups, keys[1:], strict=True):
+            batch.note_missing(name, hashes == 0)
+        if self.settings.missing == "error" and self._outcome:
+            batch.refuse_missing()
+
+        weights = UNWEIGHTED
+        if self._weights:
+            numbers, weights = numbers[:-1], numbers[-1]
+            batch.refuse(self._weights[0], weights < 0, "a weight cannot be negative", weights)
+        rows = Rows(numbers, np.empty((0, len(batch)), np.int32), weights, keys)
+        usable, left_out = batch.usable(weights)
+        if usable is not None and self._outcome:
+            rows = rows.take(usable)
+            for lookup in lookups:
+                lookup.positions = lookup.positions.take(usable)
+        kept = None
+        if self._keep:
+            kept = pl.DataFrame(
+                {name: as_series(chunk.columns[at]) for name, at in self._keep.items()}
+            )
+            kept = kept if chosen is None else kept[chosen]
+        codes = self._codes(lookups, len(rows))
+        return Rows(rows.numbers, codes, rows.weights, rows.keys, left_out, kept)
+
+    def _choose(self, cells: Cells, keys: Array) -> Array | None:
+        """The positions of the rows that belong to this part, or None for all."""
+        wanted = _holds(cells, self._where) if self._where else None
+        if self.settings.holds_out and self.part in ("training", "holdout"):
+            if self._held:
+                held = _holds(cells, self._held)
+            else:
+                draws = uniform(keys[-1 if self._split_by else 0], self.settings.seed, Draw.HOLDOUT)
+                held = draws < self.settings.holdout
+            own = held if self.part == "holdout" else ~held
+            wanted = own if wanted is None else wanted & own
+        return None if wanted is None or wanted.all() else np.flatnonzero(wanted)
+
+    def _target(self, cells: Cells, batch: "_Batch") -> Array:
+        recipe = self.design.recipe
+        if not recipe.classes:
+            return as_floats(cells.get(recipe.target))
+        codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes()
+        reason = "a logistic target has two values, and this is neither {!r} nor {!r}"
+        batch.refuse(recipe.target, batch.pick(codes) == UNSEEN, reason.format(*recipe.classes))
+        return np.where(codes < 0, np.nan, codes)
+
+    def _look_up(self, cells: Cells, batch: "_Batch", factor: int) -> Lookup:
+        recipe = self.design.recipe
+        name = recipe.categories[factor]
+        blank = None if recipe.fill is None else BLANK
+        lookup = self.vocabularies[factor].look_up(cells.get(name, as_label=True), blank)
+        lookup.positions = batch.pick(lookup.positions)
+        codes = lookup.codes()
+        if codes.min(initial=0) < 0:
+            batch.note_missing(name, codes == MISSING)
+            if not self.discovering and (count := int(np.count_nonzero(codes == UNSEEN))):
+                batch.unseen[name] = count
+        return lookup
+
+    def _codes(self, lookups: list[Lookup], count: int) -> Array:
+        codes = np.empty((len(self.vocabularies), count), np.int32)
+        for f, parts in enumerate(self.design.factors):
+            if len(parts) == 1:
+                codes[f] = lookups[f].discover() if self.discovering else lookups[f].codes()
+            else:
+                a, b = parts
+                vocabularies = self.vocabularies[a], self.vocabularies[b]
+                codes[f] = cross(
+                    self.vocabularies[f], vocabularies, codes[a], codes[b], self.discovering
+                )
+        if self.discovering:
+            self.design.check_size([len(labels) for labels in self.vocabularies], self.settings)
+        return codes
+
+
+def _holds(cells: Cells, condition: Expression) -> Array:
+    return cells.evaluate(condition).fill_null(False).to_numpy()
+
+
+class _Batch:
+    """The chosen rows of a chunk, and what is wrong with them."""
+
+    def __init__(self, chunk: Chunk, chosen: Array | None) -> None:
+        self._chunk, self._chosen = chunk, chosen
+        self._missing: dict[str, Array] = {}
+        self.unseen: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return self._chunk.rows if self._chosen is None else len(self._chosen)
+
+    def pick(self, array: Array) -> Array:
+        return array if self._chosen is None else array.take(self._chosen, axis=-1)
+
+    def gather(self, names: list[str], columns: list[Array], fill: dict[str, float]) -> Array:
+        numbers, check = np.empty((len(names), len(self))), np.zeros(len(names))
+        addresses = np.array([column.__array_interface__["data"][0] for column in columns])
+        strides = np.array([column.strides[0] // 8 for column in columns])
+        chosen = np.empty(0, np.int64) if self._chosen is None else self._chosen
+        gather(addresses, strides, chosen, numbers, check)
+        for j in np.flatnonzero(check):
+            values, name = numbers[j], names[j]
+            self.refuse(name, np.isinf(values), "exclude such rows with where", values)
+            if name in fill:
+                values[np.isnan(values)] = fill[name]
+            else:
+                self.note_missing(name, np.isnan(values))
+        return numbers
+
+    def note_missing(self, name: str, missing: Array) -> None:
+        if missing.any():
+            self._missing[name] = missing
+
+    def refuse_missing(self) -> None:
+        for name, missing in sorted(self._missing.items(), key=lambda item: item[1].argmax()):
+            self.refuse(name, missing, "the value is missing, and missing is set to error")
+
+    def refuse(self, name: str, faulty: Array, reason: str, values: Array | None = None) -> None:
+        if faulty.any():
+            at = int(faulty.argmax())
+            place = self._chunk.place(at if self._chosen is None else int(self._chosen[at]))
+            value = ""
+            if values is not None:
+                value = (
+                    f"{values[at]:g} is {'infinite' if np.isinf(values[at]) else 'not allowed'}; "
+                )
+            raise DataError(f"{place}, column {name!r}: {value}{reason}.")
+
+    def usable(self, weights: Array) -> tuple[Array | None, LeftOut]:
+        """The positions of the complete rows that weigh something (None for all), and the rest."""
+        incomplete = np.zeros(len(self), bool)
+        for missing in self._missing.values():
+            incomplete |= missing
+        unusable = incomplete | (weights == 0) if len(weights) else incomplete
+        skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
+        counts = {name: int(np.count_nonzero(mask)) for name, mask in self._missing.items()}
+        left_out = LeftOut(skipped, counts, self.unseen, lost - skipped)
+        return np.flatnonzero(~unusable) if lost else None, left_out

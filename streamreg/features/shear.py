@@ -1,0 +1,66 @@
+"""Changing the shift of a basis, in double-double so that nothing is lost."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streamreg.kernels import double
+from streamreg.kernels.compiler import Array
+
+
+@dataclass(frozen=True)
+class Shear:
+    """A change of basis: in turn, term target[k] += factor[k] · term source[k].
+
+    It acts in place on double-double matrices that have a row for each term.
+    """
+
+    target: Array
+    source: Array
+    factor: Array
+
+    @classmethod
+    def between(cls, steps: Array, old: Array, new: Array) -> Self:
+        """From the terms shifted by `old` to those shifted by `new`."""
+        moves = difference(old, new)
+        target, source, column = steps[moves[0, steps[:, 2]] != 0].T.copy()
+        return cls(target, source, moves.take(column, axis=1))
+
+    def inverse(self) -> Self:
+        return type(self)(
+            self.target[::-1].copy(), self.source[::-1].copy(), -self.factor[:, ::-1].copy()
+        )
+
+    def convert_terms(self, matrix: Array) -> None:
+        double.shear(matrix, self.target, self.source, self.factor)
+
+    def convert_coefficients(self, matrix: Array) -> None:
+        double.shear(matrix, self.source, self.target, -self.factor)
+
+    def convert_products(self, matrix: Array) -> Array:
+        """A symmetric matrix of sums of products, in the new basis. The argument is spent."""
+        if not len(self.target):
+            return matrix
+        self.convert_terms(matrix)
+        matrix = transposed(matrix)
+        self.convert_terms(matrix)
+        return matrix
+
+
+def transposed(matrix: Array) -> Array:
+    return matrix.transpose(0, 2, 1).copy()
+
+
+def doubled(matrix: Array) -> Array:
+    """A float64 matrix as a double-double one."""
+    result = np.zeros((2, *matrix.shape))
+    result[0] = matrix
+    return result
+
+
+def difference(a: Array, b: Array) -> Array:
+    """a − b for two float64 vectors, exactly."""
+    result = doubled(a[None])
+    double.add_matrix(result, doubled(b[None]), -1.0, 0.0)
+    return result[:, 0]

@@ -1,0 +1,97 @@
+"""What a column's cells mean, as numbers or as labels."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.rows import hash_strings
+from streamreg.sources.base import Column, Kind
+
+_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+_PLAIN = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilfdBHI"}
+
+
+def as_series(column: "Column | pl.Series") -> pl.Series:
+    return column if isinstance(column, pl.Series) else pl.Series(column)
+
+
+def as_plain(array: pa.Array) -> Array:
+    """A view of an Arrow array's values, whatever lies under its nulls."""
+    # pyarrow's own to_numpy imports pandas, which costs half a second.
+    dtype = _PLAIN[array.type]
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def as_floats(column: "Column | pl.Series") -> Array:
+    """Float64 values, NaN where missing: dates as days since 1970 UTC, durations as seconds."""
+    if isinstance(column, np.ndarray):
+        return np.require(column, np.float64, "A")
+    if isinstance(column, pa.Array) and column.type in _PLAIN and not column.null_count:
+        return np.require(as_plain(column), np.float64, "A")
+    series = as_series(column)
+    match series.dtype:
+        case pl.Datetime(time_unit=unit):
+            series = _divided(series, _PER_SECOND[unit] * 86_400)
+        case pl.Duration(time_unit=unit):
+            series = _divided(series, _PER_SECOND[unit])
+        case pl.Time():
+            series = _divided(series, _PER_SECOND["ns"])
+    return series.cast(pl.Float64).to_numpy()
+
+
+def _divided(series: pl.Series, ticks: int) -> pl.Series:
+    """Whole and fraction apart, so that the result does not depend on the stored unit."""
+    count = series.to_physical()
+    return count // ticks + pl.Series((count % ticks).cast(pl.Float64).to_numpy() / ticks)
+
+
+def as_operand(column: Column, kind: Kind) -> pl.Series:
+    """A column for SQL, in one type per kind, so that no result depends on the file's format."""
+    series = as_series(column)
+    if kind is Kind.TEXT:
+        return as_labels(series)
+    if kind is Kind.DATE:
+        if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
+            series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        return series.cast(pl.Datetime("us"))
+    numbers = pl.Series(as_floats(series), nan_to_null=True)
+    return numbers.cast(pl.Boolean) if kind is Kind.BOOLEAN else numbers
+
+
+def as_labels(series: pl.Series) -> pl.Series:
+    """Each value's name as a level: trimmed and normalized, 1.0 as "1", null where blank."""
+    if series.dtype.is_float() or series.dtype.is_decimal():
+        exact = series.cast(pl.String).cast(pl.Float64) if series.dtype != pl.Float64 else series
+        return (exact.fill_nan(None) + 0.0).cast(pl.String).str.strip_suffix(".0")
+    if isinstance(series.dtype, pl.Datetime):
+        text = as_operand(series, Kind.DATE).dt.to_string("%F %T%.f")
+        return text.str.strip_suffix(" 00:00:00")
+    if series.dtype == pl.Duration:
+        return as_labels(pl.Series(as_floats(series)))
+    if series.dtype.is_integer():
+        return series.cast(pl.String)
+    return series.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
+
+
+def factorize(column: "Column | pl.Series") -> tuple[Array, pa.Array]:
+    """The distinct values, and each row's position among them (one past the end for a null)."""
+    array = column if isinstance(column, pa.Array) else as_series(column).to_arrow()
+    if not pa.types.is_dictionary(array.type):
+        array = array.dictionary_encode()
+    if array.null_count:
+        positions = pl.Series(array.indices).cast(pl.Int32).fill_null(len(array.dictionary))
+        return positions.to_numpy(), array.dictionary
+    return as_plain(array.indices), array.dictionary
+
+
+def as_group_keys(column: "Column | pl.Series") -> Array:
+    """A 64-bit hash of each row's label, zero where there is none."""
+    positions, distinct = factorize(column)
+    labels = as_labels(as_series(distinct)).fill_null("").to_arrow().cast(pa.large_string())
+    _, offsets, text = labels.buffers()
+    keys = np.zeros(len(labels) + 1, np.uint64)
+    if len(labels):
+        starts = np.frombuffer(offsets, np.int64)[labels.offset :]
+        hash_strings(np.frombuffer(bytearray(text or b""), np.uint8), starts.copy(), keys[:-1])
+    return keys.take(positions)

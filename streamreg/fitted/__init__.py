@@ -1,0 +1,1 @@
+"""The result of a fit as plain data: the record, its summary, and its file."""

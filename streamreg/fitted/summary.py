@@ -1,0 +1,148 @@
+"""A fit in words and a table, as plain text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from streamreg.accumulators.metrics import Figures
+from streamreg.errors import printable
+from streamreg.fitted.record import Fit, JointTest
+from streamreg.fitted.tables import coefficient_table, joint_p
+
+LABELS = {
+    "r2": "R²",
+    "adjusted_r2": "adjusted R²",
+    "pseudo_r2": "McFadden's R²",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "f1": "F1",
+    "residual_sd": "residual SD",
+    "log_likelihood": "log-likelihood",
+    "aic": "AIC",
+    "bic": "BIC",
+}
+_MODELS = {
+    "squared": "Least squares",
+    "absolute": "Median regression",
+    "quantile": "Quantile regression at {:g}",
+    "huber": "Huber regression (threshold {:.4g})",
+    "logistic": "Logistic regression",
+}
+_STOPS = {
+    "tol": "the cost was within tol",
+    "epochs": "it reached the limit on epochs",
+    "stalled": "no step lowered the cost",
+}
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def count_of(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def label_of(figure: str) -> str:
+    return LABELS.get(figure, figure.replace("_", " "))
+
+
+def figures_line(figures: Figures) -> str:
+    return ", ".join(f"{label_of(name)} {number(value)}" for name, value in figures.items())
+
+
+def by_column(counts: Mapping[str, int]) -> str:
+    """Counts by column, the largest first."""
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return listed([f"{name} {count:,}" for name, count in ranked])
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines: the first column to the left, the others to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
+
+
+def title(fit: Fit) -> str:
+    predictor, settings = fit.predictor, fit.settings
+    target = fit.target
+    if predictor.recipe.classes:
+        target += f" = {predictor.recipe.classes[1]}"
+    parts = [f"{_MODELS[predictor.loss.name].format(predictor.loss.parameter)} of {target}"]
+    if settings.weights:
+        parts.append(f"weighted by {settings.weights}")
+    if settings.penalized:
+        chosen = f", chosen by {settings.folds}-fold cross-validation" if fit.path else ""
+        parts.append(f"{settings.penalty} penalty (alpha {number(fit.alpha, 4)}{chosen})")
+    if settings.solver != "exact":
+        parts.append(f"solver {settings.solver} ({settings.optimizer})")
+    return ", ".join(parts)
+
+
+def summary(fit: Fit) -> str:
+    size = [count_of(fit.rows, "row"), count_of(len(fit.coef), "term")]
+    size += [count_of(fit.passes, "pass", "passes")] * bool(fit.passes)
+    lines = [title(fit), ", ".join(size), "", *_table(fit), "", *_figures(fit), *remarks(fit)]
+    return "\n".join(map(printable, lines))
+
+
+def remarks(fit: Fit) -> Iterator[str]:
+    """What a reader should know beyond the numbers."""
+    if fit.descent:
+        epochs = count_of(len(fit.descent.costs), "epoch")
+        yield f"Descent stopped after {epochs}: {_STOPS[fit.descent.stopped]}."
+    if not fit.converged:
+        advice = " Allow more epochs." if fit.descent and fit.descent.stopped == "epochs" else ""
+        yield f"NOT CONVERGED: these coefficients may be far from the best ones.{advice}"
+    if fit.terms.references_used:
+        yield f"Reference levels: {listed(fit.terms.references_used)}."
+    if fit.dropped:
+        yield f"Dropped, as constant or dependent on earlier terms: {listed(fit.dropped)}."
+    if fit.rows_skipped:
+        causes = f" with missing values: {by_column(fit.missing)}" if fit.missing else ""
+        yield f"Skipped {count_of(fit.rows_skipped, 'row')}{causes}."
+    yield from fit.notes
+
+
+def _table(fit: Fit) -> list[str]:
+    if fit.inference is None:
+        return aligned([("term", "coef"), *((name, number(c)) for name, c in fit.coef.items())])
+    header = ("term", "coef", "std error", "t" if fit.inference.df else "z", "p", "2.5%", "97.5%")
+    rows = [
+        (term, number(coef), number(error, 4), number(t, 4), _p(p), number(lower), number(upper))
+        for term, coef, error, t, p, lower, upper in coefficient_table(fit).iter_rows()
+    ]
+    return aligned([header, *rows])
+
+
+def _figures(fit: Fit) -> Iterator[str]:
+    yield f"Training: {figures_line(fit.metrics)}"
+    if fit.holdout_metrics:
+        yield f"Holdout ({count_of(fit.holdout_rows, 'row')}): {figures_line(fit.holdout_metrics)}"
+    if fit.statistics:
+        yield f"Fit: {figures_line(fit.statistics)}"
+    if inference := fit.inference:
+        yield f"Standard errors: {inference.method}"
+        tests = {"All terms": inference.overall} if inference.overall else {}
+        tests |= {f"Levels of {name}": test for name, test in inference.categories.items()}
+        for name, test in tests.items():
+            yield f"{name}: {_joint(test, inference.df)}"
+
+
+def _joint(test: JointTest, df: int | None) -> str:
+    if df is None:
+        statistic = f"χ²({test.terms}) = {number(test.f * test.terms)}"
+    else:
+        statistic = f"F({test.terms}, {df}) = {number(test.f)}"
+    return f"{statistic}, p {_p(joint_p(test, df))}"
+
+
+def _p(p: float | None) -> str:
+    return "<1e-16" if p is not None and p < 1e-16 else number(p, 3)

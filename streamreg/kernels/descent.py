@@ -1,0 +1,134 @@
+"""Gradient steps on mini-batches that run across chunk borders."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
+from streamreg.kernels.losses import SQUARED, loss_at
+from streamreg.kernels.solve import soft_threshold
+
+PLAIN, ADAGRAD, AUTO = range(3)
+SEEN, FILLED, TOUCHED = range(3)  # The clock: rows so far, rows and levels in the open batch.
+THETA, GRADIENT, SQUARES, PRESENCE = range(4)  # The rows of the state, a column for each term.
+MASS, L1, L2 = range(3)  # The rows of the terms' constants. A level with no mass stays at zero.
+
+
+class Rule(NamedTuple):
+    optimizer: int
+    rate: float
+    decay: float  # PLAIN and ADAGRAD divide the rate by (1 + epochs so far) to this power.
+    head_start: float  # AUTO divides it by the rows so far plus this.
+    batch_size: int
+    epoch_rows: int
+    loss: int
+    loss_parameter: float
+    penalized: bool
+
+
+@helper
+def _rate(rule: Rule, seen: int, mass: float) -> float:
+    if rule.optimizer == AUTO:  # The 3 keeps a rare level's first rows from overshooting.
+        return rule.rate / (mass * (seen + rule.head_start) + 3.0)
+    return rule.rate if rule.decay == 0 else rule.rate / (1 + seen / rule.epoch_rows) ** rule.decay
+
+
+@helper
+def _move(
+    rule: Rule, state: Array, terms: Array, j: int, rate: float, rows: float, dose: float
+) -> None:
+    """Step term j by its gradient, summed over `rows` rows, with `dose` times its penalty."""
+    slope = state[GRADIENT, j] / rows + dose * terms[L2, j] * state[THETA, j]
+    if rule.optimizer == AUTO:
+        rate = min(rate * rows, 1.0 / (dose * terms[L2, j]))
+    elif rule.optimizer == ADAGRAD:
+        state[SQUARES, j] += slope * slope
+        rate = rate / np.sqrt(state[SQUARES, j]) if state[SQUARES, j] > 0 else 0.0
+    moved = state[THETA, j] - rate * slope
+    if terms[L1, j] > 0 and np.isfinite(moved):
+        moved = soft_threshold(moved, rate * dose * terms[L1, j])
+    state[THETA, j], state[GRADIENT, j] = moved, 0.0
+
+
+@kernel
+def step_all(rule: Rule, state: Array, terms: Array, seen: int) -> None:
+    """One step of every term, by the mean gradient that the state holds."""
+    for j in range(state.shape[1]):
+        _move(rule, state, terms, j, _rate(rule, seen, 1.0), 1.0, 1.0)
+
+
+@summing_kernel
+def descend(
+    rule: Rule,
+    dense: Array,
+    slots: Array,
+    values: Array,
+    y: Array,
+    weights: Array,
+    terms: Array,
+    state: Array,
+    clock: Array,
+    touched: Array,
+    trace: Array,
+) -> None:
+    """Learn from rows in order: `dense` is rows × terms; `slots` and `values` are blocks × rows.
+
+    The weights have mean one. Each row's cost before its step, and its weight, are added to the
+    column of `trace` for its part of the epoch.
+    """
+    width, theta, gradient = dense.shape[1], state[THETA], state[GRADIENT]
+    seen, filled, count = clock[SEEN], clock[FILLED], clock[TOUCHED]
+    position, parts_per_row = seen % rule.epoch_rows, trace.shape[1] / rule.epoch_rows
+    for i in range(len(y)):
+        row, weight, score, length = dense[i], weights[i], 0.0, 0.0
+        for j in range(width):
+            score += row[j] * theta[j]
+            length += row[j] * row[j]
+        rate = _rate(rule, seen - filled, 1.0)
+        reach = rate * length
+        for k in range(len(slots)):
+            slot, value = slots[k, i], values[k, i]
+            if terms[MASS, slot] > 0:
+                score += value * theta[slot]
+                reach += value * value * _rate(rule, seen - filled, terms[MASS, slot])
+        cost, slope, curvature = loss_at(rule.loss, rule.loss_parameter, score, y[i])
+        part = int(position * parts_per_row)
+        trace[0, part] += weight * cost
+        trace[1, part] += weight
+        pull = weight * slope
+        if (
+            rule.optimizer == AUTO
+        ):  # An implicit step: however far out a row is, it cannot overshoot.
+            if rule.loss != SQUARED and cost > 0:
+                curvature = max(curvature, slope * slope / (2.0 * cost))
+            pull /= 1.0 + weight * curvature * reach
+        for j in range(width):
+            gradient[j] += pull * row[j]
+        for k in range(len(slots)):
+            slot = slots[k, i]
+            if terms[MASS, slot] > 0:
+                if state[PRESENCE, slot] == 0:
+                    touched[count] = slot
+                    count += 1
+                state[PRESENCE, slot] += weight * values[k, i] ** 2 + 1e-300
+                gradient[slot] += pull * values[k, i]
+        seen, filled, position = seen + 1, filled + 1, position + 1
+        if filled < rule.batch_size and position < rule.epoch_rows:
+            continue
+
+        if rule.penalized or rule.optimizer == ADAGRAD:
+            for j in range(width):
+                _move(rule, state, terms, j, rate, filled, 1.0)
+        else:
+            step = rate if rule.optimizer == AUTO else rate / filled
+            for j in range(width):
+                theta[j] -= step * gradient[j]
+                gradient[j] = 0.0
+        for t in range(count):  # A level takes its penalty when it occurs, scaled up to match.
+            slot = touched[t]
+            mass = terms[MASS, slot]
+            dose = state[PRESENCE, slot] / (filled * mass)
+            _move(rule, state, terms, slot, _rate(rule, seen - filled, mass), filled, dose)
+            state[PRESENCE, slot] = 0.0
+        filled = count = 0
+    clock[SEEN], clock[FILLED], clock[TOUCHED] = seen, filled, count

@@ -1,0 +1,113 @@
+"""Sums of products of terms, into double-double totals. `terms` explains the arguments."""
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
+from streamreg.kernels.double import add, dot, multiply, two_sum
+from streamreg.kernels.terms import TILE, Basis, expand, expand_precisely
+
+
+@summing_kernel
+def add_products(numbers: Array, lead: Array, basis: Basis, total: Array) -> None:
+    """Add the dense terms' products, in 3 × 3 blocks whose nine sums stay in registers."""
+    width = len(basis[1])
+    padded = (width + 2) // 3 * 3
+    tile, sums = np.zeros((padded, TILE)), np.empty((padded, padded))
+    for start in range(0, numbers.shape[1], TILE):
+        count = expand(numbers, lead, basis, start, tile)
+        for a in range(0, padded, 3):
+            a0, a1, a2 = tile[a], tile[a + 1], tile[a + 2]
+            for b in range(0, a + 1, 3):
+                b0, b1, b2 = tile[b], tile[b + 1], tile[b + 2]
+                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
+                for i in range(count):
+                    s00, s01, s02 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i]
+                    s10, s11, s12 = s10 + a1[i] * b0[i], s11 + a1[i] * b1[i], s12 + a1[i] * b2[i]
+                    s20, s21, s22 = s20 + a2[i] * b0[i], s21 + a2[i] * b1[i], s22 + a2[i] * b2[i]
+                sums[a, b], sums[a, b + 1], sums[a, b + 2] = s00, s01, s02
+                sums[a + 1, b], sums[a + 1, b + 1], sums[a + 1, b + 2] = s10, s11, s12
+                sums[a + 2, b], sums[a + 2, b + 1], sums[a + 2, b + 2] = s20, s21, s22
+        add_lower_triangle(total, sums)
+    mirror(total)
+
+
+@kernel
+def add_lower_triangle(total: Array, sums: Array) -> None:
+    for a in range(total.shape[1]):
+        high, low, row = total[0, a], total[1, a], sums[a]
+        for b in range(a + 1):
+            high[b], low[b] = add(high[b], low[b], row[b], 0.0)
+
+
+@kernel
+def mirror(total: Array) -> None:
+    for a in range(total.shape[1]):
+        for b in range(a):
+            total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
+
+
+@kernel
+def add_products_precisely(numbers: Array, weights: Array, basis: Basis, total: Array) -> None:
+    width = len(basis[1])
+    tile, norms = np.empty((2, width, TILE)), np.empty(width)
+    for start in range(0, numbers.shape[1], TILE):
+        count = expand_precisely(numbers, weights, basis, start, tile)
+        for a in range(width):
+            high, low = tile[0, a], tile[1, a]
+            norms[a] = np.sqrt(dot(high, low, high, low, count, 0.0)[0])
+            for b in range(a + 1):
+                part, part_low = dot(high, low, tile[0, b], tile[1, b], count, norms[a] * norms[b])
+                total[0, a, b], total[1, a, b] = add(total[0, a, b], total[1, a, b], part, part_low)
+    mirror(total)
+
+
+@kernel
+def add_level_sums(
+    numbers: Array, lead: Array, basis: Basis, levels: Array, multiplier: int, total: Array
+) -> None:
+    """total[level, m] += term[multiplier] · term[m], for the level of each row."""
+    width = len(basis[1])
+    tile = np.empty((width, TILE + 8))  # An odd length, or a row's terms share one cache set.
+    for start in range(0, len(levels), TILE + 8):
+        for i in range(expand(numbers, lead, basis, start, tile)):
+            level, by = np.uint32(levels[start + i]), tile[multiplier, i]
+            for m in range(width):
+                total[0, level, m], error = two_sum(total[0, level, m], by * tile[m, i])
+                total[1, level, m] += error
+
+
+@kernel
+def add_level_sums_precisely(
+    numbers: Array, weights: Array, basis: Basis, levels: Array, multiplier: int, total: Array
+) -> None:
+    width = len(basis[1])
+    tile = np.empty((2, width, TILE + 8))
+    for start in range(0, len(levels), TILE + 8):
+        for i in range(expand_precisely(numbers, weights, basis, start, tile)):
+            level = np.uint32(levels[start + i])
+            by, by_low = tile[0, multiplier, i], tile[1, multiplier, i]
+            for m in range(width):
+                part, part_low = multiply(by, by_low, tile[0, m, i], tile[1, m, i])
+                _add_at(total, level, m, part, part_low)
+
+
+@kernel
+def add_cross_sums(
+    numbers: Array, weights: Array, shift: Array, columns: Array, a: Array, b: Array, total: Array
+) -> None:
+    """total[a's level, b's level] += the weight times the shifted `columns`, for each row."""
+    if len(weights) + len(columns) == 0:
+        for i in range(len(a)):
+            total[0, np.uint32(a[i]), np.uint32(b[i])] += 1.0
+        return
+    for i in range(len(a)):
+        high, low = weights[i] if len(weights) else 1.0, 0.0
+        for j in columns:
+            shifted, shifted_low = two_sum(numbers[j, i], -shift[j])
+            high, low = multiply(high, low, shifted, shifted_low)
+        _add_at(total, a[i], b[i], high, low)
+
+
+@helper
+def _add_at(total: Array, i: int | np.uint32, j: int, high: float, low: float) -> None:
+    total[0, i, j], total[1, i, j] = add(total[0, i, j], total[1, i, j], high, low)

@@ -1,0 +1,58 @@
+"""Each loss, written once for every solver."""
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
+
+SQUARED, ABSOLUTE, QUANTILE, HUBER, LOGISTIC = range(5)
+
+
+@helper
+def loss_at(kind: int, parameter: float, score: float, y: float) -> tuple[float, float, float]:
+    """The cost of one row, and its first and second derivatives in the score h(x)."""
+    error = score - y
+    if kind == SQUARED or (kind == HUBER and abs(error) <= parameter):
+        return 0.5 * error * error, error, 1.0
+    if kind == HUBER:
+        return parameter * (abs(error) - 0.5 * parameter), np.sign(error) * parameter, 0.0
+    if kind == ABSOLUTE:
+        return abs(error), np.sign(error), 0.0
+    if kind == QUANTILE:
+        slope = 1.0 - parameter if error > 0 else -parameter
+        return slope * error, slope, 0.0
+    # Written in the margin, so that a confident and right answer keeps its tiny cost and slope.
+    sign = 2.0 * y - 1.0
+    margin = sign * score
+    small = np.exp(-abs(margin))
+    likelier = 1.0 / (1.0 + small)
+    wrong = small * likelier if margin > 0 else likelier
+    return np.log1p(small) + max(-margin, 0.0), -sign * wrong, small * likelier * likelier
+
+
+@kernel
+def evaluate_loss(kind: int, parameter: float, score: Array, y: Array, weights: Array) -> Array:
+    """Three rows: the weighted cost, slope and curvature of each row of data."""
+    out = np.empty((3, len(y)))
+    for i in range(len(y)):
+        weight = weights[i] if len(weights) else 1.0
+        cost, slope, curvature = loss_at(kind, parameter, score[i], y[i])
+        out[0, i], out[1, i], out[2, i] = weight * cost, weight * slope, weight * curvature
+    return out
+
+
+@helper
+def errors_at(kind: int, score: float, y: float) -> tuple[float, float]:
+    """A row's squared and absolute error; or whether it is a true and a predicted positive."""
+    if kind == LOGISTIC:
+        return y * (score > 0), 1.0 * (score > 0)
+    return (score - y) ** 2, abs(score - y)
+
+
+@summing_kernel
+def error_sums(kind: int, score: Array, y: Array, weights: Array) -> tuple[float, float]:
+    first = second = 0.0
+    for i in range(len(y)):
+        weight = weights[i] if len(weights) else 1.0
+        a, b = errors_at(kind, score[i], y[i])
+        first, second = first + weight * a, second + weight * b
+    return first, second

@@ -1,0 +1,67 @@
+"""Between columns and the spool's records: a row's numbers, codes, weight and key, as words."""
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array, kernel
+
+
+@kernel
+def order_by_top_bits(hashes: Array, bits: int) -> tuple[Array, Array]:
+    """A counting sort: the rows in order, and where each value of those bits starts."""
+    drop = np.uint64(64 - bits)
+    starts = np.zeros((1 << bits) + 1, np.uint32)
+    for value in hashes:
+        starts[(value >> drop) + np.uint64(1)] += 1
+    for bucket in range(1 << bits):
+        starts[bucket + 1] += starts[bucket]
+    order, cursor = np.empty(len(hashes), np.uint32), starts.copy()
+    for i in range(len(hashes)):
+        order[cursor[hashes[i] >> drop]] = i
+        cursor[hashes[i] >> drop] += 1
+    return order, starts
+
+
+@kernel
+def finish_sorting(hashes: Array, order: Array) -> None:
+    """An insertion sort, which is linear when `order` is nearly right."""
+    for i in range(1, len(order)):
+        row, j = order[i], i
+        while j > 0 and hashes[order[j - 1]] > hashes[row]:
+            order[j] = order[j - 1]
+            j -= 1
+        order[j] = row
+
+
+@kernel
+def pack(
+    numbers: Array, codes: Array, weights: Array, keys: Array, order: Array, out: Array
+) -> None:
+    """Record i of `out` is row order[i]."""
+    place = np.empty_like(order)
+    for i in range(len(order)):
+        place[order[i]] = i
+    for i in range(len(order)):
+        record = out[place[i]]
+        for j in range(len(numbers)):
+            record[j] = numbers[j, i]
+        for j in range(len(codes)):
+            record[len(numbers) + j] = codes[j, i]
+        if len(weights):
+            record[-2] = weights[i]
+        record[-1] = keys[i]
+
+
+@kernel
+def unpack(
+    records: Array, order: Array, numbers: Array, codes: Array, weights: Array, keys: Array
+) -> None:
+    """Row i of the columns is record order[i]."""
+    for i in range(len(order)):
+        record = records[order[i]]
+        for j in range(len(numbers)):
+            numbers[j, i] = record[j]
+        for j in range(len(codes)):
+            codes[j, i] = record[len(numbers) + j]
+        if len(weights):
+            weights[i] = record[-2]
+        keys[i] = record[-1]

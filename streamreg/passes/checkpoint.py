@@ -1,0 +1,119 @@
+"""Saving passes, so that an interrupted command can resume.
+
+A plan is deterministic, so resuming is running it again from the start: finished passes come
+from their files, and the interrupted one goes on from the last piece that was saved.
+"""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from streamreg.accumulators.base import Accumulator
+from streamreg.errors import DataError, StorageError, UsageError
+from streamreg.passes.transfer import pack, unpack
+from streamreg.passes.workers import Job
+from streamreg.sources.spool import SpoolFile
+from streamreg.storage import atomic_output, is_remote, local_path, storage_errors
+
+Saved = TypeVar("Saved")
+
+FORMAT_VERSION = 1
+SAVE_SECONDS = 2.0
+_OURS = re.compile(r"\.?streamreg-(checkpoint\.json|pass-\d+|spool|lock)(\.\w+\.tmp)?")
+
+
+class Manifest(msgspec.Struct):
+    format_version: int
+    settings: str
+    data: str
+
+
+class SavedPass(msgspec.Struct):
+    pieces: int
+    finished: bool
+    totals: list[bytes]
+
+
+class Checkpoint:
+    def __init__(self, folder: str, settings: str, data: str, cleanup: ExitStack) -> None:
+        """`settings` and `data` are digests of what the passes depend on."""
+        from filelock import FileLock, Timeout
+
+        if is_remote(folder):
+            raise UsageError("checkpoint must be a local or mounted folder.", "checkpoint")
+        self._folder = Path(local_path(folder))
+        with storage_errors(f"use {folder} as a checkpoint folder"):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            try:
+                cleanup.enter_context(FileLock(self._folder / "streamreg-lock", timeout=0))
+            except Timeout:
+                raise StorageError(f"Another process is using the checkpoint {folder}.") from None
+            self._claim(Manifest(FORMAT_VERSION, settings, data))
+        self.spool = SpoolFile(str(self._folder / "streamreg-spool"))
+        self._number = 0
+        self._due = time.monotonic() + SAVE_SECONDS
+
+    def _claim(self, own: Manifest) -> None:
+        path = self._folder / "streamreg-checkpoint.json"
+        if not path.exists() or not any(self._folder.glob("streamreg-pass-*")):
+            self._clear(keep="streamreg-lock")
+            with atomic_output(path) as file:
+                file.write(msgspec.json.encode(own))
+            return
+        found = self._decode(msgspec.json.decode, path, Manifest)
+        differences = {
+            "format_version": "a newer streamreg",
+            "settings": "other settings",
+            "data": "other data",
+        }
+        for field, what in differences.items():
+            if getattr(found, field) != getattr(own, field):
+                raise DataError(
+                    f"The checkpoint {self._folder} was made with {what}. "
+                    "Delete it to start afresh, or name another."
+                )
+
+    def begin_pass(self, jobs: Sequence[Job]) -> tuple[list[Accumulator], int, bool]:
+        """The totals so far, how many pieces they hold, and whether that is all of them."""
+        self._number += 1
+        if not self._path.exists():
+            return [job.start() for job in jobs], 0, False
+        saved = self._decode(msgspec.msgpack.decode, self._path, SavedPass)
+        return list(map(unpack, jobs, saved.totals)), saved.pieces, saved.finished
+
+    def save(
+        self, jobs: Sequence[Job], totals: Sequence[Accumulator], pieces: int, finished: bool
+    ) -> None:
+        began = time.monotonic()
+        if finished or began >= self._due:
+            saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)))
+            with atomic_output(self._path) as file:
+                file.write(msgspec.msgpack.encode(saved))
+            # A large state is saved less often, so that saving stays under a fiftieth of the time.
+            self._due = began + min(60.0, max(SAVE_SECONDS, 50 * (time.monotonic() - began)))
+
+    def remove(self) -> None:
+        (self._folder / "streamreg-checkpoint.json").unlink(missing_ok=True)
+        self._clear()
+        with suppress(OSError):  # It holds the user's own files too.
+            self._folder.rmdir()
+
+    @property
+    def _path(self) -> Path:
+        return self._folder / f"streamreg-pass-{self._number}"
+
+    def _clear(self, keep: str = "") -> None:
+        for path in self._folder.iterdir():
+            if _OURS.fullmatch(path.name) and path.name != keep:
+                path.unlink()
+
+    def _decode(self, decode: Callable[..., Saved], path: Path, kind: type[Saved]) -> Saved:
+        try:
+            return decode(path.read_bytes(), type=kind)
+        except msgspec.DecodeError:
+            raise DataError(f"The checkpoint {self._folder} is damaged. Delete it.") from None

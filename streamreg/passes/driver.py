@@ -1,0 +1,160 @@
+"""Runs plans. Threads, the cluster, progress, checkpoints and shared passes all meet here."""
+
+import hashlib
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import islice
+from types import TracebackType
+from typing import Any, Self
+
+import msgspec
+
+from streamreg.accumulators.base import Accumulator
+from streamreg.errors import DataError, StreamregError
+from streamreg.passes.checkpoint import Checkpoint
+from streamreg.passes.cluster import Cluster
+from streamreg.passes.plan import Plan, Replay, Request, Result, resume
+from streamreg.passes.progress import progress
+from streamreg.passes.workers import Folded, Job, on_threads, usable_cores
+from streamreg.settings import Settings
+from streamreg.sources.base import Reading, Source
+from streamreg.sources.spool import SpoolFile
+
+
+class Driver:
+    """A context for passes over `sources`. Leaving it without an error removes the checkpoint.
+
+    `purpose` is plain data that says what is being computed, beyond `settings`: a checkpoint made
+    for another purpose is refused.
+    """
+
+    def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
+        self._settings = settings
+        self.passes = 0
+        watched = [source for source in sources if source.paths or settings.checkpoint]
+        self._fingerprints = {source: source.fingerprint() for source in watched}
+        self._cluster = self._checkpoint = None
+        with ExitStack() as cleanup:
+            if settings.scheduler is not None:
+                self._cluster = Cluster(settings.scheduler, cleanup)
+            if settings.checkpoint:
+                request = _digest([settings.record(), settings.chunk_rows, purpose])
+                data = _digest(list(self._fingerprints.values()))
+                self._checkpoint = Checkpoint(settings.checkpoint, request, data, cleanup)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        with self._cleanup:
+            if self._checkpoint and error is None:
+                self._checkpoint.remove()
+
+    def spool_file(self) -> SpoolFile:
+        return self._checkpoint.spool if self._checkpoint else SpoolFile()
+
+    def run(self, plan: Plan[Result]) -> Result:
+        (outcome,) = self.run_together([plan])
+        if isinstance(outcome, StreamregError):
+            raise outcome
+        return outcome
+
+    def run_together(self, plans: Sequence[Plan[Result]]) -> list[Result | StreamregError]:
+        """Run plans side by side, reading the data once for all that want it at the same time."""
+        outcomes: dict[int, Result | StreamregError] = {}
+        replies: dict[int, Any] = dict.fromkeys(range(len(plans)))
+        while replies:
+            requests = {}
+            for at in list(replies):
+                try:
+                    requests[at] = resume(plans[at], replies.pop(at))
+                except StopIteration as end:
+                    outcomes[at] = end.value
+                except StreamregError as error:
+                    outcomes[at] = error
+            replies = self._serve(requests)
+        return [outcomes[at] for at in range(len(plans))]
+
+    def _serve(self, requests: dict[int, Request]) -> dict[int, Any]:
+        by_data: dict[Source | Replay, list[Request]] = {}
+        for request in dict.fromkeys(requests.values()):
+            by_data.setdefault(request.feed.data, []).append(request)
+        results: dict[Request, Any] = {}
+        for together in by_data.values():
+            results |= zip(together, self._attempt(together), strict=True)
+        return {at: results[request] for at, request in requests.items()}
+
+    def _attempt(self, requests: list[Request]) -> Sequence[Accumulator | StreamregError]:
+        try:
+            return self._pass(requests)
+        except StreamregError as error:
+            if len(requests) == 1:
+                return [error]
+        return [self._attempt([request])[0] for request in requests]  # Find whose fault it was.
+
+    def _pass(self, requests: list[Request]) -> list[Accumulator]:
+        data, checkpoint = requests[0].feed.data, self._checkpoint
+        jobs = [Job(request.feed.encoder, request.start, request.prepare) for request in requests]
+        totals, done, finished = [job.start() for job in jobs], 0, False
+        if checkpoint:
+            totals, done, finished = checkpoint.begin_pass(jobs)
+        if not finished:
+            with closing(self._fold(data, jobs, done, requests[0].label)) as messages:
+                for message in messages:
+                    if isinstance(message, Folded):
+                        for at, part in message.parts.items():
+                            totals[at].merge(part)
+                        done += 1
+                        if checkpoint:
+                            checkpoint.save(jobs, totals, done, finished=False)
+                    else:
+                        for at, prepared in message.inputs.items():
+                            totals[at].update(prepared)
+            self._check_unchanged(data)
+            if checkpoint:
+                checkpoint.save(jobs, totals, done, finished=True)
+        encoders = dict.fromkeys(job.encoder for job in jobs)
+        maps = {
+            encoder: encoder.settle() for encoder in encoders if encoder and encoder.discovering
+        }
+        for job, total in zip(jobs, totals, strict=True):
+            if job.encoder in maps:
+                total.recode(maps[job.encoder])
+        self.passes += 1
+        return totals
+
+    def _fold(
+        self, data: Source | Replay, jobs: list[Job], skip: int, label: str
+    ) -> Generator[Any, None, None]:
+        pieces: Iterator[Any]
+        if isinstance(data, Replay):
+            pieces = data.pieces()
+        else:
+            encoders = [job.encoder for job in jobs if job.encoder]
+            needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
+            keep_empty = encoders[0].part == "unlabelled"
+            pieces = data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty))
+        pieces = islice(pieces, skip, None)
+        local = isinstance(data, Replay) or any(job.prepare for job in jobs)
+        with progress(label, lambda: data.estimated_rows) as advance:
+            if self._cluster and not local:
+                yield from self._cluster.fold(pieces, jobs, advance)
+            else:
+                yield from on_threads(
+                    pieces, jobs, self._settings.threads or usable_cores(), advance
+                )
+
+    def _check_unchanged(self, data: Source | Replay) -> None:
+        if (
+            isinstance(data, Source)
+            and data.paths
+            and data.fingerprint() != self._fingerprints[data]
+        ):
+            raise DataError(f"{data.name} changed while it was being read. Run the command again.")
+
+
+def _digest(plain: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(plain, order="deterministic")).hexdigest()

@@ -1,0 +1,121 @@
+"""Folding pieces on threads. Results come back in piece order, so timing changes nothing."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from queue import Empty, Queue
+from typing import Any, NamedTuple, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from streamreg.accumulators.base import Accumulator
+from streamreg.features.encoder import Encoder
+from streamreg.features.rows import Rows
+
+Started = TypeVar("Started")
+
+
+class Job(NamedTuple):
+    """As much of a request as a worker needs."""
+
+    encoder: Encoder | None
+    start: Callable[[], Accumulator]
+    prepare: Callable[[Rows], Any] | None
+
+
+class Prepared(NamedTuple):
+    """One chunk for the jobs that take rows in order, by their position among the jobs."""
+
+    inputs: dict[int, Any]
+
+
+class Folded(NamedTuple):
+    """A finished piece: its accumulators, by position."""
+
+    parts: dict[int, Accumulator]
+
+
+def fold_piece(piece: Any, jobs: Sequence[Job], report: Callable[[int, Prepared], bool]) -> Folded:
+    """`report` hears of each chunk's size and prepared inputs, and says whether to go on."""
+    parts = {at: job.start() for at, job in enumerate(jobs) if job.prepare is None}
+    sharing: dict[Encoder | None, list[int]] = {}
+    for at, job in enumerate(jobs):
+        sharing.setdefault(job.encoder, []).append(at)
+    for chunk in piece.chunks():
+        inputs = {}
+        for encoder, positions in sharing.items():
+            rows = encoder.encode(chunk) if encoder else chunk
+            for at in positions:
+                if prepare := jobs[at].prepare:
+                    inputs[at] = prepare(rows)
+                else:
+                    parts[at].update(rows)
+        if not report(len(chunk) if isinstance(chunk, Rows) else chunk.rows, Prepared(inputs)):
+            break
+    return Folded(parts)
+
+
+def ahead(started: Iterable[Started], window: int) -> Iterator[Started]:
+    """The same items, each taken from `started` (which starts its work) `window` items early."""
+    waiting: deque[Started] = deque()
+    for item in started:
+        waiting.append(item)
+        if len(waiting) >= window:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def on_threads(
+    pieces: Iterable[Any], jobs: Sequence[Job], threads: int, advance: Callable[[int], None]
+) -> Iterator[Prepared | Folded]:
+    stopped = threading.Event()
+    mailboxes: deque[Queue[Any]] = deque()
+
+    def work(piece: Any, mailbox: Queue[Any]) -> None:
+        def report(rows: int, prepared: Prepared) -> bool:
+            advance(rows)
+            if prepared.inputs and not stopped.is_set():
+                mailbox.put(prepared)
+            return not stopped.is_set()
+
+        try:
+            outcome: Any = None if stopped.is_set() else fold_piece(piece, jobs, report)
+        except BaseException as error:
+            outcome = error
+        if not stopped.is_set():
+            mailbox.put(outcome)
+
+    def start(piece: Any) -> Queue[Any]:
+        mailboxes.append(mailbox := Queue[Any](maxsize=2))
+        pool.submit(work, piece, mailbox)
+        return mailbox
+
+    with thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+        try:
+            for mailbox in ahead(map(start, pieces), threads + 2):
+                while isinstance(message := mailbox.get(), Prepared):
+                    yield message
+                if isinstance(message, BaseException):
+                    raise message
+                mailboxes.popleft()
+                yield message
+        finally:
+            stopped.set()
+            for mailbox in mailboxes:  # Release any worker that waits to deliver.
+                with suppress(Empty):
+                    while True:
+                        mailbox.get_nowait()

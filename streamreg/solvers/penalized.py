@@ -1,0 +1,73 @@
+"""Penalized least squares and its cross-validation, from matrices of sums of products.
+
+Each matrix is float64 with the constant first and the target last, whether or not the model has
+an intercept. A result is a vector r such that the terms times r are the residuals: (−θ, 1).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.solvers.quadratic import Penalty, minimize_quadratic, penalty_path
+
+PATH_LENGTH = 100
+
+
+@dataclass(frozen=True)
+class Standardized:
+    """The problem for the terms that vary, scaled to unit population variance."""
+
+    kept: Array
+    mean: Array  # What was subtracted from each term: nothing, without an intercept.
+    scale: Array
+    products: Array
+    pull: Array
+
+    @classmethod
+    def of(cls, gram: Array, variance: Array, intercept: bool) -> "Standardized":
+        moments = gram / gram[0, 0]
+        mean = moments[0] * intercept
+        kept = np.flatnonzero((variance > 0) if intercept else moments.diagonal() > 0)
+        kept = kept[(kept > 0) & (kept < len(gram) - 1)]
+        scale = np.sqrt(np.where(variance[kept] > 0, variance[kept], 1.0))
+        products = moments[np.ix_(kept, kept)] - np.outer(mean[kept], mean[kept])
+        pull = (moments[kept, -1] - mean[kept] * mean[-1]) / scale
+        return cls(kept, mean, scale, products / np.outer(scale, scale), pull)
+
+    def residuals(self, theta: Array) -> Array:
+        """The vectors r for standardized coefficients, a row for each."""
+        result = np.zeros((len(theta), len(self.mean)))
+        result[:, self.kept], result[:, -1] = -theta / self.scale, 1.0
+        result[:, 0] = -result @ self.mean
+        return result
+
+    def solve(self, alpha: float, lasso_share: float) -> tuple[Array, bool]:
+        ones = np.ones_like(self.pull)
+        penalty = Penalty(alpha * lasso_share * ones, alpha * (1 - lasso_share) * ones)
+        theta, reached = minimize_quadratic(self.products, self.pull, penalty, 0 * ones)
+        return self.residuals(theta[None])[0], reached
+
+    def alphas(self, lasso_share: float, rows: int) -> Array:
+        """From the penalty that leaves nothing, down to one that changes almost nothing."""
+        if lasso_share == 0:
+            return np.geomspace(1e3, 1e-7, PATH_LENGTH)
+        largest = float(np.abs(self.pull).max(initial=0.0)) / lasso_share or 1.0
+        return np.geomspace(
+            largest, largest * (1e-2 if rows < len(self.pull) else 1e-5), PATH_LENGTH
+        )
+
+
+def variances(gram: Array) -> Array:
+    """Each term's variance, from terms that are roughly centred; zero if it is only rounding."""
+    square = gram.diagonal() / gram[0, 0]
+    variance = square - (gram[0] / gram[0, 0]) ** 2
+    return np.where(variance > 1e-14 * square, variance, 0.0)
+
+
+def held_out_errors(
+    training: Standardized, held: Array, alphas: Array, lasso_share: float
+) -> Array:
+    """The sum of squared errors on the `held` rows, for each alpha."""
+    path = training.residuals(penalty_path(training.products, training.pull, alphas, lasso_share))
+    return np.maximum(np.einsum("ij,ij->i", path @ held, path), 0.0)

@@ -1,0 +1,92 @@
+"""Minimizing ½θᵀAθ − bᵀθ + Σ l1ⱼ|θⱼ| + ½Σ l2ⱼθⱼ²: ridge, lasso, and each Newton step.
+
+Coordinate descent (Friedman, Hastie and Tibshirani, 2010) finds which coefficients are not zero;
+a linear solve on those then gives them to full precision, however correlated the terms.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.solve import descend_coordinates
+
+
+class Penalty(NamedTuple):
+    l1: Array
+    l2: Array
+
+    def value(self, theta: Array) -> float:
+        return float(self.l1 @ np.abs(theta) + 0.5 * self.l2 @ theta**2)
+
+
+def solver_for(matrix: Array) -> Callable[[Array], Array]:
+    """b → matrix⁻¹·b. A singular matrix gets the least ridge that lets it be factored."""
+    diagonal = matrix.diagonal()
+    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    unit = np.nan_to_num(matrix / scale / scale[:, None])
+    for ridge in [0.0, *10.0 ** np.arange(-15, 9)]:
+        np.fill_diagonal(unit, 1.0 + ridge)
+        lower, failed = lapack.dpotrf(unit, lower=True)
+        if not failed:
+            break
+    return lambda b: (
+        cho_solve((lower, True), b / scale, check_finite=False) / scale if len(b) else b
+    )
+
+
+def minimize_quadratic(a: Array, b: Array, penalty: Penalty, start: Array) -> tuple[Array, bool]:
+    """The minimizer, and whether it was reached."""
+    l1, l2 = penalty
+    if not l1.any():
+        return solver_for(a + np.diag(l2))(b), True
+    a, theta = np.ascontiguousarray(a), start.copy()
+    norm = np.sqrt(np.maximum(a.diagonal(), 1e-300))
+    size = float(np.abs(b / norm).max())
+    for _ in range(200):
+        settled = descend_coordinates(a, b, l1, l2, theta, 1e-14 * size, 50)
+        theta = _solve_on_support(a, b, penalty, theta)
+        slack = b - a @ theta - l2 * theta
+        breach = np.where(theta == 0, np.abs(slack) - l1, np.abs(slack - l1 * np.sign(theta)))
+        if settled or (breach / norm).max() <= 1e-13 * max(size, np.abs(theta * norm).sum()):
+            return theta, True
+    return theta, False
+
+
+def _solve_on_support(a: Array, b: Array, penalty: Penalty, theta: Array) -> Array:
+    """Go towards the minimum for the present signs, leaving behind any that reach zero."""
+    theta = theta.copy()
+    for _ in range(50):
+        on = np.flatnonzero((theta != 0) | (penalty.l1 == 0))
+        l1, l2, now = penalty.l1[on], penalty.l2[on], theta[on]
+        local = a[np.ix_(on, on)] + np.diag(l2)
+        slack = b[on] - local @ now - l1 * np.sign(now)
+        step = solver_for(local + np.diag(1e-13 * local.diagonal()))(slack)
+        crossing = (l1 > 0) & (step * now < 0)
+        room = np.where(crossing, -now / np.where(crossing, step, 1.0), np.inf)
+        if room.min(initial=np.inf) >= 1:
+            theta[on] += step
+            break
+        theta[on] += room.min() * step
+        theta[on[room.argmin()]] = 0.0
+    return theta
+
+
+def penalty_path(a: Array, b: Array, alphas: Array, lasso_share: float) -> Array:
+    """The minimizers for standardized terms, a row for each alpha, precise enough to compare."""
+    if lasso_share == 0:
+        values, vectors = np.linalg.eigh(a)
+        path: Array = (b @ vectors / (np.maximum(values, 0.0) + alphas[:, None])) @ vectors.T
+        return path
+    path, theta, ones = np.empty((len(alphas), len(b))), np.zeros_like(b), np.ones_like(b)
+    tolerance = 1e-7 * float(np.abs(b).max(initial=0.0))
+    for at, alpha in enumerate(alphas):
+        penalty = Penalty(alpha * lasso_share * ones, alpha * (1 - lasso_share) * ones)
+        for _ in range(5):
+            if descend_coordinates(a, b, *penalty, theta, tolerance, 50):
+                break
+            theta = _solve_on_support(a, b, penalty, theta)
+        path[at] = theta
+    return path

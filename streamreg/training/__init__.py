@@ -1,0 +1,1 @@
+"""Which passes a fit needs. `plans` is the way in."""

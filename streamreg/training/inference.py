@@ -1,0 +1,140 @@
+"""Standard errors and tests: classical ones from the sums, sandwich ones from one more pass."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamreg.accumulators.base import Mapped, Starts
+from streamreg.accumulators.clusters import TABLE_BYTES, Clusters, ClusterSums, Meat, keyed_by
+from streamreg.accumulators.gram import Gram
+from streamreg.accumulators.metrics import Figures
+from streamreg.accumulators.spool import Spool
+from streamreg.errors import DataError
+from streamreg.features.rows import Rows
+from streamreg.features.terms import INTERCEPT
+from streamreg.fitted.record import Fit, Inference, JointTest, Predictor, Spread
+from streamreg.kernels.compiler import Array
+from streamreg.passes.plan import Feed, Plan, Replay, fold
+from streamreg.settings import Settings
+from streamreg.solvers.quadratic import solver_for
+from streamreg.training.task import Survey, Task
+
+_MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
+_WAYS = {"first": (1,), "second": (2,), "both": (1, 2)}  # Rows of `Rows.keys`.
+
+
+def likelihood_figures(log_likelihood: float | None, rows: int, terms: int) -> Figures:
+    if log_likelihood is None:
+        return dict.fromkeys(("log_likelihood", "aic", "bic"))
+    deviance = -2 * log_likelihood
+    criteria = {"aic": deviance + 2 * terms, "bic": deviance + math.log(rows) * terms}
+    return {"log_likelihood": log_likelihood, **criteria}
+
+
+def with_errors(
+    fit: Fit, spread: Spread, method: str, df: int | None, rank: float = math.inf
+) -> Fit:
+    """The fit with its standard errors and Wald tests. The covariance has at most this `rank`."""
+    root = fit.predictor.space.raw(spread.root)[fit.places]
+    variance = np.einsum("ij,ij,j->i", root, root, spread.signs)
+    errors = [math.sqrt(value) if value >= 0 else None for value in variance.tolist()]
+    groups: dict[str | None, list[int]] = defaultdict(list)
+    for row, name in enumerate(fit.coef):
+        groups[fit.terms.groups[name]].append(row)
+
+    def test(root: Array, coef: Array) -> JointTest | None:
+        if not 0 < len(coef) <= min(rank, _MAX_TESTED_TERMS) or not root.any(axis=1).all():
+            return None
+        covariance = (root * spread.signs) @ root.T
+        if (spread.signs < 0).any() and np.linalg.eigvalsh(covariance)[0] <= 0:
+            return None
+        return JointTest(float(coef @ solver_for(covariance)(coef)) / len(coef), len(coef))
+
+    coef = np.array(list(fit.coef.values()))
+    tests = {name: test(root[rows], coef[rows]) for name, rows in groups.items() if name}
+    slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
+    overall = test(root[slopes], coef[slopes])
+    categories = {name: result for name, result in tests.items() if result}
+    inference = Inference(method, df, overall, categories, spread)
+    return fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
+
+
+def replace_inference(fit: Fit, **changes: Any) -> Fit:
+    assert fit.inference
+    return fit.replace(inference=msgspec.structs.replace(fit.inference, **changes))
+
+
+def needs_sandwich(settings: Settings) -> bool:
+    return settings.se == "robust" or bool(settings.cluster)
+
+
+def cluster_finders(task: Task) -> Starts:
+    """For the first pass: lists of the clusters, so that few can be summed in a table."""
+    limit = TABLE_BYTES // (8 * task.design.width)
+    return {name: partial(Clusters, ways, limit) for name, ways in _ways(task.settings).items()}
+
+
+def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
+    """Robust or clustered errors. bread·breadᵀ is the inverse of the summed Hessian."""
+    settings, space = task.settings, fit.predictor.space
+    rows, terms = fit.rows, len(fit.coef)
+    scored = partial(_weighted_by_slope, fit.predictor)
+    df = None if settings.loss == "logistic" else rows - terms
+    if not settings.cluster:
+        squared: Callable[[Rows], Rows] = lambda part: part.weighted(scored(part).weights ** 2)  # noqa: E731
+        start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})
+        gram = (yield from fold(survey.again, start, "Robust errors"))["gram"]
+        gram.reserve(space.sizes)
+        meat = gram.matrix()[0] * rows / (rows - terms)
+        return with_errors(fit, _spread(bread, meat), "robust (HC1)", df)
+
+    starts = {}
+    for name, ways in _ways(settings).items():
+        keys = survey.totals[name].keys
+        inner: Any = partial(ClusterSums, space, keys)
+        if len(keys) * 8 * space.size > TABLE_BYTES:
+            inner = partial(Spool, task.spool_file(), 0)
+        starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
+    totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
+    meat, counts = np.zeros((space.size, space.size)), []
+    for name in starts:
+        sums = totals[name]["sums"]
+        if isinstance(sums, Spool):
+            sums.flush()
+            part = yield from fold(
+                Feed(Replay(sums, (0, 0))), partial(Meat, space), "Summing clusters"
+            )
+        else:
+            (part := Meat(space)).add(sums.sums)
+        if part.count < 2:
+            raise DataError(
+                f"Clustering needs two clusters or more, and {settings.cluster[len(counts)]!r} has one."
+            )
+        factor = part.count / (part.count - 1) * (rows - 1) / (rows - terms)
+        meat += part.matrix * (-factor if name == "both" else factor)
+        counts.append(part.count)
+    named = (f"{name} ({count:,})" for name, count in zip(settings.cluster, counts, strict=False))
+    free = min(counts) - 1
+    return with_errors(
+        fit, _spread(bread, meat), f"clustered by {' and '.join(named)}", df and free, free
+    )
+
+
+def _ways(settings: Settings) -> dict[str, tuple[int, ...]]:
+    return {name: ways for name, ways in _WAYS.items() if max(ways) <= len(settings.cluster)}
+
+
+def _weighted_by_slope(predictor: Predictor, rows: Rows) -> Rows:
+    score = predictor.score(rows, average_unseen=False)
+    return rows.weighted(predictor.loss.evaluate(score, rows.y, rows.weights)[1])
+
+
+def _spread(bread: Array, meat: Array) -> Spread:
+    values, vectors = np.linalg.eigh(bread.T @ meat @ bread)
+    values[np.abs(values) < 1e-14 * np.abs(values).max(initial=0.0)] = 0.0
+    return Spread(bread @ (vectors * np.sqrt(np.abs(values))), np.sign(values))

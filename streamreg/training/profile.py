@@ -1,0 +1,74 @@
+"""What descent knows of its terms after the first pass, in memory that is linear in the terms."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from streamreg.accumulators.base import Starts
+from streamreg.accumulators.statistics import LevelMoments, Moments
+from streamreg.features.design import Block, Design
+from streamreg.features.space import Space
+from streamreg.features.terms import Terms
+from streamreg.kernels.compiler import Array
+from streamreg.training.task import Survey
+
+
+def profilers(design: Design) -> Starts:
+    starts: Starts = {"levels": partial(LevelMoments, design)}
+    if design.width == len(design.recipe.numbers) + 2:
+        return starts
+    raw = Space(design, [], np.zeros(len(design.recipe.numbers) + 1))
+    return {**starts, "products": partial(Moments, design.width, raw.dense)}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Statistics of each raw term of the basis. A level's range is taken to be its multiplier's."""
+
+    terms: Terms
+    columns: Moments
+    mean: Array
+    variance: Array
+    low: Array
+    high: Array
+    share: Array  # Of the weight: in a level's rows, or one for a dense term.
+    multiplier: Array  # The dense term that a level is multiplied by, or the dense term itself.
+
+    @classmethod
+    def of(cls, terms: Terms, survey: Survey) -> Self:
+        design, totals = terms.design, survey.totals
+        columns = totals["moments"]
+        dense = totals.parts.get("products", columns)
+        table = np.array(
+            [dense.mean, dense.variance, dense.low, dense.high, np.ones_like(dense.low)]
+        )
+        parts = [table if dense is not columns else np.column_stack([[1, 0, 1, 1, 1], table])]
+        multipliers = [np.arange(design.width)]
+        sums = dict(zip(design.blocks, totals["levels"].sums, strict=True))
+        for block, (total, squares) in sums.items():
+            mean, share = total / columns.weight, sums[Block(block.factor, 0)][0] / columns.weight
+            _, spread, low, high, _ = parts[0][:, block.multiplier, None] + 0 * mean
+            variance = (
+                spread if len(mean) == 1 else np.maximum(squares / columns.weight - mean**2, 0)
+            )
+            parts.append(np.array([mean, variance, low, high, share]))
+            multipliers.append(np.full(len(mean), block.multiplier))
+        mean, variance, low, high, share = np.concatenate(parts, axis=1)
+        return cls(terms, columns, mean, variance, low, high, share, np.concatenate(multipliers))
+
+    def varying(self) -> Array:
+        """Which of the model's terms to fit. Without an intercept, one nonzero constant stays."""
+        places = self.terms.places
+        kept = self.variance[places] > 0
+        kept[np.flatnonzero(~kept & (self.mean[places] != 0))[:1]] = True
+        return kept
+
+    def mass(self, space: Space) -> Array:
+        """Each term's mean square in a space: exact for columns, a guess for shifted products."""
+        columns, design = self.columns, space.design
+        squares = columns.variance + (columns.mean - space.shift) ** 2
+        dense = np.array([squares[list(monomial)].prod() for monomial in design.monomials])
+        mass: Array = self.share * dense[self.multiplier]
+        return np.where(mass > 0, mass, 1.0)

@@ -1,0 +1,50 @@
+"""Which exact fits can come from one accumulator."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from streamreg.errors import StreamregError
+from streamreg.features.design import Design
+from streamreg.features.recipe import Recipe
+from streamreg.settings import Settings
+from streamreg.sources.base import Source
+from streamreg.training.exact import Widen
+from streamreg.training.task import rows_key
+
+Member = tuple[Recipe, Settings]
+
+
+def wideners(source: Source, all_settings: Sequence[Settings]) -> list[Widen | None]:
+    """For each fit, how to find the recipe that it can share with others, if it can share."""
+    members: dict[int, Member] = {}
+    for at, settings in enumerate(all_settings if len(all_settings) > 1 else ()):
+        if (settings.solver, settings.loss) == ("exact", "squared") and settings.missing != "mean":
+            with suppress(StreamregError):  # Its own plan will report that.
+                recipe = Recipe.plan(source, settings)
+                Design.plan(recipe, settings)
+                members[at] = recipe, settings
+    everyone = list(members.values())
+    return [
+        partial(_widen, members[at], everyone) if at in members else None
+        for at in range(len(all_settings))
+    ]
+
+
+def _widen(own: Member, members: list[Member], gappy: set[str]) -> tuple[Recipe, int]:
+    group = [member for member in members if _key(member, gappy) == _key(own, gappy)]
+    folds = [settings.folds for _, settings in [own, *group] if settings.cross_validated]
+    recipes = [recipe for recipe, _ in group]
+    union = recipes[0].union(recipes[1:])
+    # One fit's degree on another's columns can make more terms than the fits have apart.
+    if union.dense_terms**2 > 2 * sum(recipe.dense_terms**2 for recipe in recipes):
+        union = own[0]
+    return union, folds[0] if folds else 0
+
+
+def _key(member: Member, gappy: set[str]) -> list[Any]:
+    """Fits with the same key use the same rows, as far as is known, and mean the same by a name."""
+    recipe, settings = member
+    meanings = [recipe.target, recipe.weights, recipe.derive, settings.categorical]
+    return [rows_key(settings), meanings, gappy.intersection(recipe.columns)]

@@ -1,0 +1,106 @@
+"""Gradient descent as the textbook has it, with a rate that the user chooses, and AdaGrad."""
+
+import math
+
+import numpy as np
+
+from streamreg.errors import FitError
+from streamreg.features.space import Space
+from streamreg.fitted.record import Descent
+from streamreg.kernels.compiler import Array
+from streamreg.passes.plan import Plan
+from streamreg.solvers.search import Point
+from streamreg.training.objective import Objective
+from streamreg.training.profile import Profile
+from streamreg.training.stochastic import Descender, Scaling, rule_for
+from streamreg.training.task import Survey
+
+DEFAULT_EPOCHS = 100
+_DEFAULT_TOL = 1e-6
+
+
+def textbook_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
+    """The scaling that the settings ask for, with as much of it as can be in the space's shift."""
+    terms = profile.terms
+    settings, width = terms.settings, terms.design.width
+    centre, unit = np.zeros(width), np.ones(width)
+    if settings.scale == "standard":
+        centre, unit = profile.mean[:width], np.sqrt(profile.variance[:width])
+    elif settings.scale == "minmax":
+        centre, unit = profile.low[:width], (profile.high - profile.low)[:width]
+    fitted = np.isin(np.arange(terms.size), places)
+    centre = np.where(fitted[:width] & (unit > 0) & settings.intercept, centre, 0.0)
+    columns = len(terms.design.recipe.numbers)
+    shift = np.append(centre[1 : 1 + columns], 0.0) * terms.movable(places, raw_products=True)
+    centre[1 : 1 + columns] -= shift[:-1]
+    factor = fitted / np.where(unit > 0, unit, 1.0)[profile.multiplier]
+    return Space(terms.design, terms.sizes, shift), Scaling(centre, factor)
+
+
+def descend_as_told(
+    objective: Objective, scaling: Scaling, profile: Profile, survey: Survey
+) -> Plan[tuple[Point, Descent, bool]]:
+    settings, penalty = profile.terms.settings, objective.penalty
+    safe = _safe_rate(objective, scaling, profile)
+    rule = rule_for(settings, objective, survey, settings.learning_rate or safe)
+    mass = profile.variance + profile.mean**2
+    descender = Descender(objective, scaling, rule, mass, np.zeros(len(objective.places)))
+    evaluate = objective.on(survey.again)
+    # Whoever gives a number of epochs and no tolerance expects those epochs.
+    tol = settings.tol if settings.tol is not None else 0.0 if settings.epochs else _DEFAULT_TOL
+    # A constant rate that is small enough never raises a smooth cost over all the rows.
+    steady = settings.solver == "batch" and (
+        settings.optimizer,
+        settings.schedule,
+        settings.loss,
+    ) == ("plain", "constant", "squared")
+    at_zero = _cost_at_zero(objective, profile)
+    costs, change = [at_zero], math.inf
+
+    def check(cost: float, limit: float) -> None:
+        if not cost <= limit:
+            rise = f"rose from {at_zero:.3g} to {cost:.3g}" if math.isfinite(cost) else "overflowed"
+            raise FitError(
+                f"The descent diverged in epoch {descender.epochs}: the cost {rise}. Try "
+                f"learning_rate {min(safe, rule.rate / 3):.1g}, or leave it out for optimizer: auto."
+            )
+
+    point = None if settings.stochastic else (yield from evaluate(descender.theta))
+    while descender.epochs < (settings.epochs or DEFAULT_EPOCHS) and not change < tol:
+        if point is None:
+            cost = yield from descender.sweep(survey, settings)
+        else:
+            descender.step(point.gradient)
+            point = yield from evaluate(descender.theta)
+            cost = point.cost + penalty.value(point.theta)
+            descender.trace.append((descender.epochs, cost))
+        check(cost, costs[-1] + 1e-9 * at_zero if steady else 1e12 * at_zero)
+        change = abs(costs[-1] - cost) / max(costs[-1], 1e-20 * at_zero, 1e-300)
+        costs.append(cost)
+    point = point or (yield from evaluate(descender.theta))
+    check(point.cost, 10 * at_zero)
+    history = Descent(costs[1:], descender.trace, "tol" if change < tol else "epochs")
+    return point, history, change < (tol or _DEFAULT_TOL)
+
+
+def _cost_at_zero(objective: Objective, profile: Profile) -> float:
+    """Exact for the squared loss, and the right size for the others."""
+    columns = profile.columns
+    size = math.hypot(columns.mean[-1], math.sqrt(columns.variance[-1]))
+    y = np.array([0.0, 1.0] if objective.loss.name == "logistic" else [-size, size])
+    return float(objective.loss.evaluate(np.zeros(2), y, np.empty(0))[0].max())
+
+
+def _safe_rate(objective: Objective, scaling: Scaling, profile: Profile) -> float:
+    """A rate that cannot diverge on typical rows: the inverse of a scaled row's squared length."""
+    settings, columns = profile.terms.settings, profile.columns
+    size = math.hypot(columns.mean[-1], math.sqrt(columns.variance[-1])) or 1.0
+    if settings.optimizer == "adagrad":  # Its steps are in the coefficients' own units.
+        return 0.5 * size
+    offset = np.zeros(objective.space.size)
+    offset[: len(scaling.centre)] = scaling.centre
+    offset[1 : len(objective.space.shift)] += objective.space.shift[:-1]
+    length = (profile.variance + (profile.mean - offset) ** 2) @ scaling.factor**2
+    length += objective.penalty.l2 @ scaling.factor[objective.places] ** 2
+    rate = {"batch": 1.0, "minibatch": 0.5, "sgd": 0.05}[settings.solver] / (float(length) or 1.0)
+    return rate * (0.1 * size if objective.loss.has_corner else 1.0)
