@@ -24,7 +24,7 @@ _PIECE_VALUES = 2**22
 def chunk_rows(reading: Reading) -> int:
     """About 4 MB of values; but each column of a chunk has a fixed cost, so never very few rows."""
     width = max(len(reading.columns), 1)
-    return reading.chunk_rows or min(max(_CHUNK_VALUES // width, min(8192, 2**22 // width)), 2**17)
+    return reading.chunk_rows or min(max(_CHUNK_VALUES // width, min(4096, 2**22 // width)), 2**17)
 
 
 def piece_rows(reading: Reading) -> int:
