@@ -21,7 +21,7 @@ def _about(text: str, **limits: Any) -> Meta:
     return Meta(description=text, **limits)
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """A frozen request. Build one from a user's values with `Settings.parse`."""
 
     target: Annotated[str | None, _about("The column to predict.")] = None
@@ -194,8 +194,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def record(self) -> dict[str, Any]:
         """Those of the stored settings that differ from their defaults, as plain data."""
-        plain: dict[str, Any] = msgspec.to_builtins(self.stored())
-        return plain
+        plain, defaults = msgspec.to_builtins(self.stored()), msgspec.to_builtins(Settings())
+        return {name: value for name, value in plain.items() if value != defaults[name]}
 
     @property
     def penalized(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from streamreg.accumulators.base import Accumulator, grown, renumbered
 from streamreg.features.design import Block, Design
 from streamreg.features.rows import Rows
-from streamreg.features.shear import Shear, difference, transposed
+from streamreg.features.shear import Shear, column_sums, difference, transposed
 from streamreg.kernels import gram as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
@@ -148,6 +148,10 @@ class Gram(Accumulator):
         spans = [slice(start, end) for start, end in pairwise(starts)]
         full = np.zeros((2, starts[-1], starts[-1]))
         full[:, :width, :width] = self.dense
+        if blocks:
+            # A reference level's sums are the total less the other levels', so the total is
+            # taken from the levels too: their sums are compensated, and the two then agree.
+            full[:, 0, :width] = full[:, :width, 0] = column_sums(self.sums[0])
         for k, (span, sums) in enumerate(zip(spans, self.sums, strict=True)):
             full[:, span, :width], full[:, :width, span] = sums, sums.transpose(0, 2, 1)
             level = np.arange(sums.shape[1])

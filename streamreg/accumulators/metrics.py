@@ -47,10 +47,8 @@ class Metrics(Accumulator):
         self.tally.update(rows)
         self.target.update(rows)
         evaluated = self._loss.evaluate(score, rows.y, rows.weights)
-        self.sums = self.sums + [
-            evaluated[0].sum(),
-            *error_sums(self._loss.kind, score, rows.y, rows.weights),
-        ]
+        errors = error_sums(self._loss.kind, score, rows.y, rows.weights)
+        self.sums = self.sums + np.array([evaluated[0].sum(), *errors])
         return evaluated
 
     def merge(self, other: Self) -> None:

@@ -106,7 +106,7 @@ class Means(Accumulator):
 
     def update(self, rows: Rows) -> None:
         present = ~np.isnan(rows.numbers)
-        self.sums = self.sums + [np.nansum(rows.numbers, axis=1), present.sum(axis=1)]
+        self.sums = self.sums + np.stack([np.nansum(rows.numbers, axis=1), present.sum(axis=1)])
 
     def merge(self, other: Self) -> None:
         self.sums = self.sums + other.sums

@@ -1,5 +1,7 @@
 """The `streamreg` command. Results go to standard output, notes and errors to standard error."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -11,6 +13,11 @@ from streamreg.errors import StreamregError, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Importing the libraries makes a million lasting objects. Searching those for cycles, as they
+    # are made and again at exit, would be a fifth of a small command's time.
+    if arguments is None:
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     options = build_parser().parse_args(arguments)
     log, notes = logging.getLogger("streamreg"), _Notes(sys.stderr)
     log.addHandler(notes)

@@ -10,6 +10,8 @@ from streamreg.features.expressions import Expression
 from streamreg.features.values import as_operand
 from streamreg.sources.base import Chunk, Column, Kind, find_column, require_column
 
+_NUMERIC = (Kind.NUMBER, Kind.SINGLE)
+
 
 class Schema(Protocol):
     """As much of a source as planning needs."""
@@ -98,15 +100,17 @@ class Columns:
 
     def __init__(self, catalog: Catalog) -> None:
         self.kinds, self.derived = catalog.kinds, catalog.derived
-        self._stored_as = catalog.stored_as
+        self.stored: dict[tuple[str, bool], tuple[str, Kind]] = {}
+        for name, column in catalog.stored_as.items():
+            kind = self.kinds[name]
+            self.stored[name, False] = column, kind
+            self.stored[name, True] = column, Kind.CODE if kind in _NUMERIC else kind
 
     def needs(self, name: str, as_label: bool = False) -> list[tuple[str, Kind]]:
         """What a source must read to give `name`."""
         if name in self.derived:
             return [need for column in self.derived[name].columns for need in self.needs(column)]
-        kind = self.kinds[name]
-        coded = as_label and kind in (Kind.NUMBER, Kind.SINGLE)
-        return [(self._stored_as[name], Kind.CODE if coded else kind)]
+        return [self.stored[name, as_label]]
 
 
 class Cells:
@@ -119,7 +123,7 @@ class Cells:
     def get(self, name: str, as_label: bool = False) -> "Column | pl.Series":
         if name in self._columns.derived:
             return self._operand(name)
-        return self._chunk.columns[self._columns.needs(name, as_label)[0]]
+        return self._chunk.columns[self._columns.stored[name, as_label]]
 
     def evaluate(self, expression: Expression) -> pl.Series:
         operands = {name: self._operand(name) for name in expression.columns}

@@ -12,12 +12,12 @@ from streamreg.features.design import Design
 from streamreg.features.expressions import Expression
 from streamreg.features.levels import BLANK, Lookup, Vocabulary, cross
 from streamreg.features.rows import UNWEIGHTED, Draw, LeftOut, Rows, uniform
-from streamreg.features.values import as_floats, as_group_keys, as_series
+from streamreg.features.values import as_doubles, as_group_keys, as_series, location
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import gather
 from streamreg.kernels.terms import MISSING, UNSEEN
 from streamreg.settings import Settings
-from streamreg.sources.base import Chunk, Kind
+from streamreg.sources.base import Chunk, Column, Kind
 
 Part = Literal["training", "holdout", "all", "unlabelled"]
 Levels = Sequence[Sequence[str]]
@@ -90,9 +90,9 @@ class Encoder:
         batch = _Batch(chunk, chosen)
         keys = batch.pick(keys)
 
-        columns = [as_floats(cells.get(name)) for name in recipe.numbers]
+        columns = [as_doubles(cells.get(name)) for name in recipe.numbers]
         columns.append(self._target(cells, batch) if self._outcome else np.zeros(chunk.rows))
-        columns += [as_floats(cells.get(name)) for name in self._weights]
+        columns += [as_doubles(cells.get(name)) for name in self._weights]
         names = [*recipe.numbers, recipe.target, *self._weights]
         numbers = batch.gather(names, columns, recipe.fill or {})
         lookups = [self._look_up(cells, batch, f) for f in range(len(recipe.categories))]
@@ -133,10 +133,10 @@ class Encoder:
             wanted = own if wanted is None else wanted & own
         return None if wanted is None or wanted.all() else np.flatnonzero(wanted)
 
-    def _target(self, cells: Cells, batch: "_Batch") -> Array:
+    def _target(self, cells: Cells, batch: "_Batch") -> Column:
         recipe = self.design.recipe
         if not recipe.classes:
-            return as_floats(cells.get(recipe.target))
+            return as_doubles(cells.get(recipe.target))
         codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes()
         reason = "a logistic target has two values, and this is neither {!r} nor {!r}"
         batch.refuse(recipe.target, batch.pick(codes) == UNSEEN, reason.format(*recipe.classes))
@@ -189,10 +189,9 @@ class _Batch:
     def pick(self, array: Array) -> Array:
         return array if self._chosen is None else array.take(self._chosen, axis=-1)
 
-    def gather(self, names: list[str], columns: list[Array], fill: dict[str, float]) -> Array:
+    def gather(self, names: list[str], columns: list[Column], fill: dict[str, float]) -> Array:
         numbers, check = np.empty((len(names), len(self))), np.zeros(len(names))
-        addresses = np.array([column.__array_interface__["data"][0] for column in columns])
-        strides = np.array([column.strides[0] // 8 for column in columns])
+        addresses, strides = np.array([*zip(*map(location, columns), strict=True)])
         chosen = np.empty(0, np.int64) if self._chosen is None else self._chosen
         gather(addresses, strides, chosen, numbers, check)
         for j in np.flatnonzero(check):

@@ -12,7 +12,7 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column, require_column
 
 
-class Recipe(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     target: str
     features: tuple[str, ...]  # The columns that are terms by themselves.
     numbers: tuple[str, ...]  # Every column that a term uses as a number...
@@ -47,9 +47,6 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             for name in used
             if catalog.kind(name) is Kind.TEXT or catalog.canonical(name) in forced
         ]
-        for name in forced - set(map(catalog.canonical, categories)):
-            if settings.features is not None and name != catalog.canonical(target):
-                raise UsageError(f"categorical names {name!r}, which no term uses.", "categorical")
         for name in settings.reference:
             require_column(name, categories, "The list of categories")
         for a, b in pairs:

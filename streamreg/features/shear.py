@@ -52,6 +52,13 @@ def transposed(matrix: Array) -> Array:
     return matrix.transpose(0, 2, 1).copy()
 
 
+def submatrix(matrix: Array, places: Array) -> Array:
+    result = np.empty((2, len(places), len(places)))
+    for row, place in enumerate(places):  # A row at a time, as the matrix may fill the memory.
+        result[:, row] = matrix[:, place].take(places, axis=1)
+    return result
+
+
 def doubled(matrix: Array) -> Array:
     """A float64 matrix as a double-double one."""
     result = np.zeros((2, *matrix.shape))
@@ -64,3 +71,10 @@ def difference(a: Array, b: Array) -> Array:
     result = doubled(a[None])
     double.add_matrix(result, doubled(b[None]), -1.0, 0.0)
     return result[:, 0]
+
+
+def column_sums(matrix: Array) -> Array:
+    stacked = np.pad(matrix, [(0, 0), (1, 0), (0, 0)])
+    rows = np.arange(1, stacked.shape[1])
+    Shear(0 * rows, rows, doubled(np.ones(len(rows)))).convert_terms(stacked)
+    return stacked[:, 0]

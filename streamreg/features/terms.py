@@ -28,6 +28,9 @@ class Terms:
         *self._starts, self.size = design.offsets(self.sizes)
         self.blocks = design.block_table(self.sizes)
         self.steps = design.steps(self.sizes)
+        # For each place in the basis, its dense term: itself, or what multiplies its level.
+        lengths = np.diff([*self._starts, self.size])
+        self.multipliers = np.append(np.arange(design.width), self.blocks[:, 1].repeat(lengths))
         recipe = design.recipe
         columns = dict.fromkeys([*recipe.features, *recipe.numbers, *recipe.categories])
         self._rank = {name: rank for rank, name in enumerate(columns)}

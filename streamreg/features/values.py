@@ -40,6 +40,19 @@ def as_floats(column: "Column | pl.Series") -> Array:
     return series.cast(pl.Float64).to_numpy()
 
 
+def as_doubles(column: "Column | pl.Series") -> Column:
+    """As `as_floats`, but an Arrow array that needs no conversion is not even wrapped."""
+    ready = isinstance(column, pa.DoubleArray) and not column.null_count
+    return column if ready else as_floats(column)
+
+
+def location(column: Column) -> tuple[int, int]:
+    """The address of a float64 column's first value, and the step to the next, in values."""
+    if isinstance(column, np.ndarray):
+        return column.__array_interface__["data"][0], column.strides[0] // 8
+    return column.buffers()[1].address + 8 * column.offset, 1
+
+
 def _divided(series: pl.Series, ticks: int) -> pl.Series:
     """Whole and fraction apart, so that the result does not depend on the stored unit."""
     count = series.to_physical()
@@ -63,7 +76,7 @@ def as_labels(series: pl.Series) -> pl.Series:
     """Each value's name as a level: trimmed and normalized, 1.0 as "1", null where blank."""
     if series.dtype.is_float() or series.dtype.is_decimal():
         exact = series.cast(pl.String).cast(pl.Float64) if series.dtype != pl.Float64 else series
-        return (exact.fill_nan(None) + 0.0).cast(pl.String).str.strip_suffix(".0")
+        return exact.fill_nan(None).cast(pl.String).str.strip_suffix(".0").replace("-0", "0")
     if isinstance(series.dtype, pl.Datetime):
         text = as_operand(series, Kind.DATE).dt.to_string("%F %T%.f")
         return text.str.strip_suffix(" 00:00:00")

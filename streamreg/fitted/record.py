@@ -127,6 +127,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         """What `--json` prints: everything but the machinery."""
         inference = self.inference and msgspec.structs.replace(self.inference, spread=None)
         fields = msgspec.structs.asdict(self) | {"inference": inference}
+        fields["settings"] = self.settings.record()
         del fields["predictor"], fields["state"]
         plain: dict[str, Any] = msgspec.to_builtins(fields)
         return plain

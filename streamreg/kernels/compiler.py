@@ -39,11 +39,6 @@ def summing_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
-def finite_kernel(function: Function) -> Function:
-    """A summing kernel for values known to be finite, so that min and max vectorize too."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz", "nnan"})
-
-
 def helper(function: Function) -> Function:
     """Compile a small exact function that only kernels call."""
     return cast(

@@ -1,8 +1,9 @@
-"""Two machine operations that numba does not expose."""
+"""Machine operations that numba does not expose."""
 
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -12,6 +13,20 @@ def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
         return builder.fma(*arguments)
 
     return types.float64(types.float64, types.float64, types.float64), emit
+
+
+def _extremum(name: str) -> Callable[[float, float], float]:
+    def typed(typing_context: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            double = arguments[0].type
+            shape = ir.FunctionType(double, [double, double])
+            function = builder.module.declare_intrinsic(name, [double], shape)
+            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+        return types.float64(types.float64, types.float64), emit
+
+    compiled: Callable[[float, float], float] = intrinsic(typed)
+    return compiled
 
 
 def _load(typing_context: Any, address: Any, index: Any) -> Any:
@@ -27,3 +42,6 @@ fma: Callable[[float, float, float], float] = intrinsic(_fma)
 
 load: Callable[[int, int], float] = intrinsic(_load)
 """The float64 that lies `index` elements past `address`."""
+
+smaller, larger = _extremum("llvm.minnum"), _extremum("llvm.maxnum")
+"""min and max of finite numbers. Unlike Python's, a loop over these vectorizes."""

@@ -7,8 +7,9 @@ term m is term parent[m] times (column factor[m] − its shift). A block of leve
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, finite_kernel, helper, kernel, summing_kernel
+from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.double import multiply, square_root, two_sum
+from streamreg.kernels.intrinsics import larger, smaller
 
 TILE = 256  # Rows expanded at a time: they stay in cache, and short sums round little.
 UNSEEN, MISSING = -2, -1  # The codes that are not levels.
@@ -134,7 +135,7 @@ def add_by_cluster(
                 total[at, blocks[k, 2] + codes[blocks[k, 0], start + i]] += tile[blocks[k, 1], i]
 
 
-@finite_kernel
+@summing_kernel
 def describe(values: Array, weights: Array, weight: float) -> Array:
     """For each row of `values`: weighted mean, sum of squared deviations, min, max, fractional."""
     out = np.zeros((5, len(values)))
@@ -143,12 +144,13 @@ def describe(values: Array, weights: Array, weight: float) -> Array:
         low = high = origin = column[0]
         total = squares = 0.0
         for i in range(len(column)):
-            low, high = min(low, column[i]), max(high, column[i])
+            low, high = smaller(low, column[i]), larger(high, column[i])
             total += (weights[i] if len(weights) else 1.0) * _minus(column[i], origin)
         mean = origin + total / weight
         for i in range(len(column)):
-            squares += (weights[i] if len(weights) else 1.0) * _minus(column[i], mean) ** 2
-        fraction = abs(origin - np.floor(origin))
+            gap = _minus(column[i], mean)
+            squares += (weights[i] if len(weights) else 1.0) * gap * gap
+        fraction = origin - np.floor(origin)
         if fraction == 0:
             for i in range(len(column)):
                 fraction += _minus(column[i], np.floor(column[i]))

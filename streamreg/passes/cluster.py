@@ -9,7 +9,8 @@ from typing import Any
 
 from streamreg.errors import StorageError, UsageError
 from streamreg.passes.transfer import pack, unpack
-from streamreg.passes.workers import Folded, Job, ahead, fold_piece, thread_pools
+from streamreg.passes.workers import Folded, Job, fold_piece, thread_pools
+from streamreg.sources.download import ahead
 from streamreg.storage import redact
 
 CONNECT_SECONDS = 3

@@ -8,15 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from queue import Empty, Queue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
 from streamreg.accumulators.base import Accumulator
 from streamreg.features.encoder import Encoder
 from streamreg.features.rows import Rows
-
-Started = TypeVar("Started")
+from streamreg.sources.download import ahead
 
 
 class Job(NamedTuple):
@@ -59,17 +58,6 @@ def fold_piece(piece: Any, jobs: Sequence[Job], report: Callable[[int, Prepared]
     return Folded(parts)
 
 
-def ahead(started: Iterable[Started], window: int) -> Iterator[Started]:
-    """The same items, each taken from `started` (which starts its work) `window` items early."""
-    waiting: deque[Started] = deque()
-    for item in started:
-        waiting.append(item)
-        if len(waiting) >= window:
-            yield waiting.popleft()
-    while waiting:
-        yield waiting.popleft()
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -106,7 +94,7 @@ def on_threads(
 
     with thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
         try:
-            for mailbox in ahead(map(start, pieces), threads + 2):
+            for mailbox in ahead(map(start, pieces), threads + 1):
                 while isinstance(message := mailbox.get(), Prepared):
                     yield message
                 if isinstance(message, BaseException):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.solvers.quadratic import Penalty, solver_for
+from streamreg.solvers.quadratic import Penalty, minimize_quadratic, solver_for
 from streamreg.solvers.search import Evaluate, Outcome, Point, Search, shorter
 
 _MEMORY = 20
@@ -26,6 +26,12 @@ class Curvature:
     @property
     def complete(self) -> bool:
         return len(self.core) == len(self.diagonal)
+
+    def minimum(self, point: Point, penalty: Penalty) -> Array:
+        """The core's coefficients that would be best, were this the true Hessian."""
+        theta, local = point.theta[self.core], Penalty(*(part[self.core] for part in penalty))
+        pull = self.matrix @ theta - point.gradient[self.core]
+        return minimize_quadratic(self.matrix, pull, local, theta)[0]
 
     def inverse(self, l2: Array, free: Array) -> Callable[[Array], Array]:
         inside = free[self.core]
@@ -55,7 +61,7 @@ def lbfgs(
     The tolerance is a share of the cost, or of `floor` if that is more. Each of the at most
     `steps` evaluations is followed by a call of `record` with the best cost so far.
     """
-    l1, l2 = penalty
+    (l1, l2), core, rescale = penalty, curvature.core, not curvature.quadratic
     pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
     free, share, gain = np.ones(len(l1), bool), 1.0, np.inf
     inverse = curvature.inverse(l2, free)
@@ -63,12 +69,20 @@ def lbfgs(
         theta, cost = point.theta, point.cost + penalty.value(point.theta)
         smooth = point.gradient + l2 * theta
         orthant = np.where(theta == 0, -np.sign(smooth) * (np.abs(smooth) > l1), np.sign(theta))
-        if l1.any() and (free != (now_free := (orthant != 0) | (l1 == 0))).any():
-            free, inverse = now_free, curvature.inverse(l2, now_free)
+        goal = theta[core]
+        if l1.any():  # Among correlated terms, only the model's own minimum has the right signs.
+            goal = curvature.minimum(point, penalty)
+            orthant[core] = np.sign(goal)
+            if (free != (now_free := (orthant != 0) | (l1 == 0))).any():
+                free, inverse = now_free, curvature.inverse(l2, now_free)
         gradient = free * (smooth + l1 * orthant)
+        turning = ((orthant != np.sign(theta)) & (l1 > 0))[core].any()
         if share == 1.0:
-            step = -_two_loops(gradient, pairs, free, inverse, not curvature.quadratic)
-        remaining = 0.5 * max(-gradient @ step, gradient @ inverse(gradient))
+            step = -_two_loops(gradient, () if turning else pairs, free, inverse, rescale)
+            if turning:
+                step[core] = goal - theta[core]
+        slope = smooth @ step + l1 @ (np.abs(theta + step) - np.abs(theta))
+        remaining = -slope if turning else 0.5 * max(-gradient @ step, gradient @ inverse(gradient))
         # A diagonal cannot see a long narrow valley, so then the steps must have dried up too.
         doubt = remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
         converged = bool(doubt <= tolerance * max(cost, floor))
@@ -76,7 +90,9 @@ def lbfgs(
             return Outcome(point, converged, step)
 
         moved = theta + share * step
-        moved[(l1 > 0) & (moved * orthant <= 0)] = 0.0
+        crossed = (l1 > 0) & (moved * orthant <= 0)
+        crossed[core] &= not turning
+        moved[crossed] = 0.0
         trial = yield from evaluate(moved)
         steps -= 1
         rise = trial.cost + penalty.value(moved) - cost
@@ -86,7 +102,7 @@ def lbfgs(
         if rise <= 0:
             point, share, gain = trial, 1.0, -rise
         else:
-            share *= shorter(rise, float(gradient @ move))
+            share *= shorter(rise, float(share * slope if turning else gradient @ move))
         record(cost + min(rise, 0.0) if np.isfinite(rise) else cost)
 
 

@@ -1,4 +1,4 @@
-"""Newton's method with backtracking; with a lasso, proximal Newton (Lee, Sun and Saunders, 2014)."""
+"""Newton's method, damped; with a lasso, its proximal form (Lee, Sun and Saunders, 2014)."""
 
 import numpy as np
 

@@ -43,7 +43,7 @@ def orthogonalize(gram: Array, rounding: Array, error: Array) -> Orthogonal:
 
 
 def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) -> Orthogonal | None:
-    """Factor with LAPACK, then refine the target's and the doubtful rows. None if that is unsafe."""
+    """Factor with LAPACK, then refine the target's and the doubtful rows; None if unsafe."""
     scale = np.where(norm > 0, norm, 1.0)
     unit = gram[0] / scale / scale[:, None]
     unit[-1], unit[:, -1], unit[-1, -1] = 0.0, 0.0, 1.0

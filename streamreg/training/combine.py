@@ -79,11 +79,11 @@ def _outline(fit: Fit) -> dict[str, object]:
         "degree": recipe.degree,
         "interact": sorted("*".join(sorted(pair)) for pair in recipe.pairs),
         "derive": {name: sql for name, sql in recipe.derive.items() if name in recipe.kinds},
-        "alpha": fit.alpha,
         **{
             name: getattr(settings, name)
             for name in ("weights", "intercept", "reference", "penalty", "l1_ratio", "half_life")
         },
+        "alpha": fit.alpha,
     }
 
 

@@ -36,7 +36,7 @@ _SMALL_ROWS = 100_000
 _SMALL_PRODUCTS = 2e8
 
 Widen = Callable[[set[str]], tuple[Recipe, int]]
-"""Given the columns known to have gaps: a recipe and a number of folds that serve other fits too."""
+"""Given the columns known to have gaps: a recipe and a fold count that serve other fits too."""
 
 
 def fit_exactly(task: Task, widen: Widen | None = None) -> Plan[Fit]:

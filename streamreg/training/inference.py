@@ -112,9 +112,8 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
         else:
             (part := Meat(space)).add(sums.sums)
         if part.count < 2:
-            raise DataError(
-                f"Clustering needs two clusters or more, and {settings.cluster[len(counts)]!r} has one."
-            )
+            column = settings.cluster[len(counts)]
+            raise DataError(f"Clustering needs two clusters or more, and {column!r} has one.")
         factor = part.count / (part.count - 1) * (rows - 1) / (rows - terms)
         meat += part.matrix * (-factor if name == "both" else factor)
         counts.append(part.count)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamreg.accumulators.gram import PRECISE_ERROR, Gram
 from streamreg.errors import DataError
-from streamreg.features.shear import Shear, doubled
+from streamreg.features.shear import Shear, submatrix
 from streamreg.features.space import Space
 from streamreg.features.terms import Terms
 from streamreg.fitted.record import Path
@@ -61,9 +61,12 @@ class Frame:
         return self._shear.convert_products(gram.matrix())
 
     def to_basis(self, places: Array, coefficients: Array) -> Array:
-        """Double-double coefficients on the frame's terms at `places`, in the shifted basis."""
+        """Coefficients on the frame's terms at `places`, in the shifted basis.
+
+        They are double-double, or have only the high part.
+        """
         result = np.zeros((2, self._size, coefficients.shape[2]))
-        result[:, places] = coefficients
+        result[: len(coefficients), places] = coefficients
         self._shear.inverse().convert_coefficients(result)
         return result
 
@@ -89,7 +92,7 @@ def _ordinary(sums: Sums, terms: Terms) -> Solution:
         norm = np.sqrt(np.abs(matrix[0].diagonal()))
         rounding, error = _rounding(sums, terms, norm), _summing_error(sums, terms) * norm
         norm, rounding, error = norm[places], rounding[places], error[places]
-        matrix = matrix.take(places, axis=1).take(places, axis=2)
+        matrix = submatrix(matrix, places)
         factor = orthogonalize(matrix, rounding, error)
         del matrix
         if candidates.all():
@@ -107,17 +110,24 @@ def _ordinary(sums: Sums, terms: Terms) -> Solution:
 
     # An error δG in the sums moves θ by G⁻¹·δG·(−θ, 1). Its entries' signs are unrelated, so
     # random signs give its size (Kenney and Laub, 1994) without a product of two large matrices.
-    size, slip = (np.linalg.norm(residual[0, :, 0] * part) for part in (norm, error))
+    exposed = norm * ~(_compensated(terms)[places] & frame.movable.all())
+    size, slip = (np.linalg.norm(residual[0, :, 0] * part) for part in (exposed, error))
     signs = np.random.default_rng(0).choice([-0.5, 0.5], (len(norm), _PROBES))
-    moves = root @ (root.T @ (signs * (error * size + norm * slip)[:, None]))
-    moves = space.raw(frame.to_basis(places, doubled(moves))[0])[places[factor.kept]]
-    scale = np.maximum(np.abs(raw[places[factor.kept]]), _NEGLIGIBLE * norm[-1] / norm[factor.kept])
-    accurate = (np.sqrt((moves**2).mean(axis=1)) <= TOLERANCE * scale).all()
-    accurate &= size * slip <= 10 * TOLERANCE * squares
-    root = frame.to_basis(places, doubled(root))[0]
-    return Solution(
-        terms, candidates, space, beta, raw, squares, root, sure_of_rank, bool(accurate)
-    )
+    moves = root @ (root.T @ (signs * (error * size + exposed * slip)[:, None]))
+    fitted = places[factor.kept]
+    moves = np.sqrt((space.raw(frame.to_basis(places, moves[None])[0])[fitted] ** 2).mean(axis=1))
+    scale = np.maximum(np.abs(raw[fitted]), _NEGLIGIBLE * norm[-1] / norm[factor.kept])
+    accurate = bool((moves <= TOLERANCE * scale).all() and size * slip <= 10 * TOLERANCE * squares)
+    root = frame.to_basis(places, root[None])[0]
+    return Solution(terms, candidates, space, beta, raw, squares, root, sure_of_rank, accurate)
+
+
+def _compensated(terms: Terms) -> Array:
+    """The terms whose sums with any other lose nothing in the adding: levels, and their total."""
+    plain = np.zeros(terms.size, bool)
+    if len(terms.blocks) and terms.design.recipe.weights is None:
+        plain[0], plain[terms.design.width :] = True, terms.multipliers[terms.design.width :] == 0
+    return plain
 
 
 def _rounding(sums: Sums, terms: Terms, norm: Array) -> Array:
@@ -138,8 +148,7 @@ def _summing_error(sums: Sums, terms: Terms) -> Array:
     moments, design = sums.moments, terms.design
     reach = np.where(moments.fractional, np.inf, np.maximum(1.0, moments.high - moments.low))
     exact = np.array([reach[list(m)].prod() < _EXACT_RANGE for m in design.monomials])
-    levels = np.repeat(exact[terms.blocks[:, 1]], np.array(terms.sizes, int)[terms.blocks[:, 0]])
-    exact = np.append(exact, levels) & (design.recipe.weights is None)
+    exact = exact[terms.multipliers] & (design.recipe.weights is None)
     return np.where(exact, PRECISE_ERROR, sums.gram.error)
 
 
@@ -169,7 +178,8 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
         if not all(fold.weight for fold in sums.folds):
             units = f"groups of {settings.split_by}" if settings.split_by else "rows"
             raise DataError(
-                f"There are too few {units} for {settings.folds} folds. Give alpha a number, or fewer folds."
+                f"There are too few {units} for {settings.folds} folds. "
+                "Give alpha a number, or fewer folds."
             )
         alphas, squares = problem.alphas(settings.lasso_share, sums.tally.rows), []
         for held in sums.folds:
@@ -190,7 +200,7 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
         )
 
     vector, converged = problem.solve(alpha, settings.lasso_share)
-    residual = frame.to_basis(places, doubled(vector[:, None]))
+    residual = frame.to_basis(places, vector[None, :, None])
     squares_left = apply_symmetric(
         gram.matrix(), residual[:, :, 0].copy(), np.zeros((2, terms.size))
     )

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from streamreg.errors import FitError
 from streamreg.features.shear import doubled
 from streamreg.features.space import Space
+from streamreg.features.terms import Terms
 from streamreg.fitted.record import Fit, Spread
 from streamreg.fitted.summary import listed
 from streamreg.kernels.compiler import Array
@@ -67,7 +67,7 @@ def fit_other_loss(task: Task) -> Plan[Fit]:
 
         objective, start = yield from objective.warmed_up(sample, start, on_sample)
         if settings.loss == "logistic" and not settings.penalized:
-            start = _with_pure_levels_settled(objective, products, start)
+            start = _with_pure_levels_settled(terms, objective, products, start)
         evaluate = objective.on(feed, curved=True)
         outcome = yield from newton(evaluate, start, objective.penalty, _TOLERANCE)
 
@@ -82,15 +82,18 @@ def fit_other_loss(task: Task) -> Plan[Fit]:
     return fit
 
 
-def _with_pure_levels_settled(objective: Objective, products: Array, start: Array) -> Array:
-    """Start a level whose rows are all of one class where thirty Newton steps would take it."""
+def _with_pure_levels_settled(
+    terms: Terms, objective: Objective, products: Array, start: Array
+) -> Array:
+    """Start a level whose rows are all of one class where thirty steps would take it."""
     space, places = objective.space, objective.places
-    plain = np.zeros(space.size, bool)
-    for factor, multiplier, offset in space.blocks:
-        plain[offset : offset + space.sizes[factor]] = multiplier == 0
     with np.errstate(divide="ignore", invalid="ignore"):
         rate = (products[space.design.target] / products[0] + space.shift[-1])[places]
-    pure = plain[places] & (np.minimum(rate, 1 - rate) < 1e-14)
+    pure = (
+        (places >= space.design.width)
+        & (terms.multipliers[places] == 0)
+        & (np.minimum(rate, 1 - rate) < 1e-14)
+    )
     return np.where(pure, start + np.where(rate > 0.5, _CERTAIN, -_CERTAIN), start)
 
 
@@ -101,12 +104,6 @@ def _logistic_inference(
     target = point.details.target
     rate, weight = float(target.mean[0]), target.weight
     null_cost = -(rate * math.log(rate) + (1 - rate) * math.log(1 - rate))
-    if point.cost <= 1e-9 * null_cost:
-        raise FitError(
-            f"Perfect separation: the features tell the two classes of {fit.target!r} apart without "
-            "error, so the best coefficients are infinite. Look for a feature that gives the "
-            "answer away, or add a penalty (penalty: ridge, alpha: 1e-4)."
-        )
     statistics = likelihood_figures(-point.cost * weight, fit.rows, len(fit.coef))
     fit = fit.replace(statistics={"pseudo_r2": 1 - point.cost / null_cost, **statistics})
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg import scoring
 from streamreg.accumulators.statistics import Means
-from streamreg.errors import DataError
+from streamreg.errors import DataError, FitError
 from streamreg.features.design import Design
 from streamreg.features.encoder import Encoder
 from streamreg.features.levels import sorted_labels
@@ -40,6 +40,7 @@ def plans_for(
         fit, passes = yield from counted(
             _train(Task(source, settings, design, spool_file, requests), widen)
         )
+        _check_separation(fit)
         return fit.replace(passes=passes)
 
     return list(map(plan, all_settings, wideners(source, all_settings)))
@@ -72,6 +73,15 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
     if settings.loss != "squared":
         return (yield from fit_other_loss(task))
     return (yield from fit_exactly(task, widen))
+
+
+def _check_separation(fit: Fit) -> None:
+    if not fit.settings.penalized and (fit.metrics.get("accuracy") or 0.0) > 1 - 1e-13:
+        raise FitError(
+            f"Perfect separation: the features tell the two classes of {fit.target!r} apart "
+            "without error, so the best coefficients are infinite. Look for a feature that gives "
+            "the answer away, or add a penalty (penalty: ridge, alpha: 1e-4)."
+        )
 
 
 def _classes(task: Task) -> tuple[str, ...]:

@@ -34,7 +34,6 @@ class Profile:
     low: Array
     high: Array
     share: Array  # Of the weight: in a level's rows, or one for a dense term.
-    multiplier: Array  # The dense term that a level is multiplied by, or the dense term itself.
 
     @classmethod
     def of(cls, terms: Terms, survey: Survey) -> Self:
@@ -45,7 +44,6 @@ class Profile:
             [dense.mean, dense.variance, dense.low, dense.high, np.ones_like(dense.low)]
         )
         parts = [table if dense is not columns else np.column_stack([[1, 0, 1, 1, 1], table])]
-        multipliers = [np.arange(design.width)]
         sums = dict(zip(design.blocks, totals["levels"].sums, strict=True))
         for block, (total, squares) in sums.items():
             mean, share = total / columns.weight, sums[Block(block.factor, 0)][0] / columns.weight
@@ -54,9 +52,8 @@ class Profile:
                 spread if len(mean) == 1 else np.maximum(squares / columns.weight - mean**2, 0)
             )
             parts.append(np.array([mean, variance, low, high, share]))
-            multipliers.append(np.full(len(mean), block.multiplier))
         mean, variance, low, high, share = np.concatenate(parts, axis=1)
-        return cls(terms, columns, mean, variance, low, high, share, np.concatenate(multipliers))
+        return cls(terms, columns, mean, variance, low, high, share)
 
     def varying(self) -> Array:
         """Which of the model's terms to fit. Without an intercept, one nonzero constant stays."""
@@ -70,5 +67,5 @@ class Profile:
         columns, design = self.columns, space.design
         squares = columns.variance + (columns.mean - space.shift) ** 2
         dense = np.array([squares[list(monomial)].prod() for monomial in design.monomials])
-        mass: Array = self.share * dense[self.multiplier]
+        mass: Array = self.share * dense[self.terms.multipliers]
         return np.where(mass > 0, mass, 1.0)

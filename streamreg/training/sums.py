@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from streamreg.accumulators.gram import Gram
 from streamreg.accumulators.statistics import Moments, Tally
 from streamreg.features.design import Block, Design
 from streamreg.features.levels import JOIN, Vocabulary
+from streamreg.features.shear import submatrix
 from streamreg.fitted.record import Fit
 
 
@@ -83,7 +86,7 @@ class Sums:
         sizes, maps = list(map(len, vocabularies)), [labels.sort() for labels in vocabularies]
 
         def cut(gram: Gram) -> Gram:
-            matrix = gram.matrix().take(places, axis=1).take(places, axis=2)
+            matrix = submatrix(gram.matrix(), np.array(places))
             part = Gram.from_matrix(design, sizes, gram.shift[columns], matrix, gram.error)
             part.recode(maps)
             return part

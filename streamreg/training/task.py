@@ -110,9 +110,7 @@ class Task:
                 f"{self.source.name} has no rows{' of positive weight' if tally.rows else after}."
             )
         if recipe.classes and moments.low[-1] == moments.high[-1]:
-            raise DataError(
-                f"Every training row has the same {recipe.target!r}: {recipe.classes[int(moments.low[-1])]!r}."
-            )
+            raise DataError(f"Every training row has the same value of {recipe.target!r}.")
         for name, labels in zip(recipe.categories, levels, strict=False):
             named = settings.features is not None or find_column(name, settings.categorical)
             share = 0.5 if len(labels) > 100 else 0.9 if len(labels) >= 8 else 1.0
@@ -129,8 +127,9 @@ class Task:
             extreme = (size > 0) & (np.abs(np.log10(size)) * [*degrees, 1] > 140)
         for at in np.flatnonzero(extreme):
             raise DataError(
-                f"Column {[*recipe.numbers, recipe.target][at]!r} reaches {size[at]:g}, and its terms' "
-                "squares would leave the range of float64. Rescale it with derive."
+                f"Column {[*recipe.numbers, recipe.target][at]!r} reaches {size[at]:g}, and "
+                "its terms' squares would leave the range of float64. "
+                "Rescale it with derive."
             )
 
 

@@ -33,7 +33,7 @@ def textbook_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
     columns = len(terms.design.recipe.numbers)
     shift = np.append(centre[1 : 1 + columns], 0.0) * terms.movable(places, raw_products=True)
     centre[1 : 1 + columns] -= shift[:-1]
-    factor = fitted / np.where(unit > 0, unit, 1.0)[profile.multiplier]
+    factor = fitted / np.where(unit > 0, unit, 1.0)[terms.multipliers]
     return Space(terms.design, terms.sizes, shift), Scaling(centre, factor)
 
 
@@ -48,12 +48,9 @@ def descend_as_told(
     evaluate = objective.on(survey.again)
     # Whoever gives a number of epochs and no tolerance expects those epochs.
     tol = settings.tol if settings.tol is not None else 0.0 if settings.epochs else _DEFAULT_TOL
-    # A constant rate that is small enough never raises a smooth cost over all the rows.
-    steady = settings.solver == "batch" and (
-        settings.optimizer,
-        settings.schedule,
-        settings.loss,
-    ) == ("plain", "constant", "squared")
+    # A constant rate that is small enough never raises the squared cost over all the rows.
+    steady = not settings.stochastic and rule.decay == 0 and settings.optimizer == "plain"
+    steady &= settings.loss == "squared"
     at_zero = _cost_at_zero(objective, profile)
     costs, change = [at_zero], math.inf
 

@@ -1,0 +1,127 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import polars as pl
+import pytest
+
+import streamreg
+from streamreg.passes import driver
+from tests.tables import assert_same_fit, trips
+
+BASE = {"target": "y", "features": ["x", "g", "z"]}
+FOLDED = [
+    {"interact": "x*g", "precision": "high"},
+    {"penalty": "lasso", "holdout": 0.1},
+    {"se": "robust"},
+    {"cluster": ["firm", "h"]},
+    {"target": "won", "loss": "logistic"},
+    {"loss": "absolute"},
+    {"solver": "batch"},
+]
+SEQUENTIAL = [
+    {"solver": "sgd"},
+    {"solver": "minibatch", "learning_rate": 0.05, "epochs": 2, "shuffle": False},
+]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """Sorted by a category, so that each file brings new levels."""
+    folder = tmp_path_factory.mktemp("parts")
+    for number, part in enumerate(trips(6000).sort("g", descending=True).iter_slices(500)):
+        part.write_parquet(folder / f"{number:02}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize("options", FOLDED + SEQUENTIAL)
+def test_threads_and_chunks_change_nothing(files, options, as_if_large):
+    model = streamreg.fit(files, **BASE | options, threads=4)
+    assert streamreg.fit(files, **BASE | options, threads=1).coef == model.coef
+    assert_same_fit(streamreg.fit(files, **BASE | options, chunk_rows=77), model)
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("options", FOLDED + SEQUENTIAL)
+def test_resuming_from_any_point(files, options, tmp_path, monkeypatch, as_if_large):
+    monkeypatch.setattr("streamreg.accumulators.spool._RUN_BYTES", 30_000)
+    monkeypatch.setattr("streamreg.accumulators.spool._RANGE_BYTES", 50_000)
+    expected = streamreg.fit(files, **BASE | options)
+    save, saves = driver.Checkpoint.save, []
+
+    def save_then_crash(self, *args, **kwargs):
+        self._due = 0
+        save(self, *args, **kwargs)
+        saves.append(1)
+        if len(saves) % 5 == 0:
+            raise Crash
+
+    monkeypatch.setattr(driver.Checkpoint, "save", save_then_crash)
+    for _ in range(100):
+        try:
+            model = streamreg.fit(files, **BASE | options, checkpoint=tmp_path / "checkpoint")
+            break
+        except Crash:
+            continue
+    assert len(saves) > 10
+    assert model.record.result() == expected.record.result()
+    assert not list(tmp_path.iterdir())
+
+
+def test_resuming_after_kill(files, tmp_path):
+    options = BASE | {"solver": "sgd", "learning_rate": 1e-3, "epochs": 150}
+    arguments = [
+        f"--{name.replace('_', '-')}={','.join(value) if name == 'features' else value}"
+        for name, value in options.items()
+    ]
+    folder = tmp_path / "checkpoint"
+    command = [
+        sys.executable,
+        "-m",
+        "streamreg",
+        "fit",
+        files,
+        *arguments,
+        f"--checkpoint={folder}",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while not (folder / "streamreg-pass-5").exists():
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.kill()
+    with pytest.raises(streamreg.DataError, match="made with other settings"):
+        streamreg.fit(files, **options, seed=1, checkpoint=folder)
+    with pytest.raises(streamreg.DataError, match="made with other data"):
+        streamreg.fit(files / "01.parquet", **options, checkpoint=folder)
+    (folder / "notes.txt").write_text("mine")
+    assert (
+        streamreg.fit(files, **options, checkpoint=folder).coef
+        == streamreg.fit(files, **options).coef
+    )
+    assert os.listdir(folder) == ["notes.txt"]
+
+
+def test_a_file_that_changes_between_passes(table, tmp_path, monkeypatch):
+    path, serve = tmp_path / "data.parquet", driver.Driver._serve
+    table.write_parquet(path)
+
+    def serve_then_change(self, requests):
+        replies = serve(self, requests)
+        table.with_columns(pl.col("y") + 1).write_parquet(path)
+        return replies
+
+    monkeypatch.setattr(driver.Driver, "_serve", serve_then_change)
+    with pytest.raises(streamreg.DataError, match="changed"):
+        streamreg.fit(path, **BASE, precision="high")
+
+
+def test_an_error_stops_the_workers(files, tmp_path):
+    before = threading.active_count()
+    with pytest.raises(streamreg.DataError, match="infinite"):
+        streamreg.fit(files, target="y", features="d", derive={"d": "ln(firm)"})
+    assert threading.active_count() <= before

@@ -1,0 +1,75 @@
+import polars as pl
+import pytest
+
+import streamreg
+from tests.tables import assert_same_fit, trips
+
+COLUMNS = ["x", "g", "z", "h", "y"]
+
+
+@pytest.fixture
+def shards():
+    """They differ in means, sizes, levels and column order, and z is constant in the first."""
+    first = trips(700, 1).filter(pl.col("g") != "a").with_columns(z=2.5).select(COLUMNS)
+    second = trips(2100, 2).filter(pl.col("g") != "d").with_columns(pl.col("x") * 3 + 100)
+    return first, second.select(COLUMNS[::-1]), pl.concat([first, second.select(COLUMNS)])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"degree": 3},
+        {"interact": ["x*g", "g*h", "z*h"]},
+        {"intercept": False},
+        {"weights": "z"},
+        {"penalty": "ridge", "alpha": 0.1},
+    ],
+)
+def test_equals_the_fit_on_the_union(shards, options, tmp_path):
+    first, second, union = (streamreg.fit(part, target="y", **options) for part in shards)
+    first.save(tmp_path / "first.json")
+    before = first.coef
+    assert_same_fit(streamreg.merge([tmp_path / "first.json", second]), union)
+    assert_same_fit(first.update(shards[1]), union)
+    assert streamreg.merge([first, second]).metrics == pytest.approx(union.metrics)
+    assert first.coef == before
+
+
+def test_updates_in_a_row(table, as_if_large):
+    first, *others = table.iter_slices(300)
+    model = streamreg.fit(first, target="y", features=["x", "g"], where="x > -100")
+    for part in others:
+        model = model.update(part)
+    assert_same_fit(model, streamreg.fit(table, target="y", features=["x", "g"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"degree": 2}, "differ in degree: model 1 has 1, and model 2 has 2"),
+        ({"exclude": "h"}, "differ in features"),
+        ({"penalty": "ridge", "alpha": 1}, "differ in penalty"),
+        ({"solver": "batch"}, "model 2 is not an exact least-squares fit"),
+        ({"missing": "mean"}, "filled its gaps"),
+    ],
+)
+def test_different_models_are_refused(shards, options, message):
+    with pytest.raises(streamreg.DataError, match=message):
+        streamreg.merge(
+            [streamreg.fit(shards[0], target="y"), streamreg.fit(shards[1], target="y", **options)]
+        )
+
+
+def test_the_same_rows_twice_are_refused(shards):
+    first, second = (streamreg.fit(part, target="y") for part in shards[:2])
+    again = streamreg.fit(shards[0], target="y", chunk_rows=50)
+    for models in ([first, again], [streamreg.merge([first, second]), second]):
+        with pytest.raises(streamreg.DataError, match="same rows"):
+            streamreg.merge(models)
+
+
+def test_robust_errors_are_not_passed_off_as_updated(shards):
+    model = streamreg.fit(shards[0], target="y", se="robust").update(shards[1])
+    assert model.std_error is model.update(shards[0]).std_error is None
+    assert "need all the rows" in model.summary()
