@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -41,8 +41,7 @@ class _Field(Generic[Value]):
         self._name = name
 
     def __get__(self, model: "Model", owner: type) -> Value:
-        value: Value = copy(getattr(model.record, self._name)) if model else self
-        return value
+        return cast(Value, copy(getattr(model.record, self._name)) if model else self)
 
     def __set__(self, model: "Model", value: Value) -> None:
         raise AttributeError("A Model cannot be changed.")

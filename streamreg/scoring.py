@@ -71,7 +71,8 @@ class Interval:
         variance = np.full(len(rows), self._noise**2)
         for direction, sign in self._parts:
             variance += sign * self._predictor.score(rows, True, direction) ** 2
-        return self._reach * np.sqrt(variance)
+        margin: Array = self._reach * np.sqrt(variance)
+        return margin
 
 
 class Delivery(Accumulator):

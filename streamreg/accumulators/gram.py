@@ -1,7 +1,7 @@
 """XᵀX, Xᵀy and yᵀy in a shifted basis, with categories as counts and per-level sums."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -63,6 +63,7 @@ class Gram(Accumulator):
             self.shift = head[:, head.shape[1] // 2].copy()
         self.reserve((rows.codes.max(axis=1) + 1).tolist())
         basis, blocks = self.design.basis(self.shift), self.design.blocks
+        add_level_sums: Callable[..., None]
         if self.error == PRECISE_ERROR:
             lead, add_level_sums = rows.weights, kernels.add_level_sums_precisely
             kernels.add_products_precisely(rows.numbers, lead, basis, self.dense)

@@ -68,13 +68,14 @@ class Sample(Accumulator):
 
     def _admit(self, rows: Rows, tickets: Array) -> None:
         self._keep(rows, tickets)
-        if sum(len(rows) for rows, _ in self._parts) > 1.5 * self._lottery.size:
+        if sum(len(rows) for rows, _ in self._parts) > 1.25 * self._lottery.size:
             self._prune()
 
     def _keep(self, rows: Rows, tickets: Array) -> None:
         alive = np.flatnonzero(tickets <= self._lottery.cutoff)
+        whole = len(alive) == len(rows)
         if len(alive):
-            self._parts.append((rows.take(alive), tickets[alive]))
+            self._parts.append((rows if whole else rows.take(alive), tickets[alive]))
 
     def _prune(self) -> None:
         """Keep the winners and the first loser, whose ticket gives their chances."""

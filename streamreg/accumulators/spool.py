@@ -1,6 +1,7 @@
 """Encoded rows kept on disk: to be read again without parsing, shuffled, or grouped by a key."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from streamreg.kernels.rows import scramble
 from streamreg.sources.spool import SpoolFile
 
 BUCKET_BITS = 12
+_BUCKETS = 1 << BUCKET_BITS
 _RUN_BYTES = 4 << 20
-_RANGE_BYTES = 8 << 20
+_RANGE_BYTES = 6 << 20
 
 
 class Run(NamedTuple):
@@ -24,6 +26,19 @@ class Run(NamedTuple):
     bounds: Array
 
 
+@dataclass
+class Quota:
+    """Lets the spools of one pass drop the buckets beyond about `rows` rows' worth of them."""
+
+    rows: int
+    offered: int = 0
+
+
+def buckets_for(wanted: int | None, rows: int) -> int:
+    """How many buckets hold about `wanted` of this many rows."""
+    return _BUCKETS if wanted is None else min(_BUCKETS, -(-_BUCKETS * wanted // max(rows, 1)))
+
+
 class Spool(Accumulator):
     """Keeps each row with its first key. The spools of one pass share a file.
 
@@ -31,22 +46,35 @@ class Spool(Accumulator):
     then a random part of all the data, which depends neither on chunks nor on files' formats.
     """
 
-    def __init__(self, file: SpoolFile, seed: int | None) -> None:
-        self._file, self._seed = file, seed
+    def __init__(self, file: SpoolFile, seed: int | None, quota: Quota | None = None) -> None:
+        self._file, self._seed, self.quota = file, seed, quota
+        self.offered = 0
         self.runs: list[Run] = []
         self._waiting: list[Rows] = []
         self._shape = [0, 0, 0]  # A record's numbers, codes and weights.
         self._maps: Sequence[Array] = ()
 
-    @property
-    def count(self) -> int:
-        return sum(int(run.bounds[-1]) for run in self.runs)
+    def count(self, wanted: int | None = None) -> int:
+        """The rows in `ranges(wanted)`."""
+        end = -1 if wanted is None else buckets_for(wanted, self.offered)
+        return sum(int(run.bounds[end]) for run in self.runs)
 
     @property
     def _words(self) -> int:
         return sum(self._shape) + 1
 
     def update(self, rows: Rows) -> None:
+        self.offered += len(rows)
+        if quota := self.quota:  # More rows can only lower the count, so none is dropped too soon.
+            quota.offered += len(rows)
+            buckets = self._hashes(rows) >> np.uint64(64 - BUCKET_BITS)
+            rows = rows.take(np.flatnonzero(buckets < buckets_for(quota.rows, quota.offered)))
+        self._keep(rows)
+
+    def _hashes(self, rows: Rows) -> Array:
+        return scramble(rows.identity, self._seed or 0, Draw.SHUFFLE)
+
+    def _keep(self, rows: Rows) -> None:
         if len(rows):
             self._shape = [len(rows.numbers), len(rows.codes), min(1, len(rows.weights))]
             self._waiting.append(rows)
@@ -59,7 +87,8 @@ class Spool(Accumulator):
             self._shape = other._shape
             self.runs += other.runs
         for rows in other._waiting:
-            self.update(rows)
+            self._keep(rows)
+        self.offered += other.offered
 
     def recode(self, maps: Sequence[Array]) -> None:
         self.flush()
@@ -73,8 +102,7 @@ class Spool(Accumulator):
         if self._seed is None:
             order, bounds = np.arange(len(rows), dtype=np.uint32), np.array([0, len(rows)])
         else:
-            hashes = scramble(rows.identity, self._seed, Draw.SHUFFLE)
-            order, bounds = shuffle.order_by_top_bits(hashes, BUCKET_BITS)
+            order, bounds = shuffle.order_by_top_bits(self._hashes(rows), BUCKET_BITS)
         records = np.empty((len(rows), self._words), np.int64)
         shuffle.pack(*_as_words(rows), order, records)
         self.runs.append(Run(self._file.append(records), bounds))
@@ -87,10 +115,11 @@ class Spool(Accumulator):
             [run.start if self._file.durable else self._records([run], 0, -1), run.bounds]
             for run in self.runs
         ]
-        return {"shape": self._shape, "runs": runs, "waiting": [r.arrays for r in self._waiting]}
+        waiting = [rows.arrays for rows in self._waiting]
+        return {"shape": self._shape, "offered": self.offered, "runs": runs, "waiting": waiting}
 
     def restore(self, state: State) -> None:
-        self._shape = state["shape"]
+        self._shape, self.offered = state["shape"], state["offered"]
         self.runs = [
             Run(place if isinstance(place, int) else self._file.append(place), bounds)
             for place, bounds in state["runs"]
@@ -101,11 +130,11 @@ class Spool(Accumulator):
         records = self._records([run], 0, -1)
         return self._rows(records, np.arange(len(records), dtype=np.uint32))
 
-    def ranges(self) -> Iterator[tuple[int, int]]:
-        """Ranges of buckets that each fit in memory."""
-        size = 8 * self._words * self.count
-        step = max(1, (1 << BUCKET_BITS) >> (size // _RANGE_BYTES).bit_length())
-        return ((low, low + step) for low in range(0, 1 << BUCKET_BITS, step))
+    def ranges(self, wanted: int | None = None) -> list[tuple[int, int]]:
+        """Ranges of buckets that each fit in memory: all, or those of about `wanted` rows."""
+        step = max(1, _BUCKETS >> (8 * self._words * self.offered // _RANGE_BYTES).bit_length())
+        end = buckets_for(wanted, self.offered)
+        return [(low, min(low + step, end)) for low in range(0, end, step)]
 
     def read_range(self, low: int, high: int, draw: int) -> Rows:
         """The rows of these buckets in a random order, in which equal keys are adjacent."""

@@ -102,7 +102,8 @@ class Means(Accumulator):
 
     @property
     def means(self) -> Array:
-        return self.sums[0] / np.maximum(self.sums[1], 1)
+        means: Array = self.sums[0] / np.maximum(self.sums[1], 1)
+        return means
 
     def update(self, rows: Rows) -> None:
         present = ~np.isnan(rows.numbers)

@@ -27,8 +27,8 @@ _VALUES = {
 class Parser(argparse.ArgumentParser):
     """Answers a mistake with one line and the nearest name, in place of the whole usage."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, allow_abbrev=False, **options)
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # So that -999,-1 is a value.
 
     def parse_known_args(self, *args: Any, **options: Any) -> Any:
@@ -48,7 +48,7 @@ def add_settings(parser: argparse.ArgumentParser, names: Collection[str]) -> Non
             shape, default = shape_of(name), FIELDS[name].default
             text = description_of(name).replace("%", "%%")
             if isinstance(default, str | int | float):
-                shown = {True: "on", False: "off"}[default] if shape == "switch" else default
+                shown = ("on" if default else "off") if shape == "switch" else default
                 text = f"{text.removesuffix('.')} (default: {shown})."
             options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
             if shape != "switch":

@@ -1,6 +1,7 @@
 """From a chunk's cells to encoded rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -105,20 +106,23 @@ class Encoder:
         if self._weights:
             numbers, weights = numbers[:-1], numbers[-1]
             batch.refuse(self._weights[0], weights < 0, "a weight cannot be negative", weights)
-        rows = Rows(numbers, np.empty((0, len(batch)), np.int32), weights, keys)
         usable, left_out = batch.usable(weights)
-        if usable is not None and self._outcome:
-            rows = rows.take(usable)
-            for lookup in lookups:
-                lookup.positions = lookup.positions.take(usable)
+        usable = usable if self._outcome else None
+        codes = np.empty((len(self.vocabularies), len(batch)), np.int32)
+        for f, lookup in enumerate(lookups):
+            if self.discovering:
+                lookup.discover(usable)
+            codes[f] = lookup.codes
+        rows = Rows(numbers, codes, weights, keys)
+        rows = rows if usable is None else rows.take(usable)
+        self._cross(rows.codes)
         kept = None
         if self._keep:
             kept = pl.DataFrame(
                 {name: as_series(chunk.columns[at]) for name, at in self._keep.items()}
             )
             kept = kept if chosen is None else kept[chosen]
-        codes = self._codes(lookups, len(rows))
-        return Rows(rows.numbers, codes, rows.weights, rows.keys, left_out, kept)
+        return replace(rows, left_out=left_out, kept=kept)
 
     def _choose(self, cells: Cells, keys: Array) -> Array | None:
         """The positions of the rows that belong to this part, or None for all."""
@@ -137,7 +141,7 @@ class Encoder:
         recipe = self.design.recipe
         if not recipe.classes:
             return as_doubles(cells.get(recipe.target))
-        codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes()
+        codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes
         reason = "a logistic target has two values, and this is neither {!r} nor {!r}"
         batch.refuse(recipe.target, batch.pick(codes) == UNSEEN, reason.format(*recipe.classes))
         return np.where(codes < 0, np.nan, codes)
@@ -146,29 +150,26 @@ class Encoder:
         recipe = self.design.recipe
         name = recipe.categories[factor]
         blank = None if recipe.fill is None else BLANK
-        lookup = self.vocabularies[factor].look_up(cells.get(name, as_label=True), blank)
-        lookup.positions = batch.pick(lookup.positions)
-        codes = lookup.codes()
-        if codes.min(initial=0) < 0:
+        column = cells.get(name, as_label=True)
+        lookup = self.vocabularies[factor].look_up(column, blank, batch.chosen)
+        if not lookup.complete:
+            codes = lookup.codes
             batch.note_missing(name, codes == MISSING)
             if not self.discovering and (count := int(np.count_nonzero(codes == UNSEEN))):
                 batch.unseen[name] = count
         return lookup
 
-    def _codes(self, lookups: list[Lookup], count: int) -> Array:
-        codes = np.empty((len(self.vocabularies), count), np.int32)
+    def _cross(self, codes: Array) -> None:
+        """Fill in the codes of the factors that are pairs of categories."""
+        vocabularies = self.vocabularies
         for f, parts in enumerate(self.design.factors):
-            if len(parts) == 1:
-                codes[f] = lookups[f].discover() if self.discovering else lookups[f].codes()
-            else:
-                a, b = parts
-                vocabularies = self.vocabularies[a], self.vocabularies[b]
+            if len(parts) == 2:
+                both = [vocabularies[part] for part in parts]
                 codes[f] = cross(
-                    self.vocabularies[f], vocabularies, codes[a], codes[b], self.discovering
+                    vocabularies[f], both, codes[parts[0]], codes[parts[1]], self.discovering
                 )
         if self.discovering:
-            self.design.check_size([len(labels) for labels in self.vocabularies], self.settings)
-        return codes
+            self.design.check_size([len(labels) for labels in vocabularies], self.settings)
 
 
 def _holds(cells: Cells, condition: Expression) -> Array:
@@ -179,20 +180,20 @@ class _Batch:
     """The chosen rows of a chunk, and what is wrong with them."""
 
     def __init__(self, chunk: Chunk, chosen: Array | None) -> None:
-        self._chunk, self._chosen = chunk, chosen
+        self._chunk, self.chosen = chunk, chosen
         self._missing: dict[str, Array] = {}
         self.unseen: dict[str, int] = {}
 
     def __len__(self) -> int:
-        return self._chunk.rows if self._chosen is None else len(self._chosen)
+        return self._chunk.rows if self.chosen is None else len(self.chosen)
 
     def pick(self, array: Array) -> Array:
-        return array if self._chosen is None else array.take(self._chosen, axis=-1)
+        return array if self.chosen is None else array.take(self.chosen, axis=-1)
 
     def gather(self, names: list[str], columns: list[Column], fill: dict[str, float]) -> Array:
         numbers, check = np.empty((len(names), len(self))), np.zeros(len(names))
         addresses, strides = np.array([*zip(*map(location, columns), strict=True)])
-        chosen = np.empty(0, np.int64) if self._chosen is None else self._chosen
+        chosen = np.empty(0, np.int64) if self.chosen is None else self.chosen
         gather(addresses, strides, chosen, numbers, check)
         for j in np.flatnonzero(check):
             values, name = numbers[j], names[j]
@@ -214,7 +215,7 @@ class _Batch:
     def refuse(self, name: str, faulty: Array, reason: str, values: Array | None = None) -> None:
         if faulty.any():
             at = int(faulty.argmax())
-            place = self._chunk.place(at if self._chosen is None else int(self._chosen[at]))
+            place = self._chunk.place(at if self.chosen is None else int(self.chosen[at]))
             value = ""
             if values is not None:
                 value = (

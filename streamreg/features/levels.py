@@ -53,39 +53,45 @@ class Vocabulary:
         self._recent = threading.local()
         return self.find(before)
 
-    def look_up(self, column: "Column | pl.Series", blank: str | None = None) -> "Lookup":
+    def look_up(
+        self, column: "Column | pl.Series", blank: str | None = None, chosen: Array | None = None
+    ) -> "Lookup":
+        """The codes of the `chosen` rows, or of all. An empty cell is the level `blank`, if given."""
         positions, distinct = factorize(column)
-        # The chunks of a Parquet row group share a dictionary, which can be long.
-        seen, labels, codes = getattr(self._recent, "entry", (None, [], None))
-        if seen is None or not seen.equals(distinct):
-            labels = [label or blank for label in as_labels(as_series(distinct)).to_list()]
-            labels.append(blank)
-            codes = self.find(labels)
-            self._recent.entry = distinct, labels, codes
-        return Lookup(self, positions, labels, codes)
+        positions = positions if chosen is None else positions.take(chosen)
+        # The chunks of a Parquet row group share a dictionary, which can be long and can grow.
+        seen, labels, codes = getattr(self._recent, "entry", (None, None, None))
+        if seen is None or not seen.equals(distinct[: len(seen)]):
+            seen, labels, codes = (), pl.Series(dtype=pl.String), self.find([blank])
+        if len(distinct) > len(seen):
+            more = as_labels(as_series(distinct[len(seen) :]))
+            more = more if blank is None else more.fill_null(blank)
+            codes = np.concatenate([codes[:-1], self.find(more.to_list()), codes[-1:]])
+            labels = pl.concat([labels, more])
+        self._recent.entry = distinct, labels, codes
+        return Lookup(
+            self, positions, pl.concat([labels, pl.Series([blank], dtype=pl.String)]), codes
+        )
 
 
 class Lookup:
     """One chunk of a category. Levels are added only for rows that turn out to be usable."""
 
     def __init__(
-        self, vocabulary: Vocabulary, positions: Array, labels: list[Any], codes: Any
+        self, vocabulary: Vocabulary, positions: Array, labels: pl.Series, table: Any
     ) -> None:
-        self._vocabulary, self._labels, self._codes = vocabulary, labels, codes
-        self.positions = positions
+        self._vocabulary, self._positions = vocabulary, positions
+        self._labels, self._table = labels, table  # Of the chunk's distinct values.
+        self.codes: Array = table.take(positions, mode="clip")
+        self.complete = bool(self.codes.min(initial=0) >= 0)
 
-    def codes(self) -> Array:
-        found: Array = self._codes.take(self.positions)
-        return found
-
-    def discover(self) -> Array:
-        """The rows' codes, after adding their new levels to the vocabulary."""
-        codes = self.codes()
-        if codes.min(initial=0) == UNSEEN:
-            new = np.flatnonzero(np.bincount(self.positions[codes == UNSEEN]))
-            self._codes[new] = self._vocabulary.add([self._labels[i] for i in new])
-            return self.codes()
-        return codes
+    def discover(self, usable: Array | None) -> None:
+        """Add the new levels of the rows at these positions, or of all, to the vocabulary."""
+        if not self.complete:
+            rows = slice(None) if usable is None else usable
+            new = np.flatnonzero(np.bincount(self._positions[rows][self.codes[rows] == UNSEEN]))
+            self._table[new] = self._vocabulary.add(self._labels.gather(new).to_list())
+            self.codes = self._table.take(self._positions, mode="clip")
 
 
 def cross(

@@ -27,8 +27,14 @@ def as_floats(column: "Column | pl.Series") -> Array:
     """Float64 values, NaN where missing: dates as days since 1970 UTC, durations as seconds."""
     if isinstance(column, np.ndarray):
         return np.require(column, np.float64, "A")
-    if isinstance(column, pa.Array) and column.type in _PLAIN and not column.null_count:
-        return np.require(as_plain(column), np.float64, "A")
+    if isinstance(column, pa.Array) and column.type in _PLAIN:
+        if not column.null_count:
+            return np.require(as_plain(column), np.float64, "A")
+        values, (skipped, offset) = as_plain(column).astype(np.float64), divmod(column.offset, 8)
+        bitmap = np.frombuffer(column.buffers()[0], np.uint8, offset=skipped)
+        valid = np.unpackbits(bitmap, count=offset + len(column), bitorder="little")[offset:]
+        values[np.flatnonzero(valid == 0)] = np.nan
+        return values
     series = as_series(column)
     match series.dtype:
         case pl.Datetime(time_unit=unit):
@@ -84,7 +90,10 @@ def as_labels(series: pl.Series) -> pl.Series:
         return as_labels(pl.Series(as_floats(series)))
     if series.dtype.is_integer():
         return series.cast(pl.String)
-    return series.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
+    text = series.cast(pl.String).str.strip_chars()
+    if text.str.contains(r"[^\x01-\x7f]|^$").any():  # Normalizing is slow, and ASCII is normal.
+        return text.str.normalize("NFC").replace("", None)
+    return text
 
 
 def factorize(column: "Column | pl.Series") -> tuple[Array, pa.Array]:

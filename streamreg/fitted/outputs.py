@@ -57,8 +57,8 @@ def table_writer(file: IO[bytes], name: str, columns: list[str]) -> Iterator[Wri
     compression = _COMPRESSION.get(path.suffix)
     suffix = (path.with_suffix("") if compression else path).suffix
     if suffix in _BINARY and not compression:
-        with _arrow_writer(file, _BINARY[suffix], columns) as write:
-            yield Writer(lambda table: table.fill_nan(None).to_arrow(), write)
+        with _arrow_writer(file, _BINARY[suffix], columns) as append:
+            yield Writer(lambda table: table.fill_nan(None).to_arrow(), append)
         return
     if suffix not in _TEXT:
         raise UsageError(
@@ -95,7 +95,9 @@ def _arrow_writer(
 ) -> Iterator[Callable[[Any], None]]:
     import pyarrow.parquet as pq
 
-    writer, schema, waiting = None, None, list[pa.Table]()
+    writer: Any = None
+    schema: Any = None
+    waiting: list[pa.Table] = []
 
     def flush() -> None:
         nonlocal writer

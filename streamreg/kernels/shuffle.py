@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, kernel
+from streamreg.kernels.compiler import Array, helper, kernel
+
+_BAND = 64  # Records that stay in cache while each column visits them.
 
 
 @kernel
@@ -40,15 +42,15 @@ def pack(
     place = np.empty_like(order)
     for i in range(len(order)):
         place[order[i]] = i
-    for i in range(len(order)):
-        record = out[place[i]]
+    for start in range(0, len(order), _BAND):
+        band = place[start : start + _BAND]
         for j in range(len(numbers)):
-            record[j] = numbers[j, i]
+            _scatter(numbers[j, start:], band, out, j)
         for j in range(len(codes)):
-            record[len(numbers) + j] = codes[j, i]
+            _scatter(codes[j, start:], band, out, len(numbers) + j)
         if len(weights):
-            record[-2] = weights[i]
-        record[-1] = keys[i]
+            _scatter(weights[start:], band, out, out.shape[1] - 2)
+        _scatter(keys[start:], band, out, out.shape[1] - 1)
 
 
 @kernel
@@ -56,12 +58,24 @@ def unpack(
     records: Array, order: Array, numbers: Array, codes: Array, weights: Array, keys: Array
 ) -> None:
     """Row i of the columns is record order[i]."""
-    for i in range(len(order)):
-        record = records[order[i]]
+    for start in range(0, len(order), _BAND):
+        band = order[start : start + _BAND]
         for j in range(len(numbers)):
-            numbers[j, i] = record[j]
+            _collect(numbers[j, start:], band, records, j)
         for j in range(len(codes)):
-            codes[j, i] = record[len(numbers) + j]
+            _collect(codes[j, start:], band, records, len(numbers) + j)
         if len(weights):
-            weights[i] = record[-2]
-        keys[i] = record[-1]
+            _collect(weights[start:], band, records, records.shape[1] - 2)
+        _collect(keys[start:], band, records, records.shape[1] - 1)
+
+
+@helper
+def _scatter(column: Array, band: Array, records: Array, word: int) -> None:
+    for i in range(len(band)):
+        records[band[i], word] = column[i]
+
+
+@helper
+def _collect(column: Array, band: Array, records: Array, word: int) -> None:
+    for i in range(len(band)):
+        column[i] = records[band[i], word]

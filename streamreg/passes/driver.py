@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import msgspec
+import pyarrow as pa
 
 from streamreg.accumulators.base import Accumulator
 from streamreg.errors import DataError, StreamregError
@@ -113,6 +114,8 @@ class Driver:
                     else:
                         for at, prepared in message.inputs.items():
                             totals[at].update(prepared)
+            # Arrow's allocator would keep this pass's buffers, beside those of the next.
+            pa.default_memory_pool().release_unused()
             self._check_unchanged(data)
             if checkpoint:
                 checkpoint.save(jobs, totals, done, finished=True)

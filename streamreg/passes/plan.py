@@ -27,18 +27,19 @@ class Replay:
 
     spool: Spool
     shuffle: tuple[int, int] | None = None
+    wanted: int | None = None  # With `shuffle`: stop after about this many rows.
 
     @property
     def estimated_rows(self) -> int:
-        return self.spool.count
+        return self.spool.count(self.wanted)
 
     def pieces(self) -> Iterator["ReplayPiece"]:
         spool = self.spool
         if self.shuffle is None:
             return (ReplayPiece(partial(spool.read_run, run)) for run in spool.runs)
-        ranges = np.array(list(spool.ranges()))
-        ranges = np.random.default_rng(self.shuffle).permutation(ranges).tolist()
-        return (ReplayPiece(partial(spool.read_range, *span, self.shuffle[1])) for span in ranges)
+        ranges, draw = spool.ranges(self.wanted), self.shuffle[1]
+        order = np.random.default_rng(self.shuffle).permutation(len(ranges))
+        return (ReplayPiece(partial(spool.read_range, *ranges[at], draw)) for at in order)
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,9 @@ def lbfgs(
                 step[core] = goal - theta[core]
         slope = smooth @ step + l1 @ (np.abs(theta + step) - np.abs(theta))
         remaining = -slope if turning else 0.5 * max(-gradient @ step, gradient @ inverse(gradient))
-        # A diagonal cannot see a long narrow valley, so then the steps must have dried up too.
-        doubt = remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
+        # The estimate is a sample's, so it gets a margin. A diagonal cannot see a long narrow
+        # valley at all, so then the steps must have dried up too.
+        doubt = 3 * remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
         converged = bool(doubt <= tolerance * max(cost, floor))
         if converged or steps <= 0 or share < 1e-20:
             return Outcome(point, converged, step)

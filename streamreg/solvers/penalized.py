@@ -70,4 +70,5 @@ def held_out_errors(
 ) -> Array:
     """The sum of squared errors on the `held` rows, for each alpha."""
     path = training.residuals(penalty_path(training.products, training.pull, alphas, lasso_share))
-    return np.maximum(np.einsum("ij,ij->i", path @ held, path), 0.0)
+    squares: Array = np.einsum("ij,ij->i", path @ held, path).clip(0.0)
+    return squares

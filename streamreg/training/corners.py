@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.accumulators.base import Bundle
+from streamreg.accumulators.base import Bundle, Starts
 from streamreg.accumulators.gram import Gram
 from streamreg.accumulators.sample import Lottery, Sample
 from streamreg.accumulators.slope import Slope
@@ -42,7 +42,7 @@ def fit_corners(
     best: tuple[float, Point] | None = None
     for number in range(_MAX_PASSES):
         closeness = partial(_closeness, objective, theta, reach, 1e-9 * size)
-        starts = {
+        starts: Starts = {
             "slope": partial(Slope, space, objective.loss, objective.beta(theta)),
             "near": partial(Sample, Lottery(len(sample), seed + 1 + number, closeness)),
         }

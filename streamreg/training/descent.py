@@ -8,6 +8,7 @@ from streamreg.training.objective import Objective
 from streamreg.training.profile import Profile, profilers
 from streamreg.training.self_tuning import (
     descend_by_itself,
+    rows_needed,
     with_huber_threshold,
     with_reference_levels,
     without_reference_levels,
@@ -22,8 +23,9 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
         settings.optimizer == "auto",
         settings.loss == "huber" and not settings.huber_delta,
     )
-    starts = {**profilers(design), **task.for_iterating(sample=auto or open_threshold)}
-    survey = yield from task.survey(starts, settings.stochastic and settings.shuffle)
+    wanted = rows_needed(design, settings)
+    starts = {**profilers(design), **task.for_iterating(auto or open_threshold, wanted)}
+    survey = yield from task.survey(starts, [settings.stochastic and settings.shuffle, wanted])
     tally, moments = survey.totals["tally"], survey.totals["moments"]
     task.check(tally, moments, survey.levels)
     terms = Terms(design, survey.levels, settings)

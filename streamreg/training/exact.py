@@ -153,7 +153,7 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
 def spread_of(fit: Fit) -> Spread | None:
     """The coefficients' covariance. A classical one is not stored, as the sums give it again."""
     if fit.inference is None or fit.inference.spread:
-        return fit.inference and fit.inference.spread
+        return fit.inference.spread if fit.inference else None
     return _classical(fit, solve(Sums.of_fit(fit), fit.settings))
 
 

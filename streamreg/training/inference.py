@@ -101,7 +101,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
             inner = partial(Spool, task.spool_file(), 0)
         starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
     totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
-    meat, counts = np.zeros((space.size, space.size)), []
+    meat, counts = np.zeros((space.size, space.size)), list[int]()
     for name in starts:
         sums = totals[name]["sums"]
         if isinstance(sums, Spool):

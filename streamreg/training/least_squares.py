@@ -167,7 +167,8 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
     frame = Frame(terms, gram.shift, terms.places, settings.intercept)
 
     def moments_of(part: Gram) -> Array:
-        return frame.products(part)[0][np.ix_(places, places)]
+        moments: Array = submatrix(frame.products(part), places)[0]
+        return moments
 
     def standardized(part: Gram) -> Standardized:
         variance = term_variances(part, terms)[places]

@@ -48,7 +48,7 @@ def fit_other_loss(task: Task) -> Plan[Fit]:
     products = gram.matrix()[0] / gram.weight
     mass = products.diagonal()
 
-    sample = survey.totals["sample"].rows()
+    sample = survey.sample()
     feed = sample if sums.tally.rows <= task.sample_size else survey.again
     start = objective.start(sums.moments)
     if objective.loss.has_corner:

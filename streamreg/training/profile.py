@@ -39,7 +39,7 @@ class Profile:
     def of(cls, terms: Terms, survey: Survey) -> Self:
         design, totals = terms.design, survey.totals
         columns = totals["moments"]
-        dense = totals.parts.get("products", columns)
+        dense = totals["products"] if "products" in totals.parts else columns
         table = np.array(
             [dense.mean, dense.variance, dense.low, dense.high, np.ones_like(dense.low)]
         )

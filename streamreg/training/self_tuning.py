@@ -10,10 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamreg.features.design import Design
 from streamreg.features.rows import Rows
 from streamreg.fitted.record import Descent
 from streamreg.kernels.compiler import Array
 from streamreg.passes.plan import Plan
+from streamreg.settings import Settings
 from streamreg.solvers.lbfgs import Curvature, lbfgs
 from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Point
@@ -25,6 +27,28 @@ from streamreg.training.textbook import DEFAULT_EPOCHS
 
 _CORE_TERMS = 800  # The most terms whose correlations are corrected; others get only a scale.
 _RATE = 1.5
+_FEWEST_ROWS = 1_000_000
+
+
+def _tolerance(settings: Settings) -> float:
+    if settings.tol is not None:
+        return settings.tol
+    if settings.stochastic:
+        return 1e-4
+    return 1e-5 if settings.loss in ("absolute", "quantile") else 1e-10
+
+
+def rows_needed(design: Design, settings: Settings) -> int | None:
+    """After how many shuffled rows the first epoch has converged; None if it must see them all.
+
+    t rows leave an excess cost of about terms/t. Stopping at a fifth of the tolerance spares
+    large data most of its shuffle, and the full gradient that follows checks the result.
+    """
+    stops_itself = settings.optimizer == "auto" and not settings.epochs and _tolerance(settings)
+    if not (settings.stochastic and settings.shuffle and stops_itself):
+        return None
+    terms = design.width + 100 * len(design.blocks)  # The levels are not yet known.
+    return max(_FEWEST_ROWS, round(5 * terms / _tolerance(settings)))
 
 
 def with_reference_levels(profile: Profile, places: Array) -> Array:
@@ -59,7 +83,7 @@ def without_reference_levels(profile: Profile, objective: Objective, theta: Arra
 def descend_by_itself(
     objective: Objective, profile: Profile, survey: Survey
 ) -> Plan[tuple[Objective, Point, Descent, bool]]:
-    settings, sample = profile.terms.settings, survey.totals["sample"].rows()
+    settings, sample = profile.terms.settings, survey.sample()
     mass = profile.mass(objective.space)
     moments = _second_moments(objective, sample, mass)
     start = objective.start(profile.columns)
@@ -71,7 +95,7 @@ def descend_by_itself(
 
     def record(cost: float) -> None:
         costs.append(cost)
-        trace.append((len(costs), cost))
+        trace.append((float(len(costs)), cost))
 
     evaluate, theta = objective.on(survey.again), start
     if settings.stochastic:
@@ -80,17 +104,17 @@ def descend_by_itself(
         head_start = _RATE * (rule.batch_size * crowding + len(scaling.centre))
         if settings.loss != "squared":  # The start is worth the rows that it was fitted on.
             head_start += len(sample)
+        if wanted := rows_needed(objective.space.design, settings):
+            rule = rule._replace(epoch_rows=max(1, survey.totals["spool"].count(wanted)))
         descender = Descender(objective, scaling, rule._replace(head_start=head_start), mass, start)
-        yield from descender.sweep(survey, settings)
+        yield from descender.sweep(survey, settings, wanted)
         trace += descender.trace[:-1]
         theta = descender.theta if np.isfinite(descender.theta).all() else start
     point = yield from evaluate(theta)
     if settings.stochastic:
         record(point.cost + objective.penalty.value(theta))
 
-    tol = settings.tol
-    if tol is None:
-        tol = 1e-5 if settings.stochastic or objective.loss.has_corner else 1e-10
+    tol = _tolerance(settings)
     steps = (settings.epochs or DEFAULT_EPOCHS) - len(costs)
     floor = 1e-10 * point.details.target.variance[0] * bend  # Below this, a fit is perfect.
     outcome = yield from lbfgs(
@@ -102,7 +126,7 @@ def descend_by_itself(
 
 
 def with_huber_threshold(objective: Objective, profile: Profile, survey: Survey) -> Plan[Objective]:
-    sample = survey.totals["sample"].rows()
+    sample = survey.sample()
     moments = _second_moments(objective, sample, profile.mass(objective.space))
     return (yield from _warm_start(objective, sample, moments, objective.start(profile.columns)))[0]
 

@@ -79,15 +79,14 @@ class Descender:
         descent.step_all(self._rule, self._state, self._terms, self.epochs * self._rule.epoch_rows)
         self.epochs += 1
 
-    def sweep(self, survey: Survey, settings: Settings) -> Plan[float]:
+    def sweep(self, survey: Survey, settings: Settings, wanted: int | None = None) -> Plan[float]:
         """An epoch of small steps. Returns the mean of the rows' costs as they were met."""
         rule, feed = self._rule, survey.again
         if settings.shuffle:
-            feed = Feed(Replay(survey.totals["spool"], (settings.seed, self.epochs)))
+            feed = Feed(Replay(survey.totals["spool"], (settings.seed, self.epochs), wanted))
         start = partial(Epoch, rule, self._terms, self._state, self.epochs * rule.epoch_rows)
-        prepare = _Preparation(
-            self._objective, self._scaling, survey.totals["moments"].weight / rule.epoch_rows
-        )
+        mean_weight = survey.totals["moments"].weight / _weighted_rows(survey)
+        prepare = _Preparation(self._objective, self._scaling, mean_weight)
         epoch = yield from fold(feed, start, f"Epoch {self.epochs + 1}", prepare)
         self._state = epoch.weights
         with np.errstate(all="ignore"):
@@ -123,18 +122,20 @@ class _Preparation:
         return dense, slots, values, rows.y.copy(), rows.full_weights / self._mean_weight
 
 
-def rule_for(
-    settings: Settings, objective: Objective, survey: Survey, rate: float, head_start: float = 0.0
-) -> descent.Rule:
+def _weighted_rows(survey: Survey) -> int:
+    return int(survey.totals["tally"].rows - survey.totals["tally"].weightless)
+
+
+def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: float) -> descent.Rule:
     optimizers = {"plain": descent.PLAIN, "adagrad": descent.ADAGRAD, "auto": descent.AUTO}
-    tally, loss = survey.totals["tally"], objective.loss
+    loss = objective.loss
     return descent.Rule(
         optimizer=optimizers[settings.optimizer],
         rate=float(rate),
         decay={"constant": 0.0, "inverse_sqrt": 0.5, "inverse": 1.0}[settings.schedule],
-        head_start=float(head_start),
+        head_start=0.0,
         batch_size=settings.batch_size if settings.solver == "minibatch" else 1,
-        epoch_rows=tally.rows - tally.weightless,
+        epoch_rows=_weighted_rows(survey),
         loss=loss.kind,
         loss_parameter=float(loss.parameter),
         penalized=settings.penalized,

@@ -11,11 +11,12 @@ import numpy as np
 from streamreg.accumulators.base import Bundle, Starts
 from streamreg.accumulators.metrics import Figures
 from streamreg.accumulators.sample import Lottery, Sample
-from streamreg.accumulators.spool import Spool
+from streamreg.accumulators.spool import Quota, Spool, buckets_for
 from streamreg.accumulators.statistics import Moments, Tally
 from streamreg.errors import DataError, FitError
 from streamreg.features.design import Design, identifier_advice
 from streamreg.features.encoder import Encoder
+from streamreg.features.rows import Rows
 from streamreg.features.space import Space
 from streamreg.features.terms import Terms
 from streamreg.fitted.record import Fit, Predictor
@@ -27,7 +28,7 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Source, find_column
 from streamreg.sources.spool import SpoolFile
 
-_SAMPLE_BYTES = 24 << 20
+_SAMPLE_BYTES = 16 << 20
 _SAMPLE_ROWS = 1 << 17
 _ROW_SETTINGS = ("where", "missing", "holdout", "holdout_where", "split_by", "seed", "cluster")
 
@@ -44,11 +45,22 @@ class Survey:
     totals: Bundle
     levels: list[list[str]]
     feed: Feed
+    sample_size: int
+
+    def sample(self) -> Rows:
+        """Random rows, or all if they are few. A shuffled spool holds some already."""
+        if "sample" in self.totals.parts:
+            rows: Rows = self.totals["sample"].rows()
+        else:
+            spool = self.totals["spool"]
+            rows = spool.read_range(0, buckets_for(self.sample_size, spool.offered), 0)
+        return rows
 
     @property
     def again(self) -> Feed:
         """The cheapest way to the rows, without their grouping columns."""
-        return Feed(Replay(self.totals["spool"])) if "spool" in self.totals.parts else self.feed
+        spool = self.totals.parts.get("spool")
+        return Feed(Replay(spool)) if isinstance(spool, Spool) and not spool.quota else self.feed
 
 
 @dataclass(frozen=True)
@@ -80,16 +92,22 @@ class Task:
         assert request.feed.encoder
         if "spool" in totals.parts:
             totals["spool"].flush()
-        return Survey(totals, request.feed.encoder.levels, request.feed)
+        return Survey(totals, request.feed.encoder.levels, request.feed, self.sample_size)
 
-    def for_iterating(self, sample: bool) -> Starts:
-        """The accumulators that make later passes cheap: a sample, and a spool if it pays."""
-        settings, starts = self.settings, {}
+    def for_iterating(self, sample: bool, wanted: int | None = None) -> Starts:
+        """The accumulators that make later passes cheap: a sample, and a spool if it pays.
+
+        If only about `wanted` shuffled rows will be read, only text needs the others spooled.
+        """
+        settings, starts = self.settings, dict[str, Any]()
+        if settings.stochastic and settings.shuffle:
+            partly = wanted and not self.source.parsed
+            quota = Quota(max(wanted or 0, self.sample_size)) if partly else None
+            return {"spool": partial(Spool, self.spool_file(), settings.seed, quota)}
         if sample:
             starts["sample"] = partial(Sample, Lottery(self.sample_size, settings.seed))
-        shuffled = settings.stochastic and settings.shuffle
-        if shuffled or (self.source.parsed and settings.scheduler is None):
-            starts["spool"] = partial(Spool, self.spool_file(), settings.seed if shuffled else None)
+        if self.source.parsed and settings.scheduler is None:
+            starts["spool"] = partial(Spool, self.spool_file(), None)
         return starts
 
     def check(self, tally: Tally, moments: Moments, levels: list[list[str]]) -> None:

@@ -59,7 +59,7 @@ def descend_as_told(
             rise = f"rose from {at_zero:.3g} to {cost:.3g}" if math.isfinite(cost) else "overflowed"
             raise FitError(
                 f"The descent diverged in epoch {descender.epochs}: the cost {rise}. Try "
-                f"learning_rate {min(safe, rule.rate / 3):.1g}, or leave it out for optimizer: auto."
+                f"learning_rate {min(safe, rule.rate / 3):.1g}, or optimizer: auto."
             )
 
     point = None if settings.stochastic else (yield from evaluate(descender.theta))
@@ -70,7 +70,7 @@ def descend_as_told(
             descender.step(point.gradient)
             point = yield from evaluate(descender.theta)
             cost = point.cost + penalty.value(point.theta)
-            descender.trace.append((descender.epochs, cost))
+            descender.trace.append((float(descender.epochs), cost))
         check(cost, costs[-1] + 1e-9 * at_zero if steady else 1e12 * at_zero)
         change = abs(costs[-1] - cost) / max(costs[-1], 1e-20 * at_zero, 1e-300)
         costs.append(cost)

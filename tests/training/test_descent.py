@@ -252,3 +252,15 @@ def test_a_full_disk_is_a_clear_error(table, monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b", 0))  # noqa: SIM115
     with pytest.raises(streamreg.StorageError, match=r"TMPDIR.*No space left"):
         streamreg.fit(table, target="y", features="x", solver="sgd")
+
+
+def test_the_first_epoch_ends_once_tol_is_within_reach(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamreg.training.self_tuning._FEWEST_ROWS", 0)
+    table = correlated(60_000, 3, 100).sort("y")
+    table.write_csv(tmp_path / "data.csv")
+    options = {"target": "y", "solver": "sgd", "tol": 5e-3}
+    model = streamreg.fit(table, chunk_rows=1000, **options)
+    assert (model.converged, model.passes, model.rows) == (True, 3, 60_000)
+    whole_epoch = streamreg.fit(table, epochs=1, **options)
+    assert excess(table, whole_epoch) < excess(table, model) < 5e-3
+    assert_same_fit(streamreg.fit(tmp_path / "data.csv", **options), model)
