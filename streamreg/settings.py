@@ -239,6 +239,11 @@ GROUPS = {
     "Running": RUNNING,
 }
 LATER_DATA = ("where", "unseen", *TEXT_FILES, *RUNNING)
+ONLINE = (
+    *("target", "features", "exclude", "categorical", "reference", "weights", "intercept"),
+    *("degree", "interact", "derive", "missing", *TEXT_FILES),
+    *("loss", "quantile", "huber_delta", "solver", "half_life"),
+)
 _NOT_CARRIED = ("where", "format", "separator", "encoding", *RUNNING)
 
 FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
