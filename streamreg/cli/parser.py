@@ -3,10 +3,10 @@
 import argparse
 
 import streamreg
-from streamreg.cli import models
+from streamreg.cli import models, stream
 from streamreg.cli.flags import Parser
 
-_MODULES = (models,)
+_MODULES = (models, stream)
 
 
 class _Version(argparse.Action):

@@ -1,0 +1,22 @@
+"""The command that learns from standard input."""
+
+from typing import Any
+
+from streamreg.cli.flags import add_settings, given_settings, split_lists
+from streamreg.cli.models import Options, add_command
+from streamreg.settings import ONLINE
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, stream, "--target COLUMN --model FILE < RECORDS", "keep")
+    parser.add_argument(
+        "--model", metavar="FILE", help="Resume from this model file if it exists, and save to it."
+    )
+    add_settings(parser, ONLINE)
+
+
+def stream(options: Options) -> None:
+    """Predict each NDJSON or CSV record on standard input, then learn from it."""
+    from streamreg.online.stream import serve  # Here, so that --help loads no numba or polars.
+
+    serve(options.model, split_lists(options.keep), given_settings(options))

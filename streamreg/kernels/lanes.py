@@ -1,0 +1,108 @@
+"""Four float64 values in one register, with the usual arithmetic.
+
+A record has a few dozen terms. On loops that short, the compiler's own vectorizing spends more on
+its overlap checks and remainders than on the work; and with these the order of every sum is fixed.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from streamreg.kernels.compiler import Array
+
+LANES = 4
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__("lanes")
+
+
+_LANES = _Lanes()
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _vector(builder: Any, value: Any) -> Any:
+    """A number stands for four of itself."""
+    if value.type == _VECTOR:
+        return value
+    vector = _VECTOR(None)
+    for lane in range(LANES):
+        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+    return vector
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
+    first = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, arguments[1:3])
+    return builder.bitcast(first, _VECTOR.as_pointer())
+
+
+def _get(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=8)
+
+    return _LANES(matrix, types.intp, types.intp), emit
+
+
+def _put(typing_context: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[3], _address(context, builder, signature, arguments), align=8)
+
+    return types.void(matrix, types.intp, types.intp, _LANES), emit
+
+
+def _total(typing_context: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, c, d = (builder.extract_element(*arguments, ir.IntType(32)(i)) for i in range(LANES))
+        return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+
+    return types.float64(_LANES), emit
+
+
+def _zeros(typing_context: Any) -> Any:
+    return _LANES(), lambda *ignored: _VECTOR(None)
+
+
+def _define(function: Callable[..., Any], instruction: Callable[[Any, Any, Any], Any]) -> None:
+    """Make a function of two numbers work lane by lane."""
+
+    def typed(typing_context: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return instruction(builder, *(_vector(builder, value) for value in arguments))
+
+        return _LANES(*(kind if kind == _LANES else types.float64 for kind in (a, b))), emit
+
+    apply = intrinsic(typed)
+    overload(function, jit_options={"forceinline": True})(
+        lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None
+    )
+
+
+def least(a: Any, b: Any) -> Any:
+    return min(a, b)
+
+
+def greatest(a: Any, b: Any) -> Any:
+    return max(a, b)
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(least, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define(greatest, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+get: Callable[[Array, int, int], Any] = intrinsic(_get)
+"""matrix[row, column : column + LANES], unchecked."""
+
+put: Callable[[Array, int, int, Any], None] = intrinsic(_put)
+total: Callable[[Any], float] = intrinsic(_total)
+zeros: Callable[[], Any] = intrinsic(_zeros)

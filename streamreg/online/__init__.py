@@ -1,0 +1,5 @@
+"""Learning from records as they arrive."""
+
+from streamreg.online.regressor import OnlineRegressor
+
+__all__ = ["OnlineRegressor"]

@@ -1,0 +1,49 @@
+"""The two values of a logistic target, found as they arrive."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamreg.errors import DataError
+from streamreg.features.levels import sorted_labels
+from streamreg.kernels.compiler import Array
+from streamreg.online.reader import Batch
+
+_LIKELY_POSITIVE = ("1", "true", "yes")
+_UNKNOWN = "(other)"
+_DIGITS = {"false": "0", "true": "1"}  # A fit on a text file has its booleans as digits.
+
+
+def pair(seen: Sequence[str]) -> tuple[str, ...]:
+    """Both labels, the positive one last. Until the second arrives, the order is a guess."""
+    if len(seen) != 1:
+        return tuple(sorted_labels(seen))
+    return (_UNKNOWN, *seen) if seen[0].lower() in _LIKELY_POSITIVE else (*seen, _UNKNOWN)
+
+
+def encode(batch: Batch, seen: list[str], target: str, y: Array) -> tuple[list[str], int | None]:
+    """Fill `y` with zeros and ones. Returns the classes after this batch and, if the guess about
+    the first turns out wrong, the record from which the two change places.
+    """
+    assert batch.classes
+    positions, labels = batch.classes
+    if {*seen} == {"0", "1"}:
+        labels = [_DIGITS.get(label or "", label) for label in labels]
+    learned = np.flatnonzero(batch.weights > 0)
+    firsts = learned[np.sort(np.unique(positions[learned], return_index=True)[1])]
+    seen, swap = list(seen), None
+    for row in firsts.tolist():
+        label = labels[positions[row]] or ""
+        if label in seen:
+            continue
+        if len(seen) == 2:
+            raise DataError(
+                f"{batch.place(row)}, column {target!r}: a logistic target has two values, "
+                f"and {label!r} is neither {seen[0]!r} nor {seen[1]!r}."
+            )
+        if seen and pair(seen).index(seen[0]) != pair([*seen, label]).index(seen[0]):
+            swap = row
+        seen.append(label)
+    y[:] = np.array([label in pair(seen)[1:] for label in labels]).take(positions)
+    y[: swap or 0] = 1.0 - y[: swap or 0]
+    return seen, swap

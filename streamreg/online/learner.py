@@ -1,0 +1,132 @@
+"""A learner whose columns are known: it takes batches through the kernel."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from streamreg.accumulators.statistics import Tally
+from streamreg.features.columns import Schema
+from streamreg.features.design import Design
+from streamreg.features.recipe import Recipe
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.online import learn_rows
+from streamreg.kernels.online_layout import PREDICT
+from streamreg.online import classes, prior
+from streamreg.online.cells import Record, RecordSchema, as_chunk
+from streamreg.online.history import History
+from streamreg.online.levels import NEW, Arrival, Levels
+from streamreg.online.reader import Batch, Purpose, Reader
+from streamreg.online.state import State
+from streamreg.settings import Settings
+from streamreg.sources.cleaning import Notation
+
+
+@dataclass
+class Unlearned:
+    """The records that were seen but taught nothing."""
+
+    skipped: int = 0
+    weightless: int = 0
+    unlabelled: int = 0
+    missing: dict[str, int] = field(default_factory=dict)
+
+    def add(self, batch: Batch) -> None:
+        predicted = batch.weights == PREDICT
+        unlabelled = int(np.count_nonzero(predicted & batch.unlabelled))
+        self.skipped += len(batch.skipped)
+        self.unlabelled += unlabelled
+        self.weightless += int(np.count_nonzero(predicted)) - unlabelled
+        lacking = {name: int(np.count_nonzero(rows)) for name, rows in batch.missing.items()}
+        self.missing = dict(Counter(self.missing) + Counter(lacking))
+
+    def tally(self, learned: int) -> Tally:
+        tally = Tally()
+        tally.rows, tally.weightless = learned + self.weightless, self.weightless
+        tally.skipped, tally.missing = self.skipped, dict(sorted(self.missing.items()))
+        return tally
+
+
+class Learner:
+    def __init__(self, recipe: Recipe, settings: Settings) -> None:
+        self.settings = settings
+        self.design = Design.plan(recipe, settings)
+        self.levels = Levels(self.design)
+        self.state = State(self.design, settings, self.levels)
+        self.classes = list(recipe.classes)  # Those seen so far.
+        exact = settings.solver == "exact"
+        self.history = History(self.state, self.levels, settings.half_life) if exact else None
+        self._record_readers: dict[Purpose, Reader] = {}
+
+    @classmethod
+    def plan(cls, data: Schema, settings: Settings) -> Self:
+        return cls(Recipe.plan(data, settings), settings)
+
+    def reader(self, data: Schema, purpose: Purpose) -> Reader:
+        return Reader(data, self.design, self.settings, purpose, self.state.limit)
+
+    def record_reader(self, purpose: Purpose) -> Reader:
+        if purpose not in self._record_readers:
+            recipe = self.design.recipe
+            stored = {
+                name: kind for name, kind in recipe.kinds.items() if name not in recipe.derive
+            }
+            self._record_readers[purpose] = self.reader(RecordSchema(stored), purpose)
+        return self._record_readers[purpose]
+
+    def read(self, records: Sequence[Record], purpose: Purpose) -> Batch:
+        reader = self.record_reader(purpose)
+        chunk = as_chunk(records, reader.needs, Notation.of(self.settings))
+        return reader.read(chunk, self.state.rows > 0)
+
+    def run(self, batch: Batch) -> Array:
+        """Predict each record, and then learn from it. An error comes before any change."""
+        table, recipe = batch.table, self.design.recipe
+        seen, swap = self.classes, None
+        if batch.classes:
+            seen, swap = classes.encode(batch, seen, recipe.target, table[len(recipe.numbers)])
+        self._place_levels(batch)
+        self.classes = seen
+        if swap is None:
+            return self._learn(table)
+        before = self._learn(table[:, :swap].copy())
+        self.state.swap_classes()
+        return np.append(before, self._learn(table[:, swap:].copy()))
+
+    def rebuild(self) -> None:
+        assert self.history
+        prior.rebuild(self.state, self.history, self.levels, self.settings.half_life)
+
+    def _learn(self, table: Array) -> Array:
+        start = 0
+        while start < table.shape[1]:
+            stop = learn_rows(table, self.state.array, self.state.layout, start)
+            assert stop != start, "the reader lets through only what the kernel accepts"
+            if self.history:
+                self.history.add(table[:, start : abs(stop)])
+            if stop < 0:
+                self.rebuild()
+            start = abs(stop)
+        predictions: Array = table[-1]
+        return predictions
+
+    def _place_levels(self, batch: Batch) -> None:
+        """Write the levels' places into the table, after admitting those about to be learned."""
+        if not batch.factors:
+            return
+        learned = np.flatnonzero(batch.weights > 0)
+        firsts: dict[tuple[int, str], int] = {}
+        for factor, (positions, labels) in enumerate(batch.factors):
+            met = positions.take(learned)
+            new = np.flatnonzero(self.levels.find(factor, labels).take(met) == NEW)
+            for index in np.sort(new[np.unique(met[new], return_index=True)[1]]).tolist():
+                firsts.setdefault((factor, labels[met[index]] or ""), index)
+        rows = self.state.rows + 1
+        arrivals = sorted(Arrival(rows + index, *level) for level, index in firsts.items())
+        self.levels.admit(arrivals, self.settings)
+        self.state.reserve(self.levels.end)
+        for factor, (positions, labels) in enumerate(batch.factors):
+            places = self.levels.find(factor, labels)
+            batch.table[factor - len(batch.factors) - 1] = places.take(positions)

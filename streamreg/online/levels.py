@@ -1,0 +1,91 @@
+"""The levels that a learner has met, and their places in its state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.errors import DataError
+from streamreg.features.design import Design, identifier_advice
+from streamreg.features.levels import sorted_labels
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.lanes import LANES
+from streamreg.settings import Settings
+from streamreg.sources.base import find_column
+
+NEW = -1  # The place of a level that has not been learned.
+# An unnamed column with this many levels, in hardly more rows, is taken for an identifier.
+_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
+
+
+class Arrival(NamedTuple):
+    rows: int  # How many the learner will have learned, with the level's first.
+    factor: int
+    label: str
+
+
+class Levels:
+    """A level has consecutive places, one for each of the model's blocks of its factor.
+
+    Places go by first appearance, so that no sum's order depends on how records were batched.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        self.blocks = sorted(design.wanted_blocks)
+        factors = [block.factor for block in self.blocks]
+        self.offsets = [factors[:k].count(factor) for k, factor in enumerate(factors)]
+        self._spans = [max(1, factors.count(factor)) for factor in range(len(design.factors))]
+        self.places: list[dict[str, int]] = [{} for _ in design.factors]
+        self.first = self.end = -(-design.width // LANES) * LANES
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(places) for places in self.places]
+
+    def find(self, factor: int, labels: Sequence[str | None]) -> Array:
+        known = self.places[factor]
+        return np.array([known.get(label or "", NEW) for label in labels], np.int64)
+
+    def add(self, factor: int, label: str) -> None:
+        self.places[factor][label] = self.end
+        self.end += self._spans[factor]
+
+    def admit(self, arrivals: Sequence[Arrival], settings: Settings) -> None:
+        """Add these levels; or none, if one of them would be too many."""
+        sizes = self.sizes
+        for rows, factor, _ in arrivals:
+            sizes[factor] += 1
+            self._design.check_size(sizes, settings)
+            if sizes[factor] > max(_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * rows):
+                name, *crossed = self._design.categories(factor)
+                if not (crossed or settings.features or find_column(name, settings.categorical)):
+                    raise DataError(
+                        f"Column {name!r} has {sizes[factor]:,} different values in {rows:,} rows. "
+                        + identifier_advice(name)
+                    )
+        for _, factor, label in arrivals:
+            self.add(factor, label)
+
+    def codes(self, places: Array) -> Array:
+        """Rows of places, one for each factor, as the levels' numbers in order of appearance."""
+        codes = np.empty(places.shape, np.int32)
+        for factor, known in enumerate(self.places):
+            codes[factor] = np.searchsorted(list(known.values()), places[factor])
+        return codes
+
+    def sorted(self) -> list[list[str]]:
+        return [sorted_labels(list(places)) for places in self.places]
+
+    def locate(self, labels: Sequence[Sequence[str]]) -> list[tuple[int, Array, Array]]:
+        """For each block: its multiplier, and its terms' places in the state and in the basis.
+
+        In the basis, each factor's levels are in the order of `labels`.
+        """
+        starts = dict(zip(self._design.blocks, self._design.offsets(self.sizes), strict=False))
+        located = []
+        for block, offset in zip(self.blocks, self.offsets, strict=True):
+            known = self.places[block.factor]
+            places = np.array([known[label] for label in labels[block.factor]], np.int64) + offset
+            located.append((block.multiplier, places, starts[block] + np.arange(len(known))))
+        return located

@@ -1,0 +1,53 @@
+"""Which settings a learner takes, and which of a saved model's it may change."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamreg.errors import UsageError
+from streamreg.settings import ONLINE, TEXT_FILES, Settings, convert
+
+_CHANGEABLE = ("half_life", *TEXT_FILES)
+_LAYOUT = ("format", "separator", "encoding")  # Of one input, so never carried to the next.
+
+
+def parse(values: Mapping[str, Any]) -> Settings:
+    given = converted(values)
+    if given.get("loss", "squared") != "squared" and given.get("solver") != "sgd":
+        raise UsageError(f"Online, loss: {given['loss']} needs solver: sgd.", "loss")
+    if given.get("solver", "exact") not in ("exact", "sgd"):
+        raise UsageError("Online, the solver is exact or sgd.", "solver")
+    if given.get("format", "csv") not in ("csv", "ndjson"):
+        raise UsageError("A stream's format is csv or ndjson.", "format")
+    return Settings.parse(given)
+
+
+def converted(values: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: convert(name, value) for name, value in values.items()}
+    for name in (name for name in given if name not in ONLINE and given[name] is not None):
+        raise UsageError(f"{name} has no effect on online learning.", name)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def inherited(settings: Settings, solver: str) -> Settings:
+    """The part of a saved model's settings that a learner goes on with."""
+    kept = {name: getattr(settings, name) for name in ONLINE if name not in _LAYOUT}
+    return Settings(**kept | {"solver": solver})
+
+
+def resumed(saved: Settings, implied: Mapping[str, Any], values: Mapping[str, Any]) -> Settings:
+    """`saved` with a user's `values`, which may repeat it, or say what it only `implied`."""
+    given = converted(values)
+    for name in sorted(given.keys() - {*_CHANGEABLE}):
+        settled = implied.get(name, getattr(saved, name))
+        same = (
+            {*given[name]} == {*settled} if isinstance(settled, tuple) else given[name] == settled
+        )
+        if not same:
+            raise UsageError(
+                f"{name} cannot be {given[name]!r}: the saved model has {settled!r}. "
+                "Leave it out, or start a new model file.",
+                name,
+            )
+    changes = {name: given[name] for name in _CHANGEABLE if name in given}
+    parse(changes)
+    return saved.replace(**changes)

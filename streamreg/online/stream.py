@@ -1,0 +1,146 @@
+"""The loop of `streamreg stream`: read what has arrived, answer it, and now and then save."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from streamreg import storage
+from streamreg.errors import StorageError, UsageError
+from streamreg.fitted.summary import count_of, figures_line
+from streamreg.online.cells import values_of
+from streamreg.online.lines import Lines, Parsed, Parser
+from streamreg.online.pipes import Pipes
+from streamreg.online.responder import Answer, Responder
+
+_SAVE_SECONDS = 2.0
+_SAVING_SHARE = 0.1  # Of the time, at most: a large model is saved less often.
+_FEWEST_BYTES, _MOST_BYTES, _BATCH_SECONDS = 1 << 12, 1 << 19, 0.25
+
+_log = logging.getLogger("streamreg")
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class _Prediction(msgspec.Struct, gc=False):
+    prediction: float
+
+
+def serve(model: str | None, keep: Sequence[str], settings: Mapping[str, Any]) -> None:
+    """Answer standard input's records until it ends, the output closes, or a signal comes."""
+    for name in {*keep} & {"prediction", "error"}:
+        raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
+    pipes = Pipes()
+    with pipes.catching_signals(), _locked(model) if model else nullcontext():
+        resuming = model is not None and storage.exists(model)
+        learner = Responder.load(model, **settings) if model and resuming else Responder(**settings)
+        if learner.settings.target is None:
+            raise UsageError("Name the column to predict with target.", "target")
+        learner.keep = keep
+        if resuming:
+            _log.info("Resuming %s after %s.", model, count_of(learner.rows, "row"))
+        stream = _Stream(learner, pipes, model, unsaved=not resuming)
+        try:
+            with suppress(BrokenPipeError):
+                stream.run()
+        except StorageError:
+            stream.save()
+            raise
+        stream.save()
+        stream.report()
+
+
+class _Stream:
+    def __init__(self, learner: Responder, pipes: Pipes, model: str | None, unsaved: bool) -> None:
+        self._learner, self._pipes, self._model, self._unsaved = learner, pipes, model, unsaved
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+        self._records, self._before = 0, (learner.rows, learner.rows_skipped)
+
+    def run(self) -> None:
+        settings = self._learner.settings
+        lines, parser, size = Lines(settings.encoding), Parser(settings), _FEWEST_BYTES
+        data = None
+        while data != b"" and not self._pipes.stopping:
+            if (data := self._pipes.read(size)) is not None:
+                start, columns = time.monotonic(), parser.columns
+                items = parser.parse(lines.cut(data))
+                if parser.columns is not None and columns is None:
+                    self._learner.check_header(parser.columns)
+                self._respond(items)
+                # Large batches are cheaper, but saves and signals must wait for their end.
+                quick = time.monotonic() - start < _BATCH_SECONDS
+                size = min(2 * size, _MOST_BYTES) if quick else max(size // 2, _FEWEST_BYTES)
+            self._save_if_due()
+
+    def save(self) -> None:
+        if self._model and self._unsaved:
+            self._learner.save(self._model)
+            self._unsaved = False
+
+    def report(self) -> None:
+        learner = self._learner
+        learned, bad = learner.rows - self._before[0], learner.rows_skipped - self._before[1]
+        counts = (
+            f"{learned:,} learned, {self._records - learned - bad:,} only predicted, {bad:,} bad"
+        )
+        _log.info("%s: %s.", count_of(self._records, "record"), counts)
+        if learned:
+            overall = {k: v for k, v in learner.metrics.items() if not k.startswith("recent_")}
+            _log.info("Predicting before learning: %s.", figures_line(overall))
+        elif self._records > bad:
+            _log.info("No record had the target, %r.", learner.settings.target)
+
+    def _respond(self, items: list[Parsed]) -> None:
+        if not items:
+            return
+        answers = self._learner.answer(items)
+        self._records, self._unsaved = self._records + len(items), True
+        output = memoryview(_rendered(answers, items, self._learner.keep))
+        while (output := self._pipes.write(output)) and not self._pipes.stopping:
+            self._save_if_due()
+
+    def _save_if_due(self) -> None:
+        if (start := time.monotonic()) >= self._next_save:
+            try:
+                self.save()
+            except StorageError as error:  # A full disk may empty; the model is safe in memory.
+                _log.warning("%s Trying again soon.", error)
+            spent = time.monotonic() - start
+            self._next_save = start + max(_SAVE_SECONDS, spent / _SAVING_SHARE)
+
+
+def _rendered(answers: list[Answer], items: list[Parsed], keep: Sequence[str]) -> bytes:
+    if not keep and str not in map(type, answers):
+        return _encode_lines(map(_Prediction, answers))  # type: ignore[arg-type]
+    rows: list[dict[str, Any]] = [
+        {"prediction": None, "error": answer} if isinstance(answer, str) else {"prediction": answer}
+        for answer in answers
+    ]
+    records = [item if isinstance(item, dict) else {} for item in items]
+    for name in keep:
+        for row, value in zip(rows, values_of(records, name), strict=True):
+            row[name] = value
+    return _encode_lines(rows)
+
+
+@contextmanager
+def _locked(model: str) -> Iterator[None]:
+    """The system releases the lock when the process ends, however it does."""
+    if storage.is_remote(model):
+        raise UsageError("A stream's model file must be local, so that it can be locked.")
+    path = Path(os.path.realpath(storage.local_path(model)))
+    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
+    with storage.storage_errors(f"write {model}"):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise StorageError(f"Another streamreg process is already using {model}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
