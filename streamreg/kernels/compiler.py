@@ -39,6 +39,11 @@ def summing_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
+def borrowing_kernel(function: Function) -> Function:
+    """An exact kernel that makes no arrays, so neither it nor its helpers count references."""
+    return _compile(function, _nrt=False)
+
+
 def helper(function: Function) -> Function:
     """Compile a small exact function that only kernels call."""
     return cast(
