@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from streamreg.api import Model, fit, load, merge
     from streamreg.experiments import run
     from streamreg.online import OnlineRegressor
+    from streamreg.report import write_report
 
 __all__ = [
     "DataError",
@@ -22,10 +23,11 @@ __all__ = [
     "load",
     "merge",
     "run",
+    "write_report",
 ]
 
 # Public names load on demand, so that `streamreg --help` imports neither numba nor polars.
-_HOMES = {"OnlineRegressor": "online", "run": "experiments"}
+_HOMES = {"OnlineRegressor": "online", "run": "experiments", "write_report": "report"}
 
 
 def __getattr__(name: str) -> Any:

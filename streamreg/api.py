@@ -15,6 +15,7 @@ from streamreg import scoring
 from streamreg.accumulators.metrics import Figures
 from streamreg.errors import UsageError
 from streamreg.fitted import file
+from streamreg.fitted.markup import notebook_html
 from streamreg.fitted.outputs import table_writer
 from streamreg.fitted.record import Descent, Fit, Path, Spread
 from streamreg.fitted.summary import aligned, count_of, label_of, number, summary
@@ -94,6 +95,9 @@ class Model:
     def __repr__(self) -> str:
         size = f"{count_of(len(self.record.coef), 'term')}, {count_of(self.rows, 'row')}"
         return f"<streamreg.Model of {self.target!r}: {size}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.record)
 
     def summary(self) -> str:
         return summary(self.record)

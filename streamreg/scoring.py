@@ -41,7 +41,10 @@ def measure(fit: Fit, source: Source, settings: Settings, part: Part = "all") ->
 
 
 def evaluate(fit: Fit, source: Source, settings: Settings) -> Plan[Metrics]:
-    metrics = yield from measure(fit, source, settings)
+    return require_rows((yield from measure(fit, source, settings)), source)
+
+
+def require_rows(metrics: Metrics, source: Source) -> Metrics:
     if not metrics.target.weight:
         causes = why_unscored(metrics.tally.missing, metrics.tally.unseen)
         raise DataError(f"{source.name} has no rows to evaluate on{causes and ': ' + causes}.")

@@ -3,10 +3,10 @@
 import argparse
 
 import streamreg
-from streamreg.cli import models, stream
+from streamreg.cli import experiments, models, stream
 from streamreg.cli.flags import Parser
 
-_MODULES = (models, stream)
+_MODULES = (models, stream, experiments)
 
 
 class _Version(argparse.Action):

@@ -86,10 +86,15 @@ def title(fit: Fit) -> str:
     return ", ".join(parts)
 
 
-def summary(fit: Fit) -> str:
+def size_line(fit: Fit) -> str:
     size = [count_of(fit.rows, "row"), count_of(len(fit.coef), "term")]
     size += [count_of(fit.passes, "pass", "passes")] * bool(fit.passes)
-    lines = [title(fit), ", ".join(size), "", *_table(fit), "", *_figures(fit), *remarks(fit)]
+    return ", ".join(size)
+
+
+def summary(fit: Fit) -> str:
+    table = aligned(coefficient_cells(fit))
+    lines = [title(fit), size_line(fit), "", *table, "", *figure_lines(fit), *remarks(fit)]
     return "\n".join(map(printable, lines))
 
 
@@ -111,18 +116,18 @@ def remarks(fit: Fit) -> Iterator[str]:
     yield from fit.notes
 
 
-def _table(fit: Fit) -> list[str]:
+def coefficient_cells(fit: Fit) -> list[Sequence[str]]:
     if fit.inference is None:
-        return aligned([("term", "coef"), *((name, number(c)) for name, c in fit.coef.items())])
+        return [("term", "coef"), *((name, number(c)) for name, c in fit.coef.items())]
     header = ("term", "coef", "std error", "t" if fit.inference.df else "z", "p", "2.5%", "97.5%")
     rows = [
         (term, number(coef), number(error, 4), number(t, 4), _p(p), number(lower), number(upper))
         for term, coef, error, t, p, lower, upper in coefficient_table(fit).iter_rows()
     ]
-    return aligned([header, *rows])
+    return [header, *rows]
 
 
-def _figures(fit: Fit) -> Iterator[str]:
+def figure_lines(fit: Fit) -> Iterator[str]:
     yield f"Training: {figures_line(fit.metrics)}"
     if fit.holdout_metrics:
         yield f"Holdout ({count_of(fit.holdout_rows, 'row')}): {figures_line(fit.holdout_metrics)}"

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from streamreg import scoring
+from streamreg.accumulators.metrics import Metrics
 from streamreg.accumulators.statistics import Means
 from streamreg.errors import DataError, FitError
 from streamreg.features.design import Design
@@ -50,7 +51,11 @@ def with_holdout(plan: Plan[Fit], source: Source, settings: Settings) -> Plan[Fi
     fit = yield from plan
     if not settings.holds_out:
         return fit
-    metrics = yield from scoring.measure(fit, source, settings, "holdout")
+    return with_metrics(fit, (yield from scoring.measure(fit, source, settings, "holdout")))
+
+
+def with_metrics(fit: Fit, metrics: Metrics) -> Fit:
+    """The fit with the result of its pass over the held-out rows."""
     fit, tally = fit.replace(passes=fit.passes + 1), metrics.tally
     if tally.skipped:
         causes = scoring.why_unscored(tally.missing, tally.unseen)

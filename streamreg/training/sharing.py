@@ -33,7 +33,9 @@ def wideners(source: Source, all_settings: Sequence[Settings]) -> list[Widen | N
 
 
 def _widen(own: Member, members: list[Member], gappy: set[str]) -> tuple[Recipe, int]:
-    group = [member for member in members if _key(member, gappy) == _key(own, gappy)]
+    categories = {name for recipe, _ in members for name in recipe.categories}
+    key = _key(own, gappy, categories)
+    group = [member for member in members if _key(member, gappy, categories) == key]
     folds = [settings.folds for _, settings in [own, *group] if settings.cross_validated]
     recipes = [recipe for recipe, _ in group]
     union = recipes[0].union(recipes[1:])
@@ -43,8 +45,9 @@ def _widen(own: Member, members: list[Member], gappy: set[str]) -> tuple[Recipe,
     return union, folds[0] if folds else 0
 
 
-def _key(member: Member, gappy: set[str]) -> list[Any]:
+def _key(member: Member, gappy: set[str], categories: set[str]) -> list[Any]:
     """Fits with the same key use the same rows, as far as is known, and mean the same by a name."""
     recipe, settings = member
-    meanings = [recipe.target, recipe.weights, recipe.derive, settings.categorical]
+    disputed = categories.intersection(recipe.numbers)  # Numbers that another fit takes as levels.
+    meanings = [recipe.target, recipe.weights, recipe.derive, disputed]
     return [rows_key(settings), meanings, gappy.intersection(recipe.columns)]

@@ -1,0 +1,62 @@
+"""The commands that run experiments and make reports."""
+
+import argparse
+from importlib import import_module
+from typing import Any
+
+import msgspec
+
+import streamreg
+from streamreg.cli.flags import add_settings, given_settings
+from streamreg.cli.models import ARGUMENTS, Options, add_command, data_of, model_of
+from streamreg.settings import LATER_DATA
+from streamreg.storage import redact
+
+
+class _Schema(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *ignored: object, **also: object) -> None:
+        schema = import_module("streamreg.experiments.schema").config_schema()
+        print(msgspec.json.format(msgspec.json.encode(schema)).decode())
+        parser.exit()
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, run, "FILE")
+    parser.add_argument("config", metavar="FILE", help="An experiment file, in YAML.")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="Override a key of the file, such as holdout=0.1 or experiments.curved.degree=3.",
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Show the runs and their passes, and fit nothing."
+    )
+    parser.add_argument(
+        "--schema", action=_Schema, nargs=0, help="Print the file's JSON Schema and exit."
+    )
+
+    parser = add_command(commands, report, "MODEL [DATA...]", "model")
+    parser.add_argument("data", **ARGUMENTS["data"][1] | {"nargs": "*"})
+    parser.add_argument(
+        "-o", "--output", default="report.html", metavar="FILE", help="(default: report.html)"
+    )
+    add_settings(parser, LATER_DATA)
+
+
+def run(options: Options) -> int:
+    """Run the experiments of a YAML file and rank them."""
+    from streamreg.experiments.config import parse_override  # Slow to import, for --help.
+
+    overrides = dict(map(parse_override, options.set))
+    outcome = streamreg.run(options.config, overrides, dry_run=options.dry_run)
+    print(outcome.summary())
+    return 1 if outcome.failures else 0
+
+
+def report(options: Options) -> None:
+    """Write a model's report, as one HTML file."""
+    data = data_of(options) or None
+    streamreg.write_report(model_of(options), data, options.output, **given_settings(options))
+    print(f"Report: {redact(options.output)}")

@@ -1,0 +1,61 @@
+"""What a dry run shows: the runs, and the passes that they will take."""
+
+from dataclasses import dataclass
+
+from streamreg.errors import printable
+from streamreg.experiments.config import Config
+from streamreg.experiments.results import spelled, varied_settings
+from streamreg.fitted.summary import aligned, count_of
+from streamreg.settings import Settings
+from streamreg.storage import redact
+from streamreg.training.inference import needs_sandwich
+from streamreg.training.textbook import DEFAULT_EPOCHS
+
+
+@dataclass(frozen=True, repr=False)
+class Preview:
+    config: Config
+    failures: dict[str, str]  # The runs that the data's columns do not allow.
+
+    @property
+    def runs(self) -> dict[str, Settings]:
+        return {run.name: run.settings for run in self.config.runs}
+
+    @property
+    def passes(self) -> int:
+        """The fewest that all the runs will take together, with the one that scores them."""
+        return max(_passes(settings)[0] for settings in self.runs.values()) + 1
+
+    def summary(self) -> str:
+        varied, runs = varied_settings(self.config.runs), self.runs
+        passes = [_passes(settings) for settings in runs.values()]
+        counts = [f"{fewest}{'' if more is None else '+'}" for fewest, more in passes]
+        lines = aligned([("run", "passes"), *zip(runs, counts, strict=True)])
+        for at, settings in enumerate(runs.values(), 1):
+            own = (name for name in varied if name in settings.record())
+            shown = (f"{name}: {spelled(getattr(settings, name))}" for name in own)
+            lines[at] = f"{lines[at]}  {'; '.join(shown)}".rstrip()
+        lines += [
+            "",
+            f"{count_of(len(runs), 'run')} in {self.passes} passes or more: "
+            f"{self.passes - 1} shared in training, and 1 to score them.",
+            *(f"+ {more}" for more in dict.fromkeys(more for _, more in passes if more)),
+            "An exact fit takes one more if it needs high precision, and one more if it shared "
+            "with a run whose other columns have gaps.",
+            *(f"{name} would fail: {reason}" for name, reason in self.failures.items()),
+            f"Nothing was fitted. The output would go to {redact(self.config.output)}.",
+        ]
+        return "\n".join(map(printable, lines))
+
+    __repr__ = summary
+
+
+def _passes(settings: Settings) -> tuple[int, str | None]:
+    """The fewest passes that training takes, and why it may take more."""
+    first = 1 + (settings.missing == "mean") + needs_sandwich(settings)
+    if settings.solver != "exact":
+        most = settings.epochs or DEFAULT_EPOCHS
+        return first + 1, f"Descent takes a pass for each epoch, of {most} at most."
+    if settings.loss != "squared":
+        return first, f"The {settings.loss} loss takes passes until it converges."
+    return first, None

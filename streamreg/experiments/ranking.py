@@ -1,0 +1,109 @@
+"""Which runs can be compared, on which rows, and in what order they come."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from streamreg import scoring
+from streamreg.comparison import Scoreboard, compare, meaning
+from streamreg.comparison.scoreboard import SAMPLE_ROWS
+from streamreg.errors import StreamregError
+from streamreg.features.encoder import Part
+from streamreg.fitted.record import Fit
+from streamreg.passes.driver import Driver
+from streamreg.passes.plan import Plan
+from streamreg.report.ranking import DETAILED, Ranking, Standing
+from streamreg.sources.base import Source
+from streamreg.training.plans import with_metrics
+
+Fits = dict[str, Fit]
+_OWN_FIGURES = {"absolute": "mae", "quantile": "quantile_loss", "huber": "huber_loss"}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The data that runs are judged on."""
+
+    source: Source
+    test: Source | None
+    driver: Driver
+
+    def rank(self, fits: Fits) -> tuple[list[Ranking], dict[str, StreamregError]]:
+        """The rankings, and the runs that could not be scored, with the reasons."""
+        groups: dict[Any, Fits] = {}
+        for name, fit in fits.items():
+            recipe = fit.predictor.recipe
+            target = meaning(self.source, recipe, recipe.target)
+            groups.setdefault((target, recipe.classes, self._basis(fit)), {})[name] = fit
+        outcomes = self.driver.run_together(list(map(self._ranking, groups.values())))
+        rankings, failures = [], {}
+        for group, outcome in zip(groups.values(), outcomes, strict=True):
+            if isinstance(outcome, StreamregError):
+                failures |= self._at_fault(group) or dict.fromkeys(group, outcome)
+                if others := {name: fit for name, fit in group.items() if name not in failures}:
+                    rankings.append(self.driver.run(self._ranking(others)))
+            else:
+                rankings.append(outcome)
+        return sorted(rankings, key=lambda ranking: ranking.basis == "training"), failures
+
+    def _basis(self, fit: Fit) -> str:
+        return "test" if self.test else "holdout" if fit.settings.holds_out else "training"
+
+    def _at_fault(self, fits: Fits) -> dict[str, StreamregError]:
+        part: Part = "all" if self.test else "holdout"
+        source = self.test or self.source
+        plans = [scoring.measure(fit, source, fit.settings, part) for fit in fits.values()]
+        outcomes = zip(fits, self.driver.run_together(plans), strict=True)
+        return {name: error for name, error in outcomes if isinstance(error, StreamregError)}
+
+    def _ranking(self, fits: Fits) -> Plan[Ranking]:
+        basis, figure = self._basis(next(iter(fits.values()))), _figure(list(fits.values()))
+        if basis == "training":
+            return (yield from self._by_training(fits, figure))
+        entrants = [(fit, fit.settings) for fit in fits.values()]
+        part: Part = "all" if self.test else "holdout"
+        board = yield from compare(self.test or self.source, entrants, part)
+        standings = []
+        for at, (name, fit) in enumerate(fits.items()):
+            fit = with_metrics(fit, board.own(at))
+            if self.test:
+                fit = fit.noting("The holdout figures are those on the test data.")
+            figures = board.shared(at).figures() if board.rows else fit.holdout_metrics or {}
+            standings.append(Standing(name, fit, figures))
+        ordered = _ordered(standings, figure) if board.rows else standings
+        samples = _samples(board, list(fits), ordered)
+        return Ranking(ordered, basis, figure, board.rows, samples, board.weighs_alike)
+
+    def _by_training(self, fits: Fits, figure: str) -> Plan[Ranking]:
+        """The figures are known already, so only the rows for the report's plots are scored."""
+        ordered = _ordered([Standing(name, fit, fit.metrics) for name, fit in fits.items()], figure)
+        shown, rows = ordered[:DETAILED], min(fit.rows for fit in fits.values())
+        share = 1.2 * SAMPLE_ROWS / rows
+        thinned = {"holdout": share, "split_by": None, "seed": 0} if share < 1 else {}
+        entrants = [(one.fit, one.fit.settings.replace(**thinned)) for one in shown]
+        board = yield from compare(self.source, entrants, "holdout" if thinned else "all")
+        samples = _samples(board, [one.name for one in shown], ordered)
+        return Ranking(ordered, "training", figure, rows if thinned else board.rows, samples)
+
+
+def _figure(fits: Sequence[Fit]) -> str:
+    """What to rank by: the runs' own loss if they have the same one, or else the RMSE."""
+    first, *others = {fit.predictor.loss for fit in fits}
+    if first.name == "logistic":
+        return "log_loss"
+    return "rmse" if others else _OWN_FIGURES.get(first.name, "rmse")
+
+
+def _ordered(standings: list[Standing], figure: str) -> list[Standing]:
+    def error(standing: Standing) -> float:
+        value = standing.figures.get(figure)
+        # Runs that agree to ten digits keep the file's order, whatever the threads and chunks.
+        return math.inf if value is None or math.isnan(value) else float(f"{value:.9e}")
+
+    return sorted(standings, key=error)
+
+
+def _samples(board: Scoreboard, names: list[str], ordered: list[Standing]) -> dict[str, Any]:
+    shown = ordered[:DETAILED] if board.rows else []
+    return {one.name: board.sample(names.index(one.name)) for one in shown}

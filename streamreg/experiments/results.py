@@ -1,0 +1,112 @@
+"""What running an experiment file gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from streamreg.api import Model
+from streamreg.errors import UsageError, printable
+from streamreg.experiments.runs import Run
+from streamreg.fitted.summary import aligned, count_of
+from streamreg.report.ranking import Ranking, terms_used
+from streamreg.settings import FIELDS, RUNNING
+from streamreg.storage import redact
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    runs: list[Run]
+    rankings: list[Ranking]
+    failures: dict[str, str]  # Why each failed run failed.
+    passes: int
+    output: str
+
+    def __repr__(self) -> str:
+        return (
+            f"<streamreg results: {count_of(len(self.runs), 'run')}, {len(self.failures)} failed>"
+        )
+
+    @property
+    def models(self) -> dict[str, Model]:
+        """The runs that finished, by name, in the order of the table."""
+        return {one.name: Model(one.fit) for group in self.rankings for one in group.standings}
+
+    @property
+    def best(self) -> Model:
+        if len(self.rankings) > 1 or not self.rankings[0].ranked:
+            raise UsageError("These runs are not all ranked together. Choose one from models.")
+        return Model(self.rankings[0].standings[0].fit)
+
+    @property
+    def report(self) -> str:
+        return redact(f"{self.output.rstrip('/')}/report.html")
+
+    def table(self) -> pl.DataFrame:
+        """A row for each run, as in results.csv."""
+        runs, varied = {run.name: run for run in self.runs}, varied_settings(self.runs)
+        rows = [*self._finished()]
+        rows += [{"run": name, "status": "failed", "error": e} for name, e in self.failures.items()]
+        for row in rows:
+            settings = runs[row["run"]].settings
+            row |= {"target": settings.target, "error": row.get("error")}
+            row |= {name: spelled(getattr(settings, name)) for name in varied if name not in row}
+        figures = {name: None for one in self.rankings for s in one.standings for name in s.figures}
+        first = ["run", "rank", "status", "target", "ranked_on", "ranked_by", *figures]
+        others = [name for row in rows for name in row if name != "error"]
+        columns = dict.fromkeys([*first, *others, "error"])
+        table = pl.DataFrame({name: [row.get(name) for row in rows] for name in columns})
+        return table.cast({"error": pl.String, "rank": pl.Int64, "alpha": pl.Float64})
+
+    def summary(self) -> str:
+        lines = []
+        for ranking in self.rankings:
+            cells = ranking.cells()
+            table = zip(aligned([row[:-1] for row in cells]), cells, strict=True)
+            lines += [f"Target {ranking.target}. {' '.join(ranking.explanation())}", ""]
+            noted = any(row[-1] for row in cells[1:])
+            lines += [*(f"{line}  {row[-1] * noted}".rstrip() for line, row in table), ""]
+        lines += [f"{name} failed: {reason}" for name, reason in self.failures.items()]
+        size = f"{count_of(len(self.runs), 'run')} in {count_of(self.passes, 'pass', 'passes')}"
+        return "\n".join(map(printable, [*lines, f"{size}. Report: {self.report}"]))
+
+    def _finished(self) -> Iterator[dict[str, Any]]:
+        for ranking in self.rankings:
+            for rank, one in enumerate(ranking.standings, 1):
+                fit, trained = one.fit, ranking.basis == "training"
+                yield {
+                    "run": one.name,
+                    "rank": rank if ranking.ranked else None,
+                    "status": "ok",
+                    "ranked_on": ranking.basis if ranking.ranked else None,
+                    "ranked_by": ranking.figure if ranking.ranked else None,
+                    **one.figures,
+                    "scored_rows": fit.rows if trained else ranking.rows or fit.holdout_rows,
+                    **{f"training_{name}": value for name, value in fit.metrics.items()},
+                    "rows": fit.rows,
+                    "rows_skipped": fit.rows_skipped,
+                    "terms": terms_used(fit),
+                    "dropped": len(fit.dropped),
+                    "converged": fit.converged,
+                    "passes": fit.passes,
+                    "alpha": fit.alpha,
+                }
+
+
+def varied_settings(runs: list[Run]) -> list[str]:
+    """The settings in which the runs differ."""
+    first = runs[0].settings
+    return [
+        name
+        for name in FIELDS
+        if name not in RUNNING
+        and any(getattr(run.settings, name) != getattr(first, name) for run in runs)
+    ]
+
+
+def spelled(value: Any) -> Any:
+    """A setting's value for one cell of a table."""
+    if isinstance(value, dict):
+        return "; ".join(f"{key}={entry}" for key, entry in value.items())
+    return ",".join(value) if isinstance(value, tuple) else value

@@ -1,0 +1,177 @@
+"""From experiments and their sweeps to named runs, each with its own settings."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from streamreg.errors import UsageError, suggestion
+from streamreg.experiments.document import Entry
+from streamreg.settings import FIELDS, RUNNING, TEXT_FILES, Settings, convert, shape_of
+from streamreg.sources.base import find_column
+
+MAX_RUNS = 1000
+SHARED = (*TEXT_FILES, *RUNNING)  # The runs read the data together, so they cannot differ in these.
+FILES = ("results.csv", "report.html", "run.json", "resolved.yaml")
+_NAME = re.compile(r"\w([\w .,=+-]*[\w=+-])?")
+_NAME_BYTES = 200
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
+_HOLDOUTS = {"holdout", "holdout_where"}
+
+Entries = dict[str, Entry]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    settings: Settings
+    places: dict[str, str]  # Where each of its settings was given.
+
+
+def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
+    """The runs, in the file's order. A setting that none of them uses is an error."""
+    defaults = _options(top, "")
+    runs: dict[str, Run] = {}
+    unused: dict[tuple[str, str], str] = {}
+    for experiment, entry in experiments.items():
+        own = _options(entry.mapping(f"The experiment {experiment}"), experiment)
+        replaced = _HOLDOUTS if _HOLDOUTS & own.keys() else ()
+        options = {key: value for key, value in defaults.items() if key not in replaced} | own
+        if len(runs) + math.prod(map(_count, options.values())) > MAX_RUNS:
+            raise entry.error(f"The sweeps make more than {MAX_RUNS:,} runs.")
+        for suffix, entries in _grid(options):
+            name = _checked_name(experiment + suffix, runs, entry)
+            settings, idle = _settings(entries, entry)
+            if settings.target is None:
+                raise root.error("Name the column to predict with target.", "target")
+            unused |= {(key, entries[key].place): need for key, need in idle.items()}
+            places = {key: value.place for key, value in entries.items() if key not in idle}
+            runs[name.casefold()] = Run(name, settings, places)
+    used = {item for run in runs.values() for item in run.places.items()}
+    for (key, place), need in (item for item in unused.items() if item[0] not in used):
+        raise UsageError(f"{place}: no run uses {key}: it has no effect without {need}.", key)
+    return _with_own_categories(list(runs.values()))
+
+
+def _options(entries: Entries, experiment: str) -> dict[str, Entry | list[Entry]]:
+    """Each setting's value, or the values of its sweep."""
+    entries = dict(entries)
+    sweep = entries.pop("sweep", Entry(None, "")).mapping("sweep")
+    options: dict[str, Entry | list[Entry]] = {}
+    for key, entry in entries.items():
+        options[key] = _converted(key, entry, may_share=not experiment)
+    for key, entry in sweep.items():
+        _converted(key, Entry(None, entry.place), may_share=False)
+        if key in entries:
+            raise entry.error(f"{key} is both set and swept.", key)
+        if not isinstance(entry.value, list) or not entry.value:
+            raise entry.error(f"A sweep takes a list of values, such as {key}: [a, b].", key)
+        values = [_converted(key, value, may_share=False) for value in entry.value]
+        options[key] = [Entry(value.value, entry.place) for value in values]
+    return options
+
+
+def _converted(key: str, entry: Entry, may_share: bool) -> Entry:
+    if not may_share and key in ("data", "test", "output", *SHARED):
+        raise entry.error(f"{key} is the same for all the runs: set it at the top.", key)
+    if key == "half_life":
+        raise entry.error("half_life has no effect on a fit; it is for online learning.", key)
+    if key not in FIELDS:
+        hint = suggestion(key, [*FIELDS, "sweep"])
+        raise entry.error(f"There is no setting {key!r}.{hint}", key)
+    value = None if entry.value is None else entry.plain()
+    if shape_of(key) == "switch" and isinstance(value, str):
+        value = _SWITCHES.get(value.lower(), value)
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        if key != "interact" and any(isinstance(item, list | dict | None) for item in items):
+            raise entry.error(f"{key} takes plain values. To try several, use a sweep.", key)
+        if shape_of(key) in ("value", "switch"):
+            raise entry.error(f"{key} takes one value. To try several, use a sweep.", key)
+    try:
+        return Entry(convert(key, value), entry.place)
+    except UsageError as error:
+        raise entry.error(str(error), key) from None
+
+
+def _count(option: Entry | list[Entry]) -> int:
+    return len(option) if isinstance(option, list) else 1
+
+
+def _grid(options: dict[str, Entry | list[Entry]]) -> Iterator[tuple[str, Entries]]:
+    """Each combination of the swept values, and the end of its run's name."""
+    fixed = {key: value for key, value in options.items() if isinstance(value, Entry)}
+    axes = [
+        [(key, label, value) for label, value in zip(_labels(values), values, strict=True)]
+        for key, values in options.items()
+        if isinstance(values, list)
+    ]
+    for point in product(*axes):
+        suffix = "".join(f"-{key}={label}" for key, label, _ in point)
+        yield suffix, fixed | {key: value for key, _, value in point}
+
+
+def _labels(values: list[Entry]) -> list[str]:
+    """The values themselves if they all suit a folder's name, or else their positions."""
+    labels = [_label(entry.value) for entry in values]
+    if all(len(label) <= 32 and _NAME.fullmatch(label) for label in labels):
+        return labels
+    return [f"no{position}" for position in range(1, len(values) + 1)]
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "+".join(value) or "none"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
+def _checked_name(name: str, taken: dict[str, Run], entry: Entry) -> str:
+    if not _NAME.fullmatch(name) or len(name.encode()) > _NAME_BYTES or name.casefold() in FILES:
+        raise entry.error(
+            f"{name!r} cannot name a run's folder. Use at most {_NAME_BYTES} letters, digits, "
+            "spaces and . , = + - _, beginning with a letter or a digit."
+        )
+    if name.casefold() in taken:  # Some file systems ignore case.
+        raise entry.error(f"Two runs would be named {name!r}.")
+    return name
+
+
+def _settings(entries: Entries, experiment: Entry) -> tuple[Settings, dict[str, str]]:
+    """A run's settings, without those that are idle in it; and what each of those would need."""
+    values = {key: entry.value for key, entry in entries.items() if entry.value is not None}
+    idle: dict[str, str] = {}
+    while True:  # Leaving one out can make another idle.
+        try:
+            settings = Settings.parse(values, allow_idle=True)
+        except UsageError as error:
+            culprit = entries.get(error.setting or "", experiment)
+            raise culprit.error(str(error), error.setting) from None
+        if not (found := settings.idle(values)):
+            return settings, idle
+        idle |= found
+        values = {key: value for key, value in values.items() if key not in idle}
+
+
+def _with_own_categories(runs: list[Run]) -> list[Run]:
+    """Spare a run the `categorical` and `reference` entries that are meant for other runs."""
+
+    def for_others(column: str, own: Settings) -> bool:
+        return not _uses(own, column) and any(_uses(run.settings, column) for run in runs)
+
+    def trimmed(own: Settings) -> Settings:
+        return own.replace(
+            categorical=tuple(name for name in own.categorical if not for_others(name, own)),
+            reference={n: level for n, level in own.reference.items() if not for_others(n, own)},
+        )
+
+    return [replace(run, settings=trimmed(run.settings)) for run in runs]
+
+
+def _uses(settings: Settings, column: str) -> bool:
+    named = [*(settings.features or ()), *"*".join(settings.interact).split("*")]
+    by_default = settings.features is None and not find_column(column, settings.exclude)
+    return by_default or any(find_column(column, [name]) for name in named)

@@ -1,0 +1,95 @@
+"""Plots of what a fit recorded about itself: its coefficients, its descent and its CV path."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamreg.features.terms import INTERCEPT
+from streamreg.fitted.markup import Markup
+from streamreg.fitted.record import Fit, Path
+from streamreg.fitted.summary import number
+from streamreg.fitted.tables import coefficient_table
+from streamreg.kernels.compiler import Array
+from streamreg.report.chart import COLOURS, Axis, Chart, figure
+
+_MOST_TERMS = 18
+_MOST_POINTS = 400
+
+
+def effects(fit: Fit) -> list[Markup]:
+    """Coefficients in units that can be compared. A model of only an intercept has none."""
+    table = coefficient_table(fit)
+    values = table.select("coef", "lower", "upper").to_numpy() * _units(fit)[:, None]
+    names = table["term"].to_list()
+    slopes = [at for at, name in enumerate(names) if name != INTERCEPT]
+    shown = sorted(slopes, key=lambda at: -abs(values[at, 0]))[:_MOST_TERMS][::-1]
+    if not shown:
+        return []
+    outcome = "log-odds" if fit.predictor.recipe.classes else fit.target
+    x = Axis.around(f"change in {outcome}", [0, *values[shown].ravel()])
+    chart = Chart(x, Axis("", -0.7, len(shown) - 0.3), [names[at] for at in shown])
+    chart.line([0, 0], [-1, len(shown)], "guide")
+    for row, (_, lower, upper) in enumerate(values[shown]):
+        chart.line([lower, upper], [row, row], "c0")
+    chart.dots(values[shown, 0], np.arange(len(shown)), "c0")
+    caption = "Each coefficient with its numbers measured in standard deviations."
+    caption += " Lines are 95% intervals, which may be narrower than the dots." * bool(
+        fit.inference
+    )
+    title = f"The {len(shown)} largest of {len(slopes):,} effects"
+    return [figure(chart, title if len(shown) < len(slopes) else "Effects", caption)]
+
+
+def _units(fit: Fit) -> Array:
+    """For each coefficient, the product of the standard deviations of its term's numbers."""
+    space, moments = fit.predictor.space, fit.state["moments"]
+    spread = np.sqrt(moments["squares"] / (moments["weight"] or 1.0))
+    dense = np.array([spread[list(monomial)].prod() for monomial in space.design.monomials])
+    sizes = np.array(space.sizes, int)[space.blocks[:, 0]]
+    units: Array = np.append(dense, np.repeat(dense[space.blocks[:, 1]], sizes))[fit.places]
+    return units
+
+
+def cost_curves(fits: Mapping[str, Fit]) -> list[Markup]:
+    """The descents among `fits`, as many to a plot as there are colours."""
+    traces = {
+        name: np.array(fit.descent.trace or [*enumerate(fit.descent.costs, 1)], float)
+        for name, fit in fits.items()
+        if fit.descent and (fit.descent.trace or fit.descent.costs)
+    }
+    names = list(traces)
+    groups = (names[start : start + COLOURS] for start in range(0, len(names), COLOURS))
+    return [_costs({name: traces[name] for name in group}) for group in groups]
+
+
+def _costs(traces: dict[str, Array]) -> Markup:
+    epochs, costs = np.concatenate(list(traces.values())).T
+    steep = costs.min() > 0 and costs.max() > 10 * costs.min()
+    chart = Chart(
+        Axis.around("epochs", [0, *epochs]),
+        Axis.around("cost" + " (log scale)" * bool(steep), costs, log=steep),
+    )
+    for colour, trace in enumerate(traces.values()):
+        kept = np.unique(np.geomspace(1, len(trace), _MOST_POINTS).round().astype(int)) - 1
+        chart.line(*trace[kept].T, f"c{colour}")
+        chart.dots(*trace[-1:].T, f"c{colour}")
+    caption = "The training cost with its penalty; within an epoch, on the rows just met."
+    return figure(chart, "Cost during descent", caption, list(traces) if any(traces) else ())
+
+
+def cv_path(path: Path, alpha: float) -> Markup:
+    alphas, errors, spread = map(np.array, (path.alphas, path.errors, path.std_errors))
+    steep = errors.min() > 0 and errors.max() > 10 * errors.min()
+    low = np.maximum(errors - spread, errors / 2) if steep else errors - spread
+    chart = Chart(
+        Axis.around("alpha (log scale)", alphas, log=True),
+        Axis.around("MSE" + " (log scale)" * bool(steep), [*low, *errors + spread], log=steep),
+    )
+    chart.band(alphas, low, errors + spread, "c0")
+    chart.line(alphas, errors, "c0")
+    chart.line([alpha, alpha], [chart.y.low, chart.y.high], "guide")
+    chart.dots([alpha], [errors.min()], "c1")
+    caption = f"With one standard error across the folds. The lowest is at {number(alpha, 3)}."
+    if errors.argmin() in (0, len(errors) - 1):
+        caption += " That is an end of the path."
+    return figure(chart, "Cross-validation path", caption)

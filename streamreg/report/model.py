@@ -1,0 +1,53 @@
+"""The report of one model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from streamreg import scoring
+from streamreg.api import Model, opened
+from streamreg.comparison import Scoreboard, compare
+from streamreg.errors import UsageError
+from streamreg.fitted.markup import Markup, tag
+from streamreg.fitted.record import Fit
+from streamreg.fitted.summary import count_of
+from streamreg.passes.driver import Driver
+from streamreg.report.page import evidence, model_page
+from streamreg.storage import AnyPath, atomic_output
+
+
+def write_report(
+    model: Model, data: Any = None, output: AnyPath = "report.html", **settings: Any
+) -> None:
+    """Write a model's report as one HTML file. With `data`, it shows how the model does on that.
+
+    The settings are those of `Model.evaluate`.
+    """
+    fit = model.record
+    if data is None:
+        for name in settings:
+            raise UsageError(f"{name} has no effect without data.", name)
+        _write(model_page(fit, ()), output)
+        return
+    chosen = fit.settings.for_later_data(settings)
+    with (
+        opened(data, chosen, settings, output) as source,
+        Driver([source], chosen, fit.coef if chosen.checkpoint else None) as driver,
+    ):
+        board = driver.run(compare(source, [(fit, chosen)], "all"))
+        scoring.require_rows(board.own(0), source)
+        _write(model_page(fit, _on_data(fit, board)), output)
+
+
+def _on_data(fit: Fit, board: Scoreboard) -> Iterator[Markup]:
+    metrics = board.own(0)
+    tally = metrics.tally
+    yield tag("h3", f"On {count_of(metrics.rows, 'row')} of the given data")
+    if tally.skipped:
+        causes = scoring.why_unscored(tally.missing, tally.unseen)
+        yield tag("p", f"Skipped {count_of(tally.skipped, 'row')}: {causes}.")
+    yield from evidence(fit, metrics.figures(), board.sample(0), board.rows, "row")
+
+
+def _write(page: str, output: AnyPath) -> None:
+    with atomic_output(output) as file:
+        file.write(page.encode())

@@ -1,0 +1,127 @@
+"""The report: one HTML file with no scripts, which loads nothing."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
+
+from streamreg.accumulators.metrics import Figures
+from streamreg.features.rows import Rows
+from streamreg.fitted import summary
+from streamreg.fitted.markup import Markup, joined, table, tag
+from streamreg.fitted.record import Fit
+from streamreg.fitted.summary import count_of, label_of, number
+from streamreg.kernels.compiler import Array
+from streamreg.report.diagnostics import Diagnostics
+from streamreg.report.history import cost_curves, cv_path, effects
+from streamreg.report.ranking import DETAILED, ROWS, Ranking
+
+OPENING = '<!doctype html>\n<html lang="en"><head><meta name="generator" content="streamreg">'
+_HEAD = (
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+_MOST_TERMS = 2000
+
+
+def experiments_page(
+    title: str, rankings: list[Ranking], failures: Mapping[str, str], about: str
+) -> str:
+    parts = [tag("h1", title), tag("p", about, class_="quiet")]
+    if failures:
+        lines = (joined(tag("strong", name), f" failed: {why}") for name, why in failures.items())
+        parts.append(_notes(lines, "failed"))
+    for at, ranking in enumerate(rankings):
+        parts += _ranking(ranking, f"run-{at + 1}")
+    return _page(title, parts)
+
+
+def model_page(fit: Fit, evidence: Iterable[Markup]) -> str:
+    head = [tag("h1", summary.title(fit)), tag("p", summary.size_line(fit), class_="quiet")]
+    return _page(summary.title(fit), [*head, *evidence, *_model(fit)])
+
+
+def evidence(
+    fit: Fit, figures: Figures, sample: tuple[Rows, Array], count: int, noun: str
+) -> Iterator[Markup]:
+    """How a fit did on `count` rows, each called a `noun`."""
+    if figures:
+        tiles = (tag("div", tag("b", number(v, 4)), label_of(k)) for k, v in figures.items())
+        yield tag("div", tiles, class_="tiles")
+    drawn = count_of(count, noun)
+    drawn = f"a random sample of {len(sample[0]):,} of {drawn}" if len(sample[0]) < count else drawn
+    weighted = ", weighted" * bool(fit.settings.weights)
+    yield tag("p", f"The plots show {drawn}{weighted}.", class_="quiet")
+    yield _plots(Diagnostics(fit, *sample).figures())
+
+
+def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
+    shown, cells = ranking.standings[:DETAILED], ranking.cells()
+    for at, one in enumerate(shown, 1):
+        cells[at][0] = tag("a", one.name, href=f"#{anchor}-{at}")
+    yield tag("h2", f"Ranking for {ranking.target}")
+    yield tag("p", " ".join(ranking.explanation()))
+    yield tag("div", table(cells, class_="ranking" + " ranked" * ranking.ranked), class_="scroll")
+    if len(shown) < len(ranking.standings):
+        more = f"The first {DETAILED} runs follow. For any other, use streamreg report."
+        yield tag("p", more, class_="quiet")
+    curves = cost_curves({one.name: one.fit for one in ranking.standings})
+    if curves and len(ranking.standings) > 1:
+        yield _plots(curves)
+    for at, one in enumerate(shown, 1):
+        sample, noun = ranking.samples.get(one.name), f"{ROWS[ranking.basis]} row"
+        name = f"{at}. {one.name}" if ranking.ranked else one.name
+        about = f"{summary.title(one.fit)}; {summary.size_line(one.fit)}"
+        yield tag(
+            "details",
+            tag("summary", tag("strong", name), tag("span", about, class_="quiet")),
+            tag(
+                "div",
+                evidence(one.fit, {}, sample, ranking.rows, noun) if sample else (),
+                _model(one.fit),
+                id=f"{anchor}-{at}",  # Following a link into closed details opens them.
+            ),
+            open="" if at == 1 else None,
+        )
+
+
+def _model(fit: Fit) -> Iterator[Markup]:
+    cells = summary.coefficient_cells(fit)
+    yield tag("h3", "Coefficients")
+    listing = tag("div", table(cells[: _MOST_TERMS + 1]), class_="scroll")
+    yield tag("div", listing, effects(fit), class_="beside")
+    if len(fit.coef) > _MOST_TERMS:
+        more = f"These are the first {_MOST_TERMS:,} terms. streamreg show lists them all."
+        yield tag("p", more, class_="quiet")
+    history = cost_curves({"": fit})
+    if fit.path and fit.alpha is not None:
+        history.append(cv_path(fit.path, fit.alpha))
+    if history:
+        yield _plots(history)
+    yield tag("h3", "Figures and notes")
+    complete = (
+        [] if fit.rows_skipped or fit.dropped else ["No row was skipped and no term dropped."]
+    )
+    yield _notes([*summary.figure_lines(fit), *summary.remarks(fit), *complete], "notes")
+    settings = (f"{name}: {_spelled(value)}" for name, value in fit.settings.record().items())
+    yield tag("p", (tag("code", setting) for setting in settings), class_="settings")
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key} = {entry}" for key, entry in value.items()]
+    return summary.listed(value) if isinstance(value, list | tuple) else str(value)
+
+
+def _plots(figures: Iterable[Markup]) -> Markup:
+    figures = list(figures)
+    return tag("div", figures, class_="plots" + " four" * (len(figures) == 4))
+
+
+def _notes(lines: Iterable[str], style: str) -> Markup:
+    return tag("ul", (tag("li", line) for line in lines), class_=style)
+
+
+def _page(title: str, parts: Iterable[Markup]) -> str:
+    style = files(__package__).joinpath("style.css").read_text("utf-8")
+    head = joined(tag("title", title), tag("style", Markup(style)))
+    return f"{OPENING}{_HEAD}{head}</head>{tag('body', parts)}</html>\n"

@@ -1,0 +1,147 @@
+"""streamreg as a scikit-learn estimator. It needs the `sklearn` extra."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from streamreg import api
+from streamreg.errors import DataError, UsageError
+from streamreg.features.terms import INTERCEPT
+from streamreg.kernels.compiler import Array
+from streamreg.settings import FIELDS, RUNNING
+
+
+def _can_add_rows(estimator: "StreamRegressor") -> bool:
+    searches = estimator.penalty not in (None, "none") and estimator.alpha == "cv"
+    if searches or (estimator.solver, estimator.loss) != ("exact", "squared"):
+        raise AttributeError(
+            "partial_fit needs solver='exact', loss='squared' and, with a penalty, a number for "
+            "alpha. Nothing else can equal fit without the earlier rows."
+        )
+    return True
+
+
+class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Linear regression that reads X where it lies, without a copy.
+
+    The parameters are streamreg's settings, except that `alpha` without a `penalty` means ridge.
+    Once fitted, `model_` is the `Model`, whose columns are x0, x1 and so on. `coef_` has an entry
+    for each name in `terms_`, zero for a term that was dropped.
+    """
+
+    def __init__(
+        self,
+        *,
+        intercept: bool = True,
+        degree: int = 1,
+        loss: str = "squared",
+        quantile: float = 0.5,
+        huber_delta: float | None = None,
+        penalty: str | None = None,
+        alpha: float | str = "cv",
+        l1_ratio: float = 0.5,
+        folds: int = 5,
+        solver: str = "exact",
+        precision: str = "auto",
+        optimizer: str = "auto",
+        learning_rate: float | None = None,
+        schedule: str = "constant",
+        batch_size: int = 256,
+        epochs: int | None = None,
+        tol: float | None = None,
+        scale: str = "standard",
+        shuffle: bool = True,
+        seed: int = 0,
+        threads: int | None = None,
+        chunk_rows: int | None = None,
+    ) -> None:
+        self.intercept, self.degree = intercept, degree
+        self.loss, self.quantile, self.huber_delta = loss, quantile, huber_delta
+        self.penalty, self.alpha, self.l1_ratio, self.folds = penalty, alpha, l1_ratio, folds
+        self.solver, self.precision, self.optimizer = solver, precision, optimizer
+        self.learning_rate, self.schedule, self.batch_size = learning_rate, schedule, batch_size
+        self.epochs, self.tol, self.scale, self.shuffle = epochs, tol, scale, shuffle
+        self.seed, self.threads, self.chunk_rows = seed, threads, chunk_rows
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._learn(X, y, sample_weight, None)
+
+    @available_if(_can_add_rows)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result is that of `fit` on all the rows so far."""
+        return self._learn(X, y, sample_weight, getattr(self, "model_", None))
+
+    def predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False)
+        return self.model_.predict(_columns(X), **self._running())
+
+    def _learn(self, X: Any, y: Any, weights: Any, earlier: api.Model | None) -> Self:
+        if self.loss == "logistic":
+            raise UsageError("StreamRegressor is no classifier: use streamreg.fit.", "loss")
+        # The pass finds values that are not finite, which saves reading X for that alone.
+        X, y = validate_data(
+            self, X, y, reset=earlier is None, y_numeric=True, ensure_all_finite=False
+        )
+        data = _columns(X) | {"y": y}
+        if weights is not None or (earlier and earlier.settings.weights):
+            data["weight"] = _weights(weights, len(y))
+        try:
+            if earlier is None:
+                self.model_ = api.fit(data, **self._settings(weighted="weight" in data))
+            elif "weight" in data and not data["weight"].any():
+                return self
+            else:
+                earlier = _weighted(earlier) if "weight" in data else earlier
+                self.model_ = earlier.update(data, **self._running())
+        except DataError:
+            assert_all_finite(X, input_name="X")  # In the words that scikit-learn's users know.
+            if "weight" in data and not data["weight"].any():
+                raise DataError("Every sample_weight is zero.") from None
+            raise
+        coef = self.model_.coef
+        self.terms_ = [name for name in self.model_.record.terms.names if name != INTERCEPT]
+        self.coef_ = np.array([coef.get(name, 0.0) for name in self.terms_])
+        self.intercept_ = coef.get(INTERCEPT, 0.0)
+        return self
+
+    def _settings(self, weighted: bool) -> dict[str, Any]:
+        """Only what differs from its default, as a setting without effect is an error."""
+        given = {k: v for k, v in self.get_params().items() if v != FIELDS[k].default}
+        if self.penalty is None and "alpha" in given:
+            given["penalty"] = "ridge"
+        return given | {
+            "target": "y",
+            "missing": "error",
+            "weights": "weight" if weighted else None,
+        }
+
+    def _running(self) -> dict[str, Any]:
+        return {name: value for name, value in self.get_params().items() if name in RUNNING}
+
+
+def _columns(X: Array) -> dict[str, Array]:
+    return {f"x{at}": column for at, column in enumerate(np.asarray(X).T)}
+
+
+def _weights(weights: Any, rows: int) -> Array:
+    if weights is None or np.isscalar(weights):
+        return np.full(rows, 1.0 if weights is None else weights, float)
+    checked: Array = check_array(weights, ensure_2d=False, input_name="sample_weight")
+    if checked.shape != (rows,):
+        raise DataError(f"sample_weight has the shape {checked.shape}, but X has {rows:,} rows.")
+    return checked.astype(float, copy=False)
+
+
+def _weighted(model: api.Model) -> api.Model:
+    """The same model, ready for rows with weights: its own rows weighed one each."""
+    fit, old = model.record, model.record.predictor
+    recipe = old.recipe.replace(weights="weight")
+    predictor = type(old)(recipe, old.loss, old.levels, old.shift, old.beta, old.shares)
+    return api.Model(
+        fit.replace(predictor=predictor, settings=fit.settings.replace(weights="weight"))
+    )
