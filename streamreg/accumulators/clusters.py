@@ -34,13 +34,14 @@ class Clusters(Accumulator):
 
     def update(self, rows: Rows) -> None:
         if len(self.keys) <= self._limit:
-            self._add(pl.Series(cluster_keys(rows, self._ways)).unique().to_numpy())
+            self._add(cluster_keys(rows, self._ways))
 
     def merge(self, other: Self) -> None:
         self._add(other.keys)
 
     def _add(self, keys: Array) -> None:
-        self.keys = np.unique(np.concatenate([self.keys, keys]))[: self._limit + 1]
+        distinct = pl.Series(np.concatenate([self.keys, keys])).unique()
+        self.keys = np.sort(distinct.to_numpy())[: self._limit + 1]
 
 
 class ClusterSums(Accumulator):

@@ -12,7 +12,7 @@ from streamreg.features.columns import Catalog, Cells, Columns, Schema
 from streamreg.features.design import Design
 from streamreg.features.expressions import Expression
 from streamreg.features.levels import BLANK, Lookup, Vocabulary, cross
-from streamreg.features.rows import UNWEIGHTED, Draw, LeftOut, Rows, uniform
+from streamreg.features.rows import UNWEIGHTED, Draw, LeftOut, Rows, allocate, uniform
 from streamreg.features.values import as_doubles, as_group_keys, as_series, location
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import gather
@@ -191,7 +191,7 @@ class _Batch:
         return array if self.chosen is None else array.take(self.chosen, axis=-1)
 
     def gather(self, names: list[str], columns: list[Column], fill: dict[str, float]) -> Array:
-        numbers, check = np.empty((len(names), len(self))), np.zeros(len(names))
+        numbers, check = allocate(len(names), len(self)), np.zeros(len(names))
         addresses, strides = np.array([*zip(*map(location, columns), strict=True)])
         chosen = np.empty(0, np.int64) if self.chosen is None else self.chosen
         gather(addresses, strides, chosen, numbers, check)

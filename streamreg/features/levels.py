@@ -56,7 +56,7 @@ class Vocabulary:
     def look_up(
         self, column: "Column | pl.Series", blank: str | None = None, chosen: Array | None = None
     ) -> "Lookup":
-        """The codes of the `chosen` rows, or of all. An empty cell is the level `blank`, if given."""
+        """The codes of the `chosen` rows, or of all. An empty cell may be the level `blank`."""
         positions, distinct = factorize(column)
         positions = positions if chosen is None else positions.take(chosen)
         # The chunks of a Parquet row group share a dictionary, which can be long and can grow.

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import scramble
@@ -27,6 +28,14 @@ class Draw(IntEnum):
 def uniform(keys: Array, seed: int, stream: int) -> Array:
     """A number in (0, 1) for each key."""
     return ((scramble(keys, seed, stream) >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
+
+
+def allocate(width: int, count: int) -> Array:
+    """An uninitialized matrix from Arrow's pool, which reuses a chunk's memory for the next.
+
+    numpy would hand it back to the system, and faulting it in again costs more than filling it.
+    """
+    return np.frombuffer(pa.allocate_buffer(8 * width * count)).reshape(width, count)
 
 
 @dataclass(frozen=True)

@@ -114,8 +114,9 @@ class Driver:
                     else:
                         for at, prepared in message.inputs.items():
                             totals[at].update(prepared)
-            # Arrow's allocator would keep this pass's buffers, beside those of the next.
-            pa.default_memory_pool().release_unused()
+            if done > 1:  # The allocators would keep this pass's buffers beside the next one's.
+                pa.default_memory_pool().release_unused()
+                pa.system_memory_pool().release_unused()
             self._check_unchanged(data)
             if checkpoint:
                 checkpoint.save(jobs, totals, done, finished=True)

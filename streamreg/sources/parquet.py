@@ -131,10 +131,18 @@ class RowGroups:
         return (footer.row_group(group).column(leaf) for group in self.groups for leaf in leaves)
 
     def _dictionaries(self) -> list[str]:
-        """pyarrow cannot decode delta-encoded text into a dictionary."""
-        chunks = self._stored_chunks(self.encoded)
-        delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in "".join(chunk.encodings)}
-        return [name for name in self.encoded if name not in delta]
+        """The text columns that are stored as dictionaries, at under three bytes a row.
+
+        pyarrow cannot decode delta-encoded text into one, and for plain text it would build a
+        dictionary of the whole row group and copy that for every batch.
+        """
+        plain = {
+            chunk.path_in_schema
+            for chunk in self._stored_chunks(self.encoded)
+            if "DELTA" in "".join(chunk.encodings)
+            or chunk.total_uncompressed_size > 3 * chunk.num_values + 2**18
+        }
+        return [name for name in self.encoded if name not in plain]
 
     def fetch(self) -> Future[IO[bytes]]:
         """Start to download the needed column chunks."""

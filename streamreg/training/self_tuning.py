@@ -12,6 +12,7 @@ import numpy as np
 
 from streamreg.features.design import Design
 from streamreg.features.rows import Rows
+from streamreg.features.space import Space
 from streamreg.fitted.record import Descent
 from streamreg.kernels.compiler import Array
 from streamreg.passes.plan import Plan
@@ -85,7 +86,7 @@ def descend_by_itself(
 ) -> Plan[tuple[Objective, Point, Descent, bool]]:
     settings, sample = profile.terms.settings, survey.sample()
     mass = profile.mass(objective.space)
-    moments = _second_moments(objective, sample, mass)
+    moments = _second_moments(objective, _raked(sample, objective.space, profile), mass)
     start = objective.start(profile.columns)
     if settings.loss != "squared":  # Their curvature depends on the fit, so it needs a rough one.
         objective, start = yield from _warm_start(objective, sample, moments, start)
@@ -159,6 +160,14 @@ def _bend(objective: Objective, sample: Rows, theta: Array) -> float:
         return (0.1 if loss.name == "absolute" else 0.05) / near
     curvature = loss.evaluate(sample.y - residuals, sample.y, sample.weights)[2]
     return max(float(curvature.sum()) / sample.weight, 1e-4)
+
+
+def _raked(sample: Rows, space: Space, profile: Profile) -> Rows:
+    """The sample, reweighted so that each level in it has the share that it has in the data."""
+    weights = sample.full_weights
+    for slots in 3 * [*space.slots(sample)[space.blocks[:, 1] == 0]]:
+        weights = weights * profile.share[slots] / np.bincount(slots, weights)[slots]
+    return sample.weighted(weights)
 
 
 def _second_moments(objective: Objective, sample: Rows, mass: Array) -> Curvature:
