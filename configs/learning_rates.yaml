@@ -5,7 +5,8 @@ target: fare
 features: [distance, minutes]
 holdout: 0.2
 solver: minibatch
-epochs: 3
+epochs: 4
+tol: 1e-3
 output: ../runs/learning_rates
 experiments:
   scaled: {scale: standard, sweep: {learning_rate: [1e-3, 1e-2, 1e-1]}}

@@ -8,7 +8,7 @@ import msgspec
 
 import streamreg
 from streamreg.cli.flags import add_settings, given_settings
-from streamreg.cli.models import ARGUMENTS, Options, add_command, data_of, model_of
+from streamreg.cli.models import Options, add_command, data_of, model_of
 from streamreg.settings import LATER_DATA
 from streamreg.storage import redact
 
@@ -38,7 +38,9 @@ def add_commands(commands: Any) -> None:
     )
 
     parser = add_command(commands, report, "MODEL [DATA...]", "model")
-    parser.add_argument("data", **ARGUMENTS["data"][1] | {"nargs": "*"})
+    parser.add_argument(
+        "data", nargs="*", metavar="DATA", help="Data to measure and plot the model on."
+    )
     parser.add_argument(
         "-o", "--output", default="report.html", metavar="FILE", help="(default: report.html)"
     )

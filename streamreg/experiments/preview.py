@@ -30,7 +30,7 @@ class Preview:
         varied, runs = varied_settings(self.config.runs), self.runs
         passes = [_passes(settings) for settings in runs.values()]
         counts = [f"{fewest}{'' if more is None else '+'}" for fewest, more in passes]
-        lines = aligned([("run", "passes"), *zip(runs, counts, strict=True)])
+        lines = aligned([("run", "training passes"), *zip(runs, counts, strict=True)])
         for at, settings in enumerate(runs.values(), 1):
             own = (name for name in varied if name in settings.record())
             shown = (f"{name}: {spelled(getattr(settings, name))}" for name in own)

@@ -37,7 +37,7 @@ class Contest:
             target = meaning(self.source, recipe, recipe.target)
             groups.setdefault((target, recipe.classes, self._basis(fit)), {})[name] = fit
         outcomes = self.driver.run_together(list(map(self._ranking, groups.values())))
-        rankings, failures = [], {}
+        rankings, failures = [], dict[str, StreamregError]()
         for group, outcome in zip(groups.values(), outcomes, strict=True):
             if isinstance(outcome, StreamregError):
                 failures |= self._at_fault(group) or dict.fromkeys(group, outcome)

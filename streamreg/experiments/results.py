@@ -65,8 +65,7 @@ class Results:
             cells = ranking.cells()
             table = zip(aligned([row[:-1] for row in cells]), cells, strict=True)
             lines += [f"Target {ranking.target}. {' '.join(ranking.explanation())}", ""]
-            noted = any(row[-1] for row in cells[1:])
-            lines += [*(f"{line}  {row[-1] * noted}".rstrip() for line, row in table), ""]
+            lines += [*(f"{line}  {row[-1]}".rstrip() for line, row in table), ""]
         lines += [f"{name} failed: {reason}" for name, reason in self.failures.items()]
         size = f"{count_of(len(self.runs), 'run')} in {count_of(self.passes, 'pass', 'passes')}"
         return "\n".join(map(printable, [*lines, f"{size}. Report: {self.report}"]))

@@ -81,7 +81,7 @@ class Chart:
     """Marks are given in the data's units. With `names`, the y axis is a row for each, from 0."""
 
     def __init__(self, x: Axis, y: Axis, names: Sequence[str] = (), width: int = WIDTH) -> None:
-        self.x, self.y, self._names, self._width = x, y, names, width
+        self.x, self.y, self._names, self.width = x, y, names, width
         self._height = 54 + 20 * len(names) if names else HEIGHT
         self._y_ticks = [(float(at), shortened(name, 30)) for at, name in enumerate(names)]
         self._y_ticks = self._y_ticks or y.ticks()
@@ -137,7 +137,7 @@ class Chart:
             self._axes(),
             tag("svg", self._marks, **area),  # It clips the marks.
             tag("rect", **area, class_="frame"),
-            viewBox=f"0 0 {self._width} {self._height}",
+            viewBox=f"0 0 {self.width} {self._height}",
             role="img",
             aria_label=description,
         )
@@ -155,7 +155,7 @@ class Chart:
         for value, text in self.x.ticks(min(8, max(2, room))):
             at = left + float(self.x.share(value)) * self._across
             yield tag("line", x1=at, x2=at, y1=8, y2=bottom, class_="grid")
-            at = min(at, self._width - _CHARACTER * len(text) / 2)
+            at = min(at, self.width - _CHARACTER * len(text) / 2)
             yield tag("text", text, x=at, y=bottom + 15, text_anchor="middle")
         for row, (value, text) in enumerate(self._y_ticks):
             at = bottom - float(self.y.share(value)) * self._down
@@ -178,4 +178,5 @@ def figure(chart: Chart, title: str, caption: str, legend: Sequence[str] = ()) -
         chart.svg(title),
         [tag("p", keys, class_="legend")] if legend else [],
         tag("figcaption", caption),
+        class_="wide" if chart.width > WIDTH else None,
     )

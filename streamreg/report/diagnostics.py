@@ -54,8 +54,10 @@ class Diagnostics:
         chart.cloud(self.score, residual, self.rows.full_weights)
         chart.line([chart.x.low, chart.x.high], [0, 0], "guide")
         caption = "A bend suggests a missing term, and a funnel uneven noise."
-        if len(residual) >= 10 * _GROUPS:
-            chart.line(*self._grouped(self.score, residual)[:2], "c1")
+        strips = (chart.x.share(self.score).clip(-1, 2) * _GROUPS + _GROUPS).astype(int)
+        fitted, mean, sizes = self._means(strips, self.score, residual)
+        if np.count_nonzero(steady := sizes >= 20) > 2:
+            chart.line(fitted[steady], mean[steady], "c1")
             caption = f"The orange line is the local mean. {caption}"
         caption += _beyond(chart, self.score, residual)
         return figure(chart, "Residuals against fitted", caption)
@@ -145,6 +147,9 @@ class Diagnostics:
         count = int(np.clip(len(x) // 10, 1, _GROUPS))
         # By value and not by position, so that equal values stay together.
         group = np.searchsorted(np.sort(x)[len(x) * np.arange(1, count) // count], x, "right")
+        return self._means(group, x, y)
+
+    def _means(self, group: Array, x: Array, y: Array) -> tuple[Array, Array, Array]:
         weights = self.rows.full_weights
         sums = np.array([np.bincount(group, weights * v) for v in (1.0, x, y, weights)])
         total, across, up, squares = sums[:, sums[0] > 0]

@@ -10,7 +10,7 @@ from streamreg.fitted.record import Fit, Path
 from streamreg.fitted.summary import number
 from streamreg.fitted.tables import coefficient_table
 from streamreg.kernels.compiler import Array
-from streamreg.report.chart import COLOURS, Axis, Chart, figure
+from streamreg.report.chart import COLOURS, WIDTH, Axis, Chart, figure
 
 _MOST_TERMS = 18
 _MOST_POINTS = 400
@@ -21,7 +21,7 @@ def effects(fit: Fit) -> list[Markup]:
     table = coefficient_table(fit)
     values = table.select("coef", "lower", "upper").to_numpy() * _units(fit)[:, None]
     names = table["term"].to_list()
-    slopes = [at for at, name in enumerate(names) if name != INTERCEPT]
+    slopes = [at for at, name in enumerate(names) if name != INTERCEPT and values[at, 0] != 0]
     shown = sorted(slopes, key=lambda at: -abs(values[at, 0]))[:_MOST_TERMS][::-1]
     if not shown:
         return []
@@ -32,7 +32,7 @@ def effects(fit: Fit) -> list[Markup]:
     for row, (_, lower, upper) in enumerate(values[shown]):
         chart.line([lower, upper], [row, row], "c0")
     chart.dots(values[shown, 0], np.arange(len(shown)), "c0")
-    caption = "Each coefficient with its numbers measured in standard deviations."
+    caption = "The nonzero coefficients, with each number in standard deviations."
     caption += " Lines are 95% intervals, which may be narrower than the dots." * bool(
         fit.inference
     )
@@ -68,11 +68,12 @@ def _costs(traces: dict[str, Array]) -> Markup:
     chart = Chart(
         Axis.around("epochs", [0, *epochs]),
         Axis.around("cost" + " (log scale)" * bool(steep), costs, log=steep),
+        width=WIDTH if len(traces) == 1 else 2 * WIDTH,
     )
     for colour, trace in enumerate(traces.values()):
         kept = np.unique(np.geomspace(1, len(trace), _MOST_POINTS).round().astype(int)) - 1
-        chart.line(*trace[kept].T, f"c{colour}")
-        chart.dots(*trace[-1:].T, f"c{colour}")
+        chart.line(trace[kept, 0], trace[kept, 1], f"c{colour}")
+        chart.dots(trace[-1:, 0], trace[-1:, 1], f"c{colour}")
     caption = "The training cost with its penalty; within an epoch, on the rows just met."
     return figure(chart, "Cost during descent", caption, list(traces) if any(traces) else ())
 

@@ -61,8 +61,16 @@ class Ranking:
             if any(name in one.figures for one in self.standings)
         ]
         trained = [] if self.basis == "training" else ["log_loss" if logistic else "rmse"]
+        fits = [one.fit for one in self.standings]
+        terms = "terms" if all(terms_used(f) == len(f.coef) for f in fits) else "nonzero terms"
+        noted = any(any(_cautions(fit)) for fit in fits)
         header = ["run", "rank", *map(label_of, names)]
-        header += [*(f"training {label_of(name)}" for name in trained), "terms", "rows", "notes"]
+        header += [
+            *(f"training {label_of(name)}" for name in trained),
+            terms,
+            "rows",
+            "notes" * noted,
+        ]
         return [header] + [
             [
                 one.name,

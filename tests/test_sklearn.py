@@ -1,0 +1,75 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn.linear_model import ElasticNet, LinearRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from streamreg.sklearn import StreamRegressor
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(3, [1, 10, 0.1, 2], (600, 4))
+Y = X @ [1, -0.2, 5, 0] + 7 + RNG.normal(size=600)
+WEIGHTS = RNG.uniform(0, 2, 600)
+
+
+@parametrize_with_checks([StreamRegressor()])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_weighted_least_squares():
+    ours, theirs = (m.fit(X, Y, WEIGHTS) for m in (StreamRegressor(), LinearRegression()))
+    assert ours.coef_ == pytest.approx(theirs.coef_)
+    assert ours.intercept_ == pytest.approx(theirs.intercept_)
+
+
+def test_a_dependent_column_keeps_its_place():
+    wider = np.column_stack([X[:, 0], 2 * X[:, 0], X[:, 1:]])
+    fitted = StreamRegressor().fit(wider, Y)
+    assert fitted.coef_[1] == 0
+    assert fitted.predict(wider) == pytest.approx(wider @ fitted.coef_ + fitted.intercept_)
+
+
+def test_a_grid_search_over_a_pipeline_agrees_with_elastic_net():
+    ours, theirs = (
+        GridSearchCV(make_pipeline(StandardScaler(), model), {f"{name}__alpha": [0.01, 0.3]})
+        .fit(X, Y)
+        .cv_results_["mean_test_score"]
+        for name, model in {
+            "streamregressor": StreamRegressor(penalty="elasticnet"),
+            "elasticnet": ElasticNet(tol=1e-12),
+        }.items()
+    )
+    assert ours == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("settings", [{}, {"degree": 2}, {"penalty": "lasso", "alpha": 0.1}])
+def test_partial_fit_equals_fit_on_the_concatenation(settings):
+    weights, learner = np.ones(600), StreamRegressor(**settings)
+    weights[200:400], weights[400:410] = WEIGHTS[200:400], 0
+    for part in np.split(np.arange(600), [1, 3, 200, 400, 410]):
+        learner.partial_fit(X[part], Y[part], None if all(weights[part] == 1) else weights[part])
+    whole = StreamRegressor(**settings).fit(X, Y, weights)
+    assert learner.coef_ == pytest.approx(whole.coef_, rel=1e-9)
+    assert learner.intercept_ == pytest.approx(whole.intercept_, rel=1e-9)
+
+
+@pytest.mark.parametrize("settings", [{"solver": "sgd"}, {"penalty": "ridge"}, {"loss": "huber"}])
+def test_there_is_no_partial_fit_where_it_could_not_equal_fit(settings):
+    assert not hasattr(StreamRegressor(**settings), "partial_fit")
+
+
+@pytest.mark.parametrize(("order", "dtype"), [("C", "f8"), ("F", "f8"), ("C", "f4")])
+def test_x_is_not_copied(order, dtype):
+    large = np.asarray(RNG.normal(size=(300_000, 20)), dtype, order)
+    y, learner = RNG.normal(size=len(large)), StreamRegressor(threads=1, chunk_rows=4096)
+    learner.fit(large, y)  # Loading the kernels takes memory too.
+    tracemalloc.start()
+    learner.fit(large, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < large.nbytes / 4
