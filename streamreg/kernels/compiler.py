@@ -44,6 +44,12 @@ def borrowing_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def bound(compiled: Function, *examples: Any) -> Function:
+    """A kernel for arguments of just these types. It skips looking at them, a third of a call."""
+    dispatcher: Any = compiled
+    return cast(Function, dispatcher.compile(tuple(map(numba.typeof, examples))))
+
+
 def helper(function: Function) -> Function:
     """Compile a small exact function that only kernels call."""
     return cast(

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from streamreg.kernels.compiler import Array
+from streamreg.kernels.compiler import Array, helper
 
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -58,12 +58,21 @@ def _put(typing_context: Any, matrix: Any, row: Any, column: Any, value: Any) ->
     return types.void(matrix, types.intp, types.intp, _LANES), emit
 
 
-def _total(typing_context: Any, value: Any) -> Any:
+def _split(typing_context: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        a, b, c, d = (builder.extract_element(*arguments, ir.IntType(32)(i)) for i in range(LANES))
-        return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+        values = [builder.extract_element(*arguments, ir.IntType(32)(i)) for i in range(LANES)]
+        return context.make_tuple(builder, signature.return_type, values)
 
-    return types.float64(_LANES), emit
+    return types.UniTuple(types.float64, LANES)(_LANES), emit
+
+
+def _fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{LANES}f64")
+        return builder.call(function, [_vector(builder, value) for value in arguments])
+
+    return _LANES(types.float64, _LANES, _LANES), emit
 
 
 def _zeros(typing_context: Any) -> Any:
@@ -104,5 +113,14 @@ get: Callable[[Array, int, int], Any] = intrinsic(_get)
 """matrix[row, column : column + LANES], unchecked."""
 
 put: Callable[[Array, int, int, Any], None] = intrinsic(_put)
-total: Callable[[Any], float] = intrinsic(_total)
+split: Callable[[Any], tuple[float, ...]] = intrinsic(_split)
 zeros: Callable[[], Any] = intrinsic(_zeros)
+
+fused: Callable[[float, Any, Any], Any] = intrinsic(_fused)
+"""a·b + c, rounded once."""
+
+
+@helper
+def total(value: Any) -> float:
+    a, b, c, d = split(value)
+    return (a + c) + (b + d)

@@ -8,8 +8,8 @@ cost is clearly lower, as it is after a sudden change.
 import numpy as np
 
 from streamreg.kernels import online_layout as at
-from streamreg.kernels.compiler import Array, helper, kernel
-from streamreg.kernels.lanes import LANES, get, greatest, least, put, total, zeros
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper
+from streamreg.kernels.lanes import LANES, fused, get, greatest, least, put, split, total, zeros
 from streamreg.kernels.losses import (
     ABSOLUTE,
     HUBER,
@@ -29,7 +29,7 @@ _SHORT_AVERAGE = 256.0
 HUBER_THRESHOLD = 1.345 / 0.8  # In mean absolute errors, which are 0.8 SD if errors are normal.
 
 
-@kernel
+@borrowing_kernel
 def learn_rows(table: Array, state: Array, layout: Array, start: int) -> int:
     """Go through the records from `start`, and return where that stopped.
 
@@ -37,7 +37,7 @@ def learn_rows(table: Array, state: Array, layout: Array, start: int) -> int:
     which case the result is negated.
     """
     numbers, kind = layout[SIZES, at.NUMBERS], layout[SIZES, at.LOSS]
-    for i in range(start, table.shape[1]):
+    for i in range(max(start, 0), table.shape[1]):  # So no index is checked for wrapping round.
         y, weight = table[numbers, i], table[numbers + 1, i]
         if weight == at.IGNORE:
             table[-1, i] = np.nan
@@ -89,9 +89,9 @@ def _expand(table: Array, state: Array, layout: Array, i: int) -> bool:
     y, weight, limit = table[numbers, i], table[numbers + 1, i], state[SETUP, at.LIMIT]
     fine = (abs(y) <= limit) & ((weight == at.PREDICT) | (at.LIGHTEST <= weight <= at.HEAVIEST))
     for j in range(numbers):
-        if not abs(table[j, i]) <= limit:
-            return False
-        state[TERM, j + 1] = table[j, i] - state[at.SHIFT, j]
+        value = table[j, i]
+        fine &= abs(value) <= limit
+        state[TERM, j + 1] = value - state[at.SHIFT, j]
     for m in range(numbers + 1, width - 1):
         state[TERM, m] = state[TERM, layout[at.PARENT, m]] * state[TERM, layout[at.COLUMN, m] + 1]
     state[TERM, width - 1] = y - state[at.SHIFT, numbers]
@@ -322,7 +322,7 @@ def _average(table: Array, state: Array, layout: Array, i: int) -> None:
 @helper
 def _least_squares(table: Array, state: Array, layout: Array, i: int, residual: float) -> None:
     """The rank-one update of the inverse and the coefficients (Plackett, 1950)."""
-    dense, padded = layout[SIZES, at.WIDTH] - 1, layout[SIZES, at.PADDED]
+    padded = layout[SIZES, at.PADDED]
     state[SCALARS, at.GROWTH] *= state[SETUP, at.GROWTH_RATE]
     weight = table[layout[SIZES, at.NUMBERS] + 1, i] * state[SCALARS, at.GROWTH]
     for block in range(layout[SIZES, at.BLOCKS]):
@@ -331,8 +331,13 @@ def _least_squares(table: Array, state: Array, layout: Array, i: int, residual: 
 
     for j in range(0, used, LANES):
         put(state, WORK, j, zeros())
-    for m in range(dense):
-        _add_row(state, WORK, at.INVERSE + m, state[TERM, m] - state[at.CENTRE, m], used)
+    for m in range(0, padded, LANES):  # Four rows at a time, which share their loads and stores.
+        a, b, c, d = split(get(state, TERM, m) - get(state, at.CENTRE, m))
+        row = at.INVERSE + m
+        for j in range(0, used, LANES):
+            first = fused(a, get(state, row, j), b * get(state, row + 1, j))
+            second = fused(c, get(state, row + 2, j), d * get(state, row + 3, j))
+            put(state, WORK, j, get(state, WORK, j) + (first + second))
     for block in range(layout[SIZES, at.BLOCKS]):
         place, value = _level(table, state, layout, i, block)
         _add_row(state, WORK, at.INVERSE + place, value, used)
@@ -356,8 +361,15 @@ def _least_squares(table: Array, state: Array, layout: Array, i: int, residual: 
     root = np.sqrt(share)  # Split between the two factors, it keeps the inverse exactly symmetric.
     for j in range(0, used, LANES):
         put(state, WORK, j, root * get(state, WORK, j))
-    for m in range(used):
-        _add_row(state, at.INVERSE + m, WORK, -state[WORK, m], used)
+    for m in range(0, used, LANES):
+        a, b, c, d = split(zeros() - get(state, WORK, m))
+        row = at.INVERSE + m
+        for j in range(0, used, LANES):
+            gain = get(state, WORK, j)
+            put(state, row, j, fused(a, gain, get(state, row, j)))
+            put(state, row + 1, j, fused(b, gain, get(state, row + 1, j)))
+            put(state, row + 2, j, fused(c, gain, get(state, row + 2, j)))
+            put(state, row + 3, j, fused(d, gain, get(state, row + 3, j)))
 
 
 @helper

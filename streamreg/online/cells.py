@@ -9,9 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from operator import itemgetter
-from typing import Any, Self
+from operator import attrgetter, itemgetter
+from typing import Any, ClassVar, Self, cast
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -80,8 +81,23 @@ def kind_of(value: Any) -> Kind | None:
     return next((kind for types, kind in _KINDS if isinstance(value, types)), Kind.OTHER)
 
 
-def values_of(records: Sequence[Record], name: str) -> list[Any]:
+class Slots(msgspec.Struct, gc=False):
+    """A record of just the wanted columns. JSON decodes to it much faster than to a dict."""
+
+    names: ClassVar[Sequence[str]] = ()
+
+    @staticmethod
+    def named(names: Iterable[str]) -> "type[Slots]":
+        names = list(dict.fromkeys(names))
+        keys = {f"slot{position}": name for position, name in enumerate(names)}
+        options: dict[str, Any] = {"rename": keys, "namespace": {"names": names}}
+        return cast(type[Slots], msgspec.defstruct("Slots", keys, bases=(Slots,), **options))
+
+
+def values_of(records: Sequence[Any], name: str) -> list[Any]:
     """A column's values, None where a record lacks it. Names match as they do in a file."""
+    if records and isinstance(records[0], Slots):
+        return list(map(attrgetter(f"slot{records[0].names.index(name)}"), records))
     try:
         return list(map(itemgetter(name), records))
     except KeyError:

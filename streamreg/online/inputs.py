@@ -1,21 +1,23 @@
 """What the methods of `OnlineRegressor` accept: records, tables and files, with or without `y`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from streamreg.errors import DataError, UsageError
 from streamreg.online.cells import Record, RecordSchema, as_chunk, kind_of
 from streamreg.online.learner import Learner
-from streamreg.online.reader import Purpose, Reader
+from streamreg.online.reader import Batch, Purpose, Reader
 from streamreg.settings import Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Chunk, Kind, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.memory import is_table
 
-_CHUNK_VALUES = 400_000  # A table that stays in cache, yet is worth the cost of a chunk.
+_CHUNK_VALUES = 1_000_000
 
 
 def as_record(x: Any) -> Record:
@@ -119,6 +121,25 @@ def opened(data: Any, y: Any, settings: Settings) -> Iterator[Records | Table]:
         data = replacing(columns, settings.target, y)
     with open_source(data, settings) as source:
         yield Table(source, settings)
+
+
+def batches(
+    learner: Learner, reader: Reader, head: list[Chunk], rest: Iterator[Chunk]
+) -> Iterator[Batch]:
+    """The chunks' batches. Each of the `rest` is read on a thread while the last is learned."""
+    chunks = chain(head, rest)
+    for chunk in chunks:  # How gaps are read depends on the learner, until it has a row.
+        yield reader.read(chunk, learner.state.rows > 0)
+        if learner.state.rows and len(head) > 1:
+            break
+    else:
+        return
+    remaining = (reader.read(chunk, has_means=True) for chunk in chunks)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, remaining, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, remaining, None)
+            yield batch
 
 
 def _is_record(item: Any) -> bool:

@@ -3,19 +3,22 @@
 import codecs
 import csv
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
 
 from streamreg.errors import DataError, UsageError
+from streamreg.online.cells import Slots
 from streamreg.settings import Settings
 from streamreg.sources.dialect import find_separator
 from streamreg.sources.file import File
 from streamreg.sources.typed import Header
 
 LONGEST_LINE = 1 << 20
-Parsed = dict[str, Any] | str  # A record, or why the line is not one.
+Parsed = dict[str, Any] | Slots | str  # A record, or why the line is not one.
 
 _INPUT = File("-", "The input", 0, 0)
 _decode_object = msgspec.json.Decoder(dict).decode
@@ -24,7 +27,7 @@ _NOT_TEXT = "The line is not text in the stream's encoding. Set encoding, such a
 
 
 class Lines:
-    """Cuts bytes into lines, in UTF-8. Of an endless line it keeps enough to know it is too long."""
+    """Cuts bytes into lines, in UTF-8. An endless line is kept just past the limit."""
 
     def __init__(self, encoding: str) -> None:
         try:
@@ -56,7 +59,13 @@ class Parser:
     def __init__(self, settings: Settings) -> None:
         self._format, self._separator = settings.format, settings.separator
         self._header: list[str] = []
+        self._decoders: list[Callable[[bytes], Parsed]] = [_decode_object]
         self.columns: list[str] | None = None  # A CSV header's, once it has come.
+
+    def expect(self, names: list[str]) -> None:
+        """From now on, only these columns are wanted."""
+        with suppress(ValueError):  # msgspec cannot match a name with a quote or a backslash.
+            self._decoders = [msgspec.json.Decoder(Slots.named(names)).decode, _decode_object]
 
     def parse(self, lines: list[bytes]) -> list[Parsed]:
         if not lines:
@@ -64,9 +73,10 @@ class Parser:
         if self._format is None:
             self._format = "ndjson" if _looks_like_json(lines[0]) else "csv"
         if self._format == "ndjson":
-            if max(map(len, lines)) <= LONGEST_LINE:
+            for decode in self._decoders if max(map(len, lines)) <= LONGEST_LINE else ():
                 with suppress(*_NOT_JSON):
-                    return list(map(_decode_object, lines))
+                    b"".join(filterfalse(bytes.isascii, lines)).decode()  # Unwanted columns too.
+                    return list(map(decode, lines))
             return [_too_long(line) or _object(line) for line in lines]
         if self.columns is None:
             self._read_header(lines[0])

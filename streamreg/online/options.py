@@ -31,7 +31,7 @@ def converted(values: Mapping[str, Any]) -> dict[str, Any]:
 def inherited(settings: Settings, solver: str) -> Settings:
     """The part of a saved model's settings that a learner goes on with."""
     kept = {name: getattr(settings, name) for name in ONLINE if name not in _LAYOUT}
-    return Settings(**kept | {"solver": solver})
+    return Settings(**kept).replace(solver=solver)
 
 
 def resumed(saved: Settings, implied: Mapping[str, Any], values: Mapping[str, Any]) -> Settings:

@@ -42,7 +42,7 @@ def rebuild(state: State, history: History, levels: Levels, half_life: float | N
     is_level, free = places >= levels.first, (scale > 1e-200) | (places == 0)
     rows = squares / np.where(scale > 1e-200, scale, np.inf)
     fading = 1 + rows / np.where(is_level, _FADING_ROWS, _FADING_ROWS + len(state.dense))
-    ridge = np.where(is_level, at.LEVEL_PRIOR_ROWS, 1.0) * scale / fading**2
+    ridge = np.where(is_level, at.LEVEL_PRIOR_ROWS, 1.0) * scale / fading**3
     _pin_averages(products, state, [(m, len(own)) for m, own, _ in blocks])
     products, pull, places = products[np.ix_(free, free)], pull[free], places[free]
     ridge, least = ridge[free], (_LEAST_RIDGE * squares + 1e-30 * scale)[free]
@@ -91,9 +91,10 @@ def _relaxed(ridge: Array, inverse: Array, pull: Array, noise: float) -> Array:
     """
     squares = (inverse * pull).sum(axis=1) ** 2
     proven = squares > _CONVINCING * noise * inverse.diagonal()
-    return np.minimum(
+    relaxed: Array = np.minimum(
         ridge, np.divide(noise, squares, out=ridge.copy(), where=proven & (noise > 0))
     )
+    return relaxed
 
 
 def _inverse(products: Array, ridge: Array) -> Array:

@@ -3,7 +3,7 @@
 import copy
 import math
 import threading
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +43,7 @@ class OnlineRegressor:
 
     @classmethod
     def load(cls, path: AnyPath, **settings: Any) -> Self:
-        """Go on from a learner's file or a batch model's. Of the settings, `half_life` can change."""
+        """Go on from a learner's file or a batch model's, perhaps with another `half_life`."""
         regressor = cls()
         regressor._settings, learner, regressor._unlearned = resume.load(path, settings)
         regressor._adopt(learner)
@@ -93,9 +93,12 @@ class OnlineRegressor:
                 self._learn_record(x, y)
 
     def predict_one(self, x: Record) -> float:
-        with self._lock:
+        self._lock.acquire()  # `with` would add a tenth to the whole call.
+        try:
             prediction = self._shortcut.predict(x) if self._shortcut else None
             return self._predict_record(x) if prediction is None else prediction
+        finally:
+            self._lock.release()
 
     def learn_many(self, data: Any, y: Any = None) -> None:
         """Learn from the rows of a table, a list of records, or files, in order."""
@@ -109,8 +112,7 @@ class OnlineRegressor:
             if self._learner and not is_short:  # A fault in a later chunk must undo the others.
                 learner = copy.deepcopy(learner)
             unlearned, seen = copy.copy(self._unlearned), 0
-            for chunk in chain(head, chunks):
-                batch = reader.read(chunk, learner.state.rows > 0)
+            for batch in inputs.batches(learner, reader, head, chunks):
                 self._refuse_missing(batch, self._settings.missing == "error")
                 unlearned.add(batch)
                 seen += len(batch.weights)

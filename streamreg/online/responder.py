@@ -20,10 +20,16 @@ class Responder(OnlineRegressor):
     keep: Sequence[str] = ()  # Text among these is taken for an identifier, not a default feature.
 
     def answer(self, items: Sequence[Parsed]) -> list[Answer]:
-        if {*map(type, items)} == {dict}:
+        if str not in map(type, items):
             return self._answer(items)  # type: ignore[arg-type]
         answers = iter(self._answer([item for item in items if isinstance(item, dict)]))
         return [next(answers) if isinstance(item, dict) else self._refuse(item) for item in items]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a record is read for; none until they are settled."""
+        needs = self._learner.record_reader("either").needs if self._learner else ()
+        return [name for name, _ in needs]
 
     def check_header(self, columns: list[str]) -> None:
         """Refuse a CSV header under which every record would be bad."""

@@ -7,20 +7,19 @@ declines, and the long way then reads the record or says what is wrong with it.
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array
+from streamreg.kernels.compiler import Array, bound
 from streamreg.kernels.online import learn_rows
-from streamreg.kernels.online_layout import PREDICT
 from streamreg.online.cells import Record
 from streamreg.online.learner import Learner
 from streamreg.sources.base import Kind
 
 _UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
+_ALL = slice(None)  # Made once: here even that counts.
 _SPARE_SPELLINGS = 1000  # A level has endless spellings, and memory must not grow with them.
 
 
@@ -33,8 +32,11 @@ class Shortcut:
         self._bytes = bytearray(8 * (self._y + len(design.factors) + 3))
         self._values = memoryview(self._bytes).cast("d")
         self._table = np.frombuffer(self._bytes).reshape(-1, 1)
+        self._run = bound(learn_rows, self._table, self._state.array, self._state.layout, 0)
         self._numbers = _getter(recipe.numbers)
-        self._pack = partial(struct.Struct(f"{self._y}d").pack_into, self._bytes, 0)
+        # The padding zeroes the target and the weight, which asks for a prediction.
+        packer = struct.Struct(f"{self._y}d16x")
+        self._pack, self._head = packer.pack, memoryview(self._bytes)[: packer.size]
         # For each factor: its row of the table, how to get its value, and the values' places.
         self._factors: list[tuple[int, Any, dict[Any, float]]] = [
             (self._y + 2 + factor, itemgetter(*design.categories(factor)), {})
@@ -52,18 +54,17 @@ class Shortcut:
     def predict(self, x: Record) -> float | None:
         values, state = self._values, self._state
         try:
-            self._pack(*self._numbers(x))
+            self._head[_ALL] = self._pack(*self._numbers(x))
             for row, value_of, places in self._factors:
                 values[row] = places[value_of(x)]
         except _UNUSUAL:
             return None
-        values[self._y], values[self._y + 1] = 0.0, PREDICT
-        return values[-1] if learn_rows(self._table, state.array, state.layout, 0) else None
+        return values[-1] if self._run(self._table, state.array, state.layout, 0) else None
 
     def learn(self, x: Record, y: Any) -> bool:
         values, state = self._values, self._state
         try:
-            self._pack(*self._numbers(x))
+            self._head[_ALL] = self._pack(*self._numbers(x))
             for row, value_of, places in self._factors:
                 values[row] = places[value_of(x)]
             y = x[self._target] if y is None else y
@@ -73,7 +74,7 @@ class Shortcut:
             return False
         if self._weights and not values[self._y + 1] > 0:
             return False
-        stop = learn_rows(self._table, state.array, state.layout, 0)
+        stop = self._run(self._table, state.array, state.layout, 0)
         if stop and self._history:
             self._history.pending += self._bytes
             if stop < 0:

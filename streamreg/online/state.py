@@ -104,7 +104,7 @@ class State:
         return moments
 
     def assume(self, moments: Moments, rows: int, shift: Array) -> None:
-        """Begin with a batch fit's statistics. Those of products are guessed from their columns'."""
+        """Begin with a batch fit's statistics. A product's are guessed from its columns'."""
         self.array[at.SHIFT, : len(shift)] = shift
         self.scalars[[at.ROWS, at.AVERAGED, at.WEIGHT]] = rows, rows, moments.weight
         self.array[[at.MEAN, at.LOW, at.HIGH], 0] = 1.0

@@ -21,7 +21,7 @@ from streamreg.online.responder import Answer, Responder
 
 _SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.1  # Of the time, at most: a large model is saved less often.
-_FEWEST_BYTES, _MOST_BYTES, _BATCH_SECONDS = 1 << 12, 1 << 19, 0.25
+_FEWEST_BYTES, _MOST_BYTES, _BATCH_SECONDS = 1 << 12, 1 << 20, 0.25
 
 _log = logging.getLogger("streamreg")
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -64,10 +64,12 @@ class _Stream:
     def run(self) -> None:
         settings = self._learner.settings
         lines, parser, size = Lines(settings.encoding), Parser(settings), _FEWEST_BYTES
-        data = None
+        data, settled = None, False
         while data != b"" and not self._pipes.stopping:
             if (data := self._pipes.read(size)) is not None:
                 start, columns = time.monotonic(), parser.columns
+                if not settled and (settled := bool(self._learner.columns)):
+                    parser.expect([*self._learner.columns, *self._learner.keep])
                 items = parser.parse(lines.cut(data))
                 if parser.columns is not None and columns is None:
                     self._learner.check_header(parser.columns)
@@ -121,7 +123,7 @@ def _rendered(answers: list[Answer], items: list[Parsed], keep: Sequence[str]) -
         {"prediction": None, "error": answer} if isinstance(answer, str) else {"prediction": answer}
         for answer in answers
     ]
-    records = [item if isinstance(item, dict) else {} for item in items]
+    records = [{} if isinstance(item, str) else item for item in items]
     for name in keep:
         for row, value in zip(rows, values_of(records, name), strict=True):
             row[name] = value

@@ -98,9 +98,12 @@ def flights(rows: int) -> Iterator[pl.DataFrame]:
         yield table.head(rows - start)
 
 
-def flights_by_date(rows: int) -> Iterator[pl.DataFrame]:
-    complete = _read_flights().drop_nulls(["arr_delay", "dep_delay", "air_time"])
-    yield complete.sort("month", "day", "sched_dep_time", maintain_order=True).head(rows)
+def flights_by(*keys: str) -> Recipe:
+    def blocks(rows: int) -> Iterator[pl.DataFrame]:
+        complete = _read_flights().drop_nulls(["arr_delay", "dep_delay", "air_time"])
+        yield complete.sort(keys, maintain_order=True).head(rows)
+
+    return blocks
 
 
 def _read_flights() -> pl.DataFrame:

@@ -8,7 +8,10 @@ from ..targets import US, agree, at_most, faster, flat_memory, rate, ratio
 SOLVERS = ("exact", "sgd")
 DICTS = TALL.but(rows=50_000)
 BY_DATE = FLIGHTS_ONCE.but(
-    file="flights_by_date.parquet", rows=100_000, recipe=recipes.flights_by_date
+    file="flights_by_day.parquet", rows=100_000, recipe=recipes.flights_by("month", "day")
+)
+BY_SCHEDULE = BY_DATE.but(
+    file="flights_by_schedule.parquet", recipe=recipes.flights_by("month", "day", "sched_dep_time")
 )
 JUMPS = DICTS.but(file="jumps.parquet", recipe=recipes.jumping(20, every=10_000))
 
@@ -77,6 +80,14 @@ CASES = [
         BY_DATE,
         learners("progressive") | VOWPAL,
         [NO_WORSE],
+    ),
+    Case(
+        "progressive-schedule",
+        "The same flights, each day's in scheduled order. That favours a learner that forgets.",
+        BY_SCHEDULE,
+        learners("progressive")
+        | {"exact, half_life: 1000": learners("progressive", half_life=1000)["exact"]},
+        [ratio(1, "mae", "progressive MAE", "River", who="exact, half_life: 1000")],
     ),
     Case(
         "progressive-jumps",

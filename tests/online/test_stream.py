@@ -1,0 +1,134 @@
+"""`streamreg stream`: its parts in this process, and its signals and lock in real ones."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import streamreg
+from streamreg import OnlineRegressor
+from streamreg.cli import main
+from streamreg.online.lines import Lines, Parser
+from streamreg.online.responder import Responder
+
+BAD = [
+    b"not json",
+    b"[1, 2]",
+    b'{"x": "12 kg", "g": "a", "y": 1}',
+    b'{"x": 1e999, "g": "new", "y": 1}',
+    b'{"x": NaN, "g": "new", "y": 1}',
+    b'{"x": [], "g": "a", "y": 1}',
+    b'{"g": "a", "y": 1}',
+    b'{"x": 1, "g": "a", "y": 1, "note": "\xff"}',
+    b'{"x": 1, "g": "\\ud800", "y": 1}',
+    b'{"x": ' + b"[" * 100_000,
+    b'{"x": 1, "y": 1, "g": "' + b"a" * 2**20 + b'"}',
+]
+
+
+def line(i):
+    record = {"x": i % 7 / 3, "g": "abc"[i % 3], "y": i % 7 + i % 3 + i % 5 / 9}
+    return json.dumps(record).encode() + b"\n"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    def run(data, *flags, status=0):
+        (tmp_path / "input").write_bytes(data)
+        with (tmp_path / "input").open() as stdin:
+            monkeypatch.setattr(sys, "stdin", stdin)
+            assert main(["stream", "--model", str(tmp_path / "live.json"), *flags]) == status
+        out, err = capfd.readouterr()
+        return [json.loads(text) for text in out.splitlines()], err
+
+    return run
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A process that has answered ten records, one at a time, and waits for more."""
+    command = [sys.executable, "-m", "streamreg", "stream", "--target", "y", "--model"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*command, tmp_path / "live.json"], **pipes) as process:
+        for i in range(10):
+            process.stdin.write(line(i))
+            assert "prediction" in json.loads(process.stdout.readline())
+        yield process
+        process.kill()
+
+
+def test_it_predicts_before_learning_and_resumes(run, solver, tmp_path):
+    learner, expected = OnlineRegressor(target="y", solver=solver), []
+    for record in (json.loads(line(i)) for i in range(400)):
+        expected.append({"prediction": learner.predict_one(record), "y": record["y"]})
+        learner.learn_one(record)
+    flags = "--target", "y", "--solver", solver, "--keep", "y"
+    halves = (b"".join(map(line, range(start, start + 200))) for start in (0, 200))
+    assert [answer for half in halves for answer in run(half, *flags)[0]] == expected
+    assert streamreg.load(tmp_path / "live.json").coef == pytest.approx(learner.coef)
+    assert "saved model has 1" in run(b"", "--degree", "2", status=2)[1]
+
+
+@pytest.mark.parametrize("size", [97, 4096, 1 << 22])
+def test_bad_records_and_batching_change_nothing(solver, size):
+    def answers(data, size):
+        responder = Responder(target="y", solver=solver)
+        lines, parser = Lines("utf-8"), Parser(responder.settings)
+        pieces = [data[start : start + size] for start in range(0, len(data), size)]
+        found = []
+        for piece in [*pieces, b""]:
+            found += responder.answer(parser.parse(lines.cut(piece)))
+            if responder.columns:
+                parser.expect(responder.columns)
+        return found, responder
+
+    bad = BAD if size > 100 else BAD[:-1]
+    good = [line(i) + b'{"X": 1, "g": "c"}\n' for i in range(len(bad))]
+    found, responder = answers(
+        b"".join(a + b + b"\r\n" for a, b in zip(good, bad, strict=True)), size
+    )
+    expected, clean = answers(b"".join(good), 1 << 22)
+    assert [answer for answer in found if not isinstance(answer, str)] == expected
+    assert all(isinstance(answer, str) for answer in found[2::3])
+    assert (responder.rows, responder.rows_skipped) == (len(bad), len(bad))
+    assert responder.coef == pytest.approx(clean.coef)
+
+
+def test_csv(run, tmp_path):
+    text = 'id;x;y\nt1;1,5;4\n\nt2;2,5;6\nid;x;y\nt3;"3;1\nt4;1\n"t;5";3,5;\nt6;NA;1\nt7;4;9'
+    flags = "--target", "y", "--keep", "id", "--decimal", ",", "--encoding", "utf-16"
+    answers, notes = run(text.encode("utf-16"), *flags)
+    assert [answer["id"] for answer in answers] == ["t1", "t2", None, None, "t;5", "t6", "t7"]
+    assert [i for i, answer in enumerate(answers) if answer["prediction"] is None] == [2, 3, 5]
+    assert "7 records: 3 learned, 1 only predicted, 3 bad" in notes
+    assert streamreg.load(tmp_path / "live.json").coef == pytest.approx({"(intercept)": 1, "x": 2})
+    assert "no column 'x'" in run(b"a,y\n1,2\n", status=1)[1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves(server, number, tmp_path):
+    server.send_signal(number)
+    assert server.wait(60) == 0
+    assert streamreg.load(tmp_path / "live.json").rows == 10
+
+
+def test_a_closed_pipe_saves(server, tmp_path):
+    server.stdout.close()
+    server.stdin.write(line(10))
+    assert server.wait(60) == 0
+    assert streamreg.load(tmp_path / "live.json").rows == 11
+
+
+def test_one_process_at_a_time_and_a_killed_one_leaves_its_model(server, run, tmp_path):
+    assert "already using" in run(line(0), "--target", "y", status=1)[1]
+    path, deadline = tmp_path / "live.json", time.monotonic() + 60
+    while not (path.exists() and streamreg.load(path).rows == 10) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    server.kill()
+    server.wait()
+    assert "10 records" in streamreg.load(path).summary()
+    run(line(10))
+    assert streamreg.load(path).rows == 11
