@@ -26,7 +26,7 @@ from streamreg.passes.plan import Plan
 from streamreg.settings import TEXT_FILES, Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
-from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
+from streamreg.storage import AnyPath, atomic_output, check_writable, redact, refuse_overwrite
 from streamreg.training import combine
 from streamreg.training.exact import spread_of
 from streamreg.training.plans import plans_for, with_holdout
@@ -254,6 +254,7 @@ def opened(
                 )
         if output is not None:
             refuse_overwrite(output, source.paths)
+            check_writable(output)
         yield source
 
 

@@ -1,5 +1,6 @@
 """Local and remote paths: reading them, replacing them atomically, and naming them safely."""
 
+import errno
 import os
 import re
 import secrets
@@ -133,6 +134,18 @@ def refuse_overwrite(output: AnyPath, inputs: Iterable[AnyPath]) -> None:
     target = _identity(output)
     if target is not None and any(_identity(path) == target for path in inputs):
         raise UsageError(f"{redact(output)} is also an input. Choose another output.", "output")
+
+
+def check_writable(path: AnyPath) -> None:
+    """Fail before long work, not after it, if `atomic_output` plainly could not write here."""
+    local = local_path(path)
+    if is_remote(path) or (_is_stream(local) and not os.path.isdir(local)):
+        return
+    with storage_errors(f"write {redact(path)}"):
+        if os.path.isdir(local):
+            raise OSError(errno.EISDIR, "")
+        folder = next(folder for folder in Path(local).resolve().parents if folder.exists())
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 def _identity(path: AnyPath) -> object:

@@ -1,17 +1,20 @@
 """How kernels are compiled: every flag is set here.
 
-Full `fastmath` is never used, as it deletes NaN checks and compensated sums. numba's disk cache
-notices edits to a kernel's own file only: after editing a helper that other files inline, delete
-this folder's `__pycache__`.
+Full `fastmath` is never used, as it deletes NaN checks and compensated sums.
 """
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+from zlib import crc32
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -21,12 +24,28 @@ else:  # msgspec needs a real class, to hand a model file's arrays to a hook.
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's disk cache, with two changes."""
+
+    sources = crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """A kernel inlines helpers from other files, so an edit to any must outdate it."""
+        return super()._index_key(signature, codegen), self.sources
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Loading needs only numba's runtime. Its whole compiler takes 0.3 s to import."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def _compile(function: Function, **flags: Any) -> Function:
     flags |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return cast(Function, numba.njit(function, cache=True, **flags))
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(Function, numba.njit(function, **flags))
+    dispatcher = numba.njit(function, **flags)
+    with suppress(RuntimeError):  # If no folder is writable, each process compiles for itself.
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:

@@ -55,10 +55,13 @@ class Sums:
     @property
     def digests(self) -> list[str]:
         """What tells these rows from others, whatever the order in which they were summed."""
-        moments = self.moments
-        figures = [f"{value:.9e}" for value in (*moments.squares, *moments.low, *moments.high)]
-        outline = [self.tally.rows, sorted(figures), [len(labels) for labels in self.levels]]
-        return list(self.parts) or [hashlib.sha256(repr(outline).encode()).hexdigest()[:16]]
+        if self.parts:
+            return list(self.parts)
+        # About the minima no sum cancels, so nine digits of each do not depend on that order.
+        (gram := self.gram.copy()).rebase(self.moments.low)
+        sums = np.concatenate([gram.shift, *(part[0, :, -1] for part in [gram.dense, *gram.sums])])
+        outline = [self.tally.rows, sorted(self.levels), [f"{x:.8e}" for x in np.sort(sums)]]
+        return [hashlib.sha256(repr(outline).encode()).hexdigest()[:16]]
 
     def state(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state() for name in ("gram", "moments", "tally")}

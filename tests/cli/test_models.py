@@ -81,6 +81,7 @@ def test_lists_mappings_and_switches(run):
         ("predict model.json data.csv -o model.json", 2, "also an input"),
         ("update model.json data.csv -o model.json", 2, "also an input"),
         ("predict model.json data.csv -o out.xlsx", 2, "Cannot tell the format"),
+        (f"{FIT} --where x>99 -o data.csv/model.json", 1, "Cannot write data.csv/model.json"),
         ("show data.csv", 1, "not a streamreg model"),
     ],
 )

@@ -69,6 +69,14 @@ def test_the_same_rows_twice_are_refused(shards):
             streamreg.merge(models)
 
 
+def test_shards_that_differ_only_in_labels_or_pairing_are_merged():
+    x, y = [1, 2, 3, 4], [1, 3, 2, 5]
+    tables = [
+        {"x": x, "g": [g] * 4, "y": values} for g, values in [("a", y), ("b", y), ("a", y[::-1])]
+    ]
+    assert streamreg.merge(streamreg.fit(table, target="y") for table in tables).rows == 12
+
+
 def test_robust_errors_are_not_passed_off_as_updated(shards):
     model = streamreg.fit(shards[0], target="y", se="robust").update(shards[1])
     assert model.std_error is model.update(shards[0]).std_error is None
