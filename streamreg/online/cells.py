@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, ClassVar, Self, cast
 
 import msgspec
@@ -94,10 +94,16 @@ class Slots(msgspec.Struct, gc=False):
         return cast(type[Slots], msgspec.defstruct("Slots", keys, bases=(Slots,), **options))
 
 
-def values_of(records: Sequence[Any], name: str) -> list[Any]:
-    """A column's values, None where a record lacks it. Names match as they do in a file."""
+def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Sequence[Any]]:
+    """The values of at least these columns, None where a record lacks one."""
     if records and isinstance(records[0], Slots):
-        return list(map(attrgetter(f"slot{records[0].names.index(name)}"), records))
+        columns = zip(*map(msgspec.structs.astuple, records), strict=True)
+        return dict(zip(records[0].names, columns, strict=True))
+    return {name: values_of(records, name) for name in names}
+
+
+def values_of(records: Sequence[Record], name: str) -> list[Any]:
+    """Names match as they do in a file."""
     try:
         return list(map(itemgetter(name), records))
     except KeyError:
@@ -111,12 +117,13 @@ def _spelling(name: str, keys: tuple[Any, ...]) -> str:
 
 def as_chunk(
     records: Sequence[Record],
-    needs: Iterable[tuple[str, Kind]],
+    needs: Sequence[tuple[str, Kind]],
     notation: Notation,
     place: Place = lambda row: NAME,
 ) -> Chunk:
+    values = columns_of(records, (name for name, _ in needs))
     columns = {
-        (name, kind): _Values(values_of(records, name), name, kind, notation, place).converted()
+        (name, kind): _Values(values[name], name, kind, notation, place).converted()
         for name, kind in needs
     }
     return Chunk(columns, len(records), 0, 0, place)
@@ -126,7 +133,7 @@ def as_chunk(
 class _Values:
     """One column of some records. Its strings are cleaned as a text file's cells are."""
 
-    values: list[Any]
+    values: Sequence[Any]
     name: str
     kind: Kind
     notation: Notation
@@ -144,7 +151,7 @@ class _Values:
 
     def _numbers(self) -> Array:
         with suppress(*_NO_NUMBER):
-            return np.frombuffer(struct.pack(f"{len(self.values)}d", *self.values))
+            return np.frombuffer(struct.Struct(f"{len(self.values)}d").pack(*self.values))
         texts, others = self._split()
         floats = self._cleaned(texts).to_numpy(writable=True)
         for row, value in others.items():

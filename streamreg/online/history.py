@@ -37,7 +37,7 @@ class History:
 
     def add(self, table: Array) -> None:
         """Sum the records of a table that were learned from."""
-        self._flush()
+        self.flush()
         count = len(self._design.recipe.numbers) + 1
         if table[count].min(initial=1.0) <= 0:
             table = table[:, table[count] > 0]
@@ -56,7 +56,7 @@ class History:
         self._moments.update(rows)
 
     def renew(self) -> None:
-        self._flush()
+        self.flush()
         self.gram.reserve(self._levels.sizes)
         _scale(self.gram, self._moments, 1 / Fraction(float(self._growth(self.age))))
         self.age = 0
@@ -64,7 +64,7 @@ class History:
 
     def sums(self, tally: Tally) -> Sums:
         """A copy, with the levels sorted and the newest row's weight as it was given."""
-        self._flush()
+        self.flush()
         gram, moments, labels = self.gram.copy(), copy.copy(self._moments), self._levels.sorted()
         gram.error, tally.log_weight = self._error, self._log_weight
         pairs = zip(labels, self._levels.places, strict=True)
@@ -85,7 +85,7 @@ class History:
         growth: Array = np.exp2(age / (self._half_life or np.inf))
         return growth
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self.pending:
             height = len(self._design.recipe.numbers) + len(self._design.factors) + 3
             table = np.frombuffer(bytes(self.pending)).reshape(-1, height).T

@@ -17,7 +17,7 @@ from streamreg.sources.base import Chunk, Kind, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.memory import is_table
 
-_CHUNK_VALUES = 1_000_000
+_CHUNK_VALUES = 1_500_000
 
 
 def as_record(x: Any) -> Record:
@@ -134,11 +134,15 @@ def batches(
             break
     else:
         return
-    remaining = (reader.read(chunk, has_means=True) for chunk in chunks)
+
+    def read_next(spent: Batch | None) -> Batch | None:
+        chunk = next(chunks, None)
+        return reader.read(chunk, True, spent) if chunk else None
+
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, remaining, None)
+        coming, spent = thread.submit(read_next, None), None
         while (batch := coming.result()) is not None:
-            coming = thread.submit(next, remaining, None)
+            coming, spent = thread.submit(read_next, spent), batch
             yield batch
 
 

@@ -12,6 +12,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.lanes import LANES
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
+from streamreg.sources.cleaning import is_number
 
 NEW = -1  # The place of a level that has not been learned.
 # An unnamed column with this many levels, in hardly more rows, is taken for an identifier.
@@ -52,18 +53,28 @@ class Levels:
         self.end += self._spans[factor]
 
     def admit(self, arrivals: Sequence[Arrival], settings: Settings) -> None:
-        """Add these levels; or none, if one of them would be too many."""
+        """Add these levels; or none, if one of them shows that its column is no category."""
         sizes = self.sizes
-        for rows, factor, _ in arrivals:
+        firsts = [next(iter(places), "") for places in self.places]
+        for rows, factor, label in arrivals:
             sizes[factor] += 1
+            firsts[factor] = firsts[factor] or label
+            name, *crossed = self._design.categories(factor)
+            unnamed = not (crossed or find_column(name, settings.categorical))
+            odd_first = sizes[factor] == 2 and not is_number(firsts[factor])
+            if unnamed and odd_first and is_number(label) and "." in label:
+                raise DataError(
+                    f"Column {name!r} has the number {label}, but its first value, "
+                    f"{firsts[factor]!r}, made it a category. Start a new model, with that value "
+                    "in na_values or the column in categorical."
+                )
             self._design.check_size(sizes, settings)
-            if sizes[factor] > max(_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * rows):
-                name, *crossed = self._design.categories(factor)
-                if not (crossed or settings.features or find_column(name, settings.categorical)):
-                    raise DataError(
-                        f"Column {name!r} has {sizes[factor]:,} different values in {rows:,} rows. "
-                        + identifier_advice(name)
-                    )
+            too_many = sizes[factor] > max(_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * rows)
+            if unnamed and too_many and not settings.features:
+                raise DataError(
+                    f"Column {name!r} has {sizes[factor]:,} different values in {rows:,} rows. "
+                    + identifier_advice(name)
+                )
         for _, factor, label in arrivals:
             self.add(factor, label)
 

@@ -3,9 +3,10 @@
 import codecs
 import csv
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ import msgspec
 from streamreg.errors import DataError, UsageError
 from streamreg.online.cells import Slots
 from streamreg.settings import Settings
+from streamreg.sources.base import find_column
 from streamreg.sources.dialect import find_separator
 from streamreg.sources.file import File
 from streamreg.sources.typed import Header
@@ -59,23 +61,38 @@ class Parser:
     def __init__(self, settings: Settings) -> None:
         self._format, self._separator = settings.format, settings.separator
         self._header: list[str] = []
+        self._wanted = [settings.target or ""]
         self._decoders: list[Callable[[bytes], Parsed]] = [_decode_object]
         self.columns: list[str] | None = None  # A CSV header's, once it has come.
 
     def expect(self, names: list[str]) -> None:
         """From now on, only these columns are wanted."""
+        self._wanted = names
         with suppress(ValueError):  # msgspec cannot match a name with a quote or a backslash.
             self._decoders = [msgspec.json.Decoder(Slots.named(names)).decode, _decode_object]
 
     def parse(self, lines: list[bytes]) -> list[Parsed]:
+        preamble = list(takewhile(self._is_preamble, lines))
+        reason = "The line is neither a JSON object nor a CSV header."
+        return [reason for _ in preamble] + self._parse(lines[len(preamble) :])
+
+    def _is_preamble(self, line: bytes) -> bool:
+        """Settle the format, unless the line is one cell, such as a title or a bad record."""
+        if self._format is None:
+            name = line.decode(errors="replace").strip().strip('"')
+            if _looks_like_json(line):
+                self._format = "ndjson"
+            elif self._separator or re.search("[,;|\t]", name) or find_column(name, self._wanted):
+                self._format = "csv"
+        return self._format is None
+
+    def _parse(self, lines: list[bytes]) -> list[Parsed]:
         if not lines:
             return []
-        if self._format is None:
-            self._format = "ndjson" if _looks_like_json(lines[0]) else "csv"
         if self._format == "ndjson":
             for decode in self._decoders if max(map(len, lines)) <= LONGEST_LINE else ():
                 with suppress(*_NOT_JSON):
-                    b"".join(filterfalse(bytes.isascii, lines)).decode()  # Unwanted columns too.
+                    b"\n".join(lines).decode()  # The unwanted columns must be text too.
                     return list(map(decode, lines))
             return [_too_long(line) or _object(line) for line in lines]
         if self.columns is None:
@@ -98,6 +115,8 @@ class Parser:
         cells = self._cells(line)
         if isinstance(cells, str):
             return cells
+        if not any(map(str.strip, cells)):
+            return None
         if cells[0].strip() == self._header[0] and [*map(str.strip, cells)] == self._header:
             return None  # Joined files repeat their header.
         if len(cells) < self._width or "".join(cells[len(self._header) :]).strip():
@@ -119,7 +138,8 @@ class Parser:
 
 def _looks_like_json(line: bytes) -> bool:
     """Its start may be lost, as after `tail -c`."""
-    return line.lstrip().startswith(b"{") or line.rstrip().endswith(b"}")
+    line = line.strip()
+    return line.startswith(b"{") or line.endswith(b"}") or line[:1] + line[-1:] == b"[]"
 
 
 def _too_long(line: bytes) -> str | None:

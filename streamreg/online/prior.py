@@ -18,7 +18,7 @@ from streamreg.online.state import State
 _FADING_ROWS = 10
 _LEAST_RIDGE = 1e-11  # Of a term's own sum of squares: float64 can still invert dependent terms.
 _CONVINCING = 25.0  # A squared t-value.
-_LONGEST_WAIT, _MOST_WAITING_VALUES = 16_384, 1 << 19
+_LONGEST_WAIT = 1 << 18
 _HALF_LIVES = 4  # Between rebuilds, during which the prior is forgotten like any row.
 
 
@@ -55,8 +55,7 @@ def rebuild(state: State, history: History, levels: Levels, half_life: float | N
     array[np.ix_(at.INVERSE + places, places)] = inverse
     array[at.MAIN, places] = (inverse * pull).sum(axis=1)
     array[at.MAIN, 0] += state.shift[-1] - (array[at.MAIN] * array[at.CENTRE])[: levels.first].sum()
-    longest = min(_LONGEST_WAIT, max(256, _MOST_WAITING_VALUES // state.design.width))
-    wait = min(state.rows // 4, longest, _HALF_LIVES * (half_life or longest))
+    wait = min(state.rows // 4, _LONGEST_WAIT, _HALF_LIVES * (half_life or _LONGEST_WAIT))
     scalars[at.DUE] = state.rows + max(1, int(wait))
 
 

@@ -43,6 +43,7 @@ class Labelled(NamedTuple):
 
 @dataclass
 class Batch:
+    memory: Array
     table: Array  # As in `kernels.online_layout`, but for the places and any logistic target.
     weights: Array  # A view of its row.
     place: Callable[[int], str]
@@ -92,12 +93,18 @@ class Reader:
         needs += [need for name in labels for need in self._columns.needs(name, as_label=True)]
         self.needs = tuple(dict.fromkeys(needs))
 
-    def read(self, chunk: Chunk, has_means: bool) -> Batch:
-        """`has_means` says whether the learner has anything to fill a gap with."""
+    def read(self, chunk: Chunk, has_means: bool, spent: Batch | None = None) -> Batch:
+        """`has_means` says whether the learner has anything to fill a gap with.
+
+        A `spent` batch lends its memory, as touching fresh pages costs more than filling them.
+        """
         recipe, cells = self._design.recipe, Cells(self._columns, chunk)
         count = len(recipe.numbers)
-        table = np.empty((count + len(self._design.factors) + 3, chunk.rows))
-        batch = Batch(table, table[count + 1], chunk.place)
+        height = count + len(self._design.factors) + 3
+        fits = spent is not None and len(spent.memory) >= height * chunk.rows
+        memory = spent.memory if spent and fits else np.empty(height * chunk.rows)
+        table = memory[: height * chunk.rows].reshape(height, -1)
+        batch = Batch(memory, table, table[count + 1], chunk.place)
         for row, name in zip(table, recipe.numbers, strict=False):
             row[:] = as_floats(cells.get(name))
         table[count], batch.weights[:] = 0.0, PREDICT

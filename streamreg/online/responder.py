@@ -23,7 +23,7 @@ class Responder(OnlineRegressor):
         if str not in map(type, items):
             return self._answer(items)  # type: ignore[arg-type]
         answers = iter(self._answer([item for item in items if isinstance(item, dict)]))
-        return [next(answers) if isinstance(item, dict) else self._refuse(item) for item in items]
+        return [self._refuse(item) if isinstance(item, str) else next(answers) for item in items]
 
     @property
     def columns(self) -> list[str]:

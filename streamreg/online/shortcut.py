@@ -20,6 +20,7 @@ from streamreg.sources.base import Kind
 
 _UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
 _ALL = slice(None)  # Made once: here even that counts.
+_MOST_PENDING_BYTES = 1 << 18
 _SPARE_SPELLINGS = 1000  # A level has endless spellings, and memory must not grow with them.
 
 
@@ -79,6 +80,8 @@ class Shortcut:
             self._history.pending += self._bytes
             if stop < 0:
                 self._learner.rebuild()
+            elif len(self._history.pending) > _MOST_PENDING_BYTES:
+                self._history.flush()
         return stop != 0
 
     def remember(self, x: Record, y: Any, column: Array) -> None:

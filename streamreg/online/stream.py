@@ -14,14 +14,14 @@ from filelock import FileLock, Timeout
 from streamreg import storage
 from streamreg.errors import StorageError, UsageError
 from streamreg.fitted.summary import count_of, figures_line
-from streamreg.online.cells import values_of
+from streamreg.online.cells import columns_of
 from streamreg.online.lines import Lines, Parsed, Parser
 from streamreg.online.pipes import Pipes
 from streamreg.online.responder import Answer, Responder
 
 _SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.1  # Of the time, at most: a large model is saved less often.
-_FEWEST_BYTES, _MOST_BYTES, _BATCH_SECONDS = 1 << 12, 1 << 20, 0.25
+_FEWEST_BYTES, _MOST_BYTES, _BATCH_SECONDS = 1 << 12, 1 << 19, 0.25
 
 _log = logging.getLogger("streamreg")
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -123,9 +123,9 @@ def _rendered(answers: list[Answer], items: list[Parsed], keep: Sequence[str]) -
         {"prediction": None, "error": answer} if isinstance(answer, str) else {"prediction": answer}
         for answer in answers
     ]
-    records = [{} if isinstance(item, str) else item for item in items]
+    columns = columns_of([{} if isinstance(item, str) else item for item in items], keep)
     for name in keep:
-        for row, value in zip(rows, values_of(records, name), strict=True):
+        for row, value in zip(rows, columns[name], strict=True):
             row[name] = value
     return _encode_lines(rows)
 

@@ -108,6 +108,17 @@ def test_csv(run, tmp_path):
     assert "no column 'x'" in run(b"a,y\n1,2\n", status=1)[1]
 
 
+@pytest.mark.parametrize("records", [line(1) + line(2), b"x,y\n1,2\n,\n2,3\n"])
+def test_a_bad_first_line_does_not_choose_the_format(run, records):
+    answers, _ = run(b"# exported today\n" + records, "--target", "y")
+    assert ["error" in answer for answer in answers] == [True, False, False]
+
+
+def test_a_bad_first_value_does_not_silently_make_numbers_a_category(run):
+    answers, _ = run(b"x,y\n#DIV/0!,1\n2.5,3\n", "--target", "y")
+    assert "made it a category" in answers[1]["error"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves(server, number, tmp_path):
     server.send_signal(number)
