@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import signal
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack R², or a column's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
     log, notes = logging.getLogger("streamreg"), _Notes(sys.stderr)
     log.addHandler(notes)
