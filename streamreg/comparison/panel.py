@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import numpy as np
 
+from streamreg.comparison.flat import FlatFits
 from streamreg.features.columns import Catalog
 from streamreg.features.design import Design
 from streamreg.features.encoder import FILE_BIT, Encoder, Part
@@ -59,6 +60,7 @@ class Cohort:
             return Encoder(source, Design(recipe), settings, part, first.predictor.levels)
 
         self.encoder = encoder(union)
+        self.flat = FlatFits(union.numbers, {at: fit for at, (fit, _) in members.items()})
         self.weights = meaning(source, union, union.weights)
         self.width = len(union.numbers) + len(first.predictor.levels) + 4
         place = {name: at for at, name in enumerate(union.numbers)}

@@ -1,7 +1,7 @@
 """Each fit's metrics on the shared rows and on its own, and a sample of the shared ones."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from streamreg.accumulators.base import Accumulator, Bundle, State
 from streamreg.accumulators.metrics import Metrics
 from streamreg.accumulators.sample import Lottery, Sample
 from streamreg.accumulators.statistics import Moments, Tally
-from streamreg.comparison.panel import Entrant, Panel, Split
+from streamreg.comparison.panel import Cohort, Entrant, Panel, Split
 from streamreg.features.encoder import Part
 from streamreg.features.rows import Rows
 from streamreg.kernels.compiler import Array
@@ -62,14 +62,18 @@ class Scoreboard(Accumulator):
         return metrics
 
     def sample(self, at: int) -> tuple[Rows, Array]:
-        """A sample of the shared rows, which must not be none, with a fit's scores."""
+        """A sample of the shared rows, with a fit's scores. The pass must have found some."""
         rows = next(
-            view.of(sample.rows())
-            for cohort, sample in zip(self._panel.cohorts, self._samples, strict=True)
+            view.of(wide)
+            for cohort, wide in zip(self._panel.cohorts, self._sampled, strict=True)
             for view in cohort.views
             if at in view.members
         )
         return rows, self._judges[at].score(rows)
+
+    @cached_property
+    def _sampled(self) -> list[Rows]:
+        return [sample.rows() for sample in self._samples]
 
     def update(self, rows: Rows) -> None:
         assert isinstance(rows, Split)
@@ -78,18 +82,24 @@ class Scoreboard(Accumulator):
         if not len(rows):
             return
         self._shared.update(rows)
-        y, weights = rows.y, rows.weights
-        for cohort, wide, sample in zip(
-            self._panel.cohorts, rows.shared, self._samples, strict=True
-        ):
+        y, weights, sums = rows.y, rows.weights, {}
+        parts = zip(self._panel.cohorts, rows.shared, self._samples, strict=True)
+        for cohort, wide, sample in parts:
             sample.update(wide)
-            for view in cohort.views:
+            for at, score in self._scores(cohort, wide):
+                loss = self._judges[at].loss
+                # No figure shows the squared loss's cost, which is half the first of the sums.
+                cost = 0 if loss.name == "squared" else loss.evaluate(score, y, weights)[0].sum()
+                sums[at] = cost, *error_sums(loss.kind, score, y, weights)
+        self._sums[list(sums)] += list(sums.values())
+
+    def _scores(self, cohort: Cohort, wide: Rows) -> Iterator[tuple[int, Array]]:
+        yield from cohort.flat.scores(wide)
+        done = set(cohort.flat.members)
+        for view in cohort.views:
+            if waiting := [at for at in view.members if at not in done]:
                 own = view.of(wide)
-                for at in view.members:
-                    loss, score = self._judges[at].loss, self._judges[at].score(own)
-                    self._sums[at, 1:] += error_sums(loss.kind, score, y, weights)
-                    if loss.name != "squared":  # Its cost is half the sum that was just taken.
-                        self._sums[at, 0] += loss.evaluate(score, y, weights)[0].sum()
+                yield from ((at, self._judges[at].score(own)) for at in waiting)
 
     def merge(self, other: Self) -> None:
         self._sums += other._sums

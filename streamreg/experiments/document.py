@@ -60,7 +60,9 @@ def read_yaml(content: bytes | str, name: str) -> Entry:
     except RecursionError:
         raise UsageError(f"{name} is nested too deeply.") from None
     except (YAMLError, AssertionError) as error:  # The second is for an unknown %YAML version.
-        raise UsageError(_explain(error, name)) from None
+        text = content.decode(errors="replace") if isinstance(content, bytes) else content
+        hint = " The file has no-break spaces, which YAML does not take for spaces."
+        raise UsageError(_explain(error, name) + hint * ("\xa0" in text)) from None
     return Entry(None, name) if root is None else _Reader(name).entry(root, name, 0)
 
 

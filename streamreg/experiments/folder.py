@@ -1,15 +1,14 @@
 """The output folder: models, results, the report, and the record that repeats the run."""
 
-import io
 import os
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from ruamel.yaml import YAML
 
 from streamreg import storage
 from streamreg.errors import UsageError
@@ -55,8 +54,10 @@ class Folder:
         self.inputs = {"data": _files(config.data), "test": _files(config.test)}
 
     def save(self, results: Results, report: str) -> None:
-        for name, model in results.models.items():
-            file.save(model.record, self._path(f"{name}/model.json"))
+        models = results.models
+        paths = (self._path(f"{name}/model.json") for name in models)
+        with ThreadPoolExecutor(8) as pool:  # Each save mostly waits for the disk or the store.
+            list(pool.map(file.save, (model.record for model in models.values()), paths))
         for name in results.failures:  # An earlier model must not pass for this run's.
             self._remove(f"{name}/model.json")
         self._write("results.csv", csv_bytes(results.table()))
@@ -84,23 +85,22 @@ class Folder:
         self._write("run.json", msgspec.json.format(msgspec.json.encode(record)) + b"\n")
 
     def _resolved(self) -> bytes:
-        config = self._config
-        document = {
+        """The values are JSON, which is YAML too, and far quicker to write."""
+        config, encode = self._config, msgspec.json.encode
+        top = {
             "data": list(map(_absolute, config.data)),
             **({"test": list(map(_absolute, config.test))} if config.test else {}),
             "output": "repeated",
             **{k: v for k, v in config.given.items() if k not in ("scheduler", "checkpoint")},
-            "experiments": {
-                run.name: {k: v for k, v in run.settings.record().items() if k not in SHARED}
-                for run in config.runs
-            },
         }
-        out = io.BytesIO()
-        out.write(_OPENINGS["resolved.yaml"] + b". Run this file to repeat these runs.\n")
-        yaml = YAML(typ="safe")
-        yaml.representer.sort_base_mapping_type_on_output = False  # `derive` depends on its order.
-        yaml.dump(msgspec.json.decode(msgspec.json.encode(document)), out)
-        return out.getvalue()
+        lines = [_OPENINGS["resolved.yaml"] + b". Run this file to repeat these runs."]
+        lines += [b"%s: %s" % (key.encode(), encode(value)) for key, value in top.items()]
+        lines.append(b"experiments:")
+        for run in config.runs:
+            own = ((k, v) for k, v in run.settings.record().items() if k not in SHARED)
+            lines.append(b"  %s:" % encode(run.name))
+            lines += [b"    %s: %s" % (key.encode(), encode(value)) for key, value in own]
+        return b"\n".join(lines) + b"\n"
 
     def _path(self, name: str) -> str:
         if not storage.is_remote(self._root):

@@ -170,9 +170,8 @@ def _about(config: Config) -> str:
     def shown(paths: list[str]) -> str:
         return ", ".join("/".join(redact(path).split("/")[-2:]) for path in paths)
 
-    return f"Trained on {shown(config.data)}" + f", tested on {shown(config.test)}" * bool(
-        config.test
-    )
+    tested = f", tested on {shown(config.test)}" if config.test else ""
+    return f"Trained on {shown(config.data)}{tested}"
 
 
 class _Clock:

@@ -67,8 +67,8 @@ class Diagnostics:
         edges = np.linspace(x.low, x.high, int(np.clip(2 * len(residual) ** (1 / 3), 6, 70)) + 1)
         weights = self.rows.full_weights / self.rows.weight
         shares = 100 * np.histogram(residual, len(edges) - 1, (x.low, x.high), weights=weights)[0]
-        mean = weights @ residual
-        spread = np.sqrt(weights @ (residual - mean) ** 2)
+        mean = np.average(residual, weights=weights)
+        spread = np.sqrt(np.average((residual - mean) ** 2, weights=weights))
         chart = Chart(x, Axis("% of rows", 0, 1.1 * shares.max() or 1))
         chart.bars(edges, shares, "solid c0")
         caption = f"Mean {mean:.3g}, SD {spread:.3g}."

@@ -49,6 +49,7 @@ def test_scalars_take_their_settings_types(config):
         ("experiments:\n  report.html: {}", "line 4.*cannot name a run's folder"),
         ("experiments:\n  a: {}\n  A: {}", "line 5: Two runs"),
         ("holdout: 0.2\ntest: other.csv", "line 4.*not both"),
+        ("degree:\xa02\nseed: 1", "no-break spaces"),
         ("test: *.csv", "line 3.*in quotes"),
         ("features: [a, b\ndegree: 2", "line 4.*from line 3"),
         ("where: !!python/name:os.getcwd x", "line 3: the tag"),

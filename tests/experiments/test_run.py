@@ -55,6 +55,15 @@ def test_a_gap_met_only_in_the_holdout_costs_other_runs_nothing(config, frame, t
     assert results.models["one"].holdout_rows == 250 > results.models["both"].holdout_rows
 
 
+def test_scoring_runs_together_loses_no_digits_on_timestamps(config, frame, tmp_path):
+    frame.with_columns(pl.col("a") + 1.7e12).write_parquet(tmp_path / "rows.parquet")
+    experiments = {"both": {}, "one": {"features": ["a"]}, "median": {"loss": "absolute"}}
+    results = streamreg.run(config(holdout=0.3, experiments=experiments))
+    for model in results.models.values():
+        alone = streamreg.fit(tmp_path / "rows.parquet", **model.settings.record())
+        assert model.holdout_metrics == pytest.approx(alone.holdout_metrics, rel=1e-9)
+
+
 def test_a_sweep_shares_one_accumulator_and_two_passes(config, monkeypatch):
     served, serve = [], Driver._pass
     monkeypatch.setattr(Driver, "_pass", lambda d, asks: served.append(len(asks)) or serve(d, asks))
@@ -174,3 +183,13 @@ def test_a_run_resumes_from_its_checkpoint(config, tmp_path, monkeypatch):
             streamreg.run(path, saving)
     monkeypatch.delattr(Driver, "_fold")  # Every pass must come from the checkpoint.
     assert streamreg.run(path, saving).table().equals(whole)
+
+
+def test_without_a_holdout_the_ranking_is_exact_though_the_plots_are_sampled(config, tmp_path):
+    a, b, noise = np.random.default_rng(1).normal(size=(3, 70_000))
+    pl.DataFrame({"a": a, "b": b, "y": a + b + noise}).write_parquet(tmp_path / "rows.parquet")
+    table = streamreg.run(config(sweep={"features": [["a"], ["a", "b"]]})).table()
+    assert table["run"].to_list() == ["model-features=a+b", "model-features=a"]
+    squares = np.polyfit(a, a + b + noise, 1, full=True)[1][0]
+    assert table["mse"][1] == pytest.approx(squares / 70_000)
+    assert "sample of 50,000 of 70,000 training rows" in (tmp_path / "out/report.html").read_text()
