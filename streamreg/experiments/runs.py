@@ -64,7 +64,7 @@ def _options(entries: Entries, experiment: str) -> dict[str, Entry | list[Entry]
         options[key] = _converted(key, entry, may_share=not experiment)
     for key, entry in sweep.items():
         _converted(key, Entry(None, entry.place), may_share=False)
-        if key in entries:
+        if key in entries and entries[key].value is not None:
             raise entry.error(f"{key} is both set and swept.", key)
         if not isinstance(entry.value, list) or not entry.value:
             raise entry.error(f"A sweep takes a list of values, such as {key}: [a, b].", key)

@@ -188,7 +188,7 @@ def test_a_run_resumes_from_its_checkpoint(config, tmp_path, monkeypatch):
 def test_without_a_holdout_the_ranking_is_exact_though_the_plots_are_sampled(config, tmp_path):
     a, b, noise = np.random.default_rng(1).normal(size=(3, 70_000))
     pl.DataFrame({"a": a, "b": b, "y": a + b + noise}).write_parquet(tmp_path / "rows.parquet")
-    table = streamreg.run(config(sweep={"features": [["a"], ["a", "b"]]})).table()
+    table = streamreg.run(config(features=None, sweep={"features": [["a"], ["a", "b"]]})).table()
     assert table["run"].to_list() == ["model-features=a+b", "model-features=a"]
     squares = np.polyfit(a, a + b + noise, 1, full=True)[1][0]
     assert table["mse"][1] == pytest.approx(squares / 70_000)
