@@ -257,3 +257,32 @@ def test_threads_lose_no_record(table, tmp_path):
         list(pool.map(work, table.iter_slices(50)))
     expected = streamreg.fit(table, **PLAIN).coef
     assert streamreg.load(tmp_path / "shared.json").coef == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["huber", "logistic"])
+def test_a_batch_model_with_another_loss_goes_on_with_sgd(table, loss, tmp_path):
+    table = (
+        table.with_columns(y=pl.col("y") + 5 * pl.col("w") > 118) if loss == "logistic" else table
+    )
+    batch = streamreg.fit(table, output=tmp_path / "batch.json", loss=loss, **PLAIN)
+    learner = OnlineRegressor.load(tmp_path / "batch.json")
+    assert learner.coef == pytest.approx(batch.coef)
+    learner.learn_many(table.drop("y").to_pandas(), table["y"].to_numpy())
+    assert abs(learner.predict_many(table) - batch.predict(table)).mean() < 0.1
+
+
+def test_half_life_can_change_on_loading(table, solver, tmp_path):
+    fed(table, solver=solver, **PLAIN).save(tmp_path / "model.json")
+    learner = OnlineRegressor.load(tmp_path / "model.json", half_life=50)
+    learner.learn_many(table.with_columns(y=-pl.col("y")))
+    assert learner.coef["b"] == pytest.approx(3, abs=0.5)
+
+
+@pytest.mark.parametrize("half_life", [None, 1])
+def test_extreme_values_leave_a_file_that_loads(solver, half_life, tmp_path):
+    rng = np.random.default_rng(2)
+    x, z, y = rng.normal(size=(3, 200)) * 10.0 ** rng.integers(-300, 89, (3, 200))
+    learner = OnlineRegressor(solver=solver, half_life=half_life)
+    learner.learn_many({"x": x, "z": z}, y)
+    learner.save(tmp_path / "model.json")
+    assert np.isfinite(OnlineRegressor.load(tmp_path / "model.json").predict_one({"x": 1, "z": 1}))
