@@ -5,8 +5,11 @@ up. The prior is a ridge of a few rows on each term, which fades as the term gat
 added afresh each time, and so returns when a term's rows have been forgotten.
 """
 
+import threading
+
 import numpy as np
 from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
 
 from streamreg.features.shear import Shear, doubled
 from streamreg.kernels import online_layout as at
@@ -20,6 +23,8 @@ _LEAST_RIDGE = 1e-11  # Of a term's own sum of squares: float64 can still invert
 _CONVINCING = 25.0  # A squared t-value.
 _LONGEST_WAIT = 1 << 18
 _HALF_LIVES = 4  # Between rebuilds, during which the prior is forgotten like any row.
+# BLAS's threads mostly wait for each other here, and their number would change the rounding.
+_BLAS, _BLAS_LOCK = ThreadpoolController(), threading.Lock()
 
 
 def rebuild(state: State, history: History, levels: Levels, half_life: float | None) -> None:
@@ -102,11 +107,12 @@ def _inverse(products: Array, ridge: Array) -> Array:
     matrix = products + np.diag(ridge)
     norm = np.sqrt(np.maximum(matrix.diagonal(), ridge))
     unit = matrix / norm / norm[:, None]
-    for extra in 10.0 ** np.arange(-16, 5, 2):  # Only sums that are mostly rounding need a second.
-        np.fill_diagonal(unit, 1.0 + extra)
-        factor, failed = lapack.dpotrf(unit, lower=True)
-        if not failed:
-            break
-    lower = np.tril(lapack.dpotri(factor, lower=True)[0]) / norm / norm[:, None]
+    with _BLAS_LOCK, _BLAS.limit(limits=1, user_api="blas"):
+        for extra in 10.0 ** np.arange(-16, 5, 2):  # More is for sums that are mostly rounding.
+            np.fill_diagonal(unit, 1.0 + extra)
+            factor, failed = lapack.dpotrf(unit, lower=True)
+            if not failed:
+                break
+        lower = np.tril(lapack.dpotri(factor, lower=True)[0]) / norm / norm[:, None]
     inverse: Array = lower + np.tril(lower, -1).T
     return inverse
