@@ -10,7 +10,7 @@ import numpy as np
 from streamreg.accumulators.base import Accumulator, grown, renumbered
 from streamreg.features.design import Block, Design
 from streamreg.features.rows import Rows
-from streamreg.features.shear import Shear, column_sums, difference, transposed
+from streamreg.features.shear import Shear, column_sums, difference
 from streamreg.kernels import gram as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
@@ -128,10 +128,9 @@ class Gram(Accumulator):
             self.shift = shift
             return
         shear = Shear.between(self.design.steps(), self.shift, shift)
-        self.dense = shear.convert_products(self.dense)
-        for k, sums in enumerate(self.sums):
-            shear.convert_terms(columns := transposed(sums))
-            self.sums[k] = transposed(columns)
+        shear.convert_products(self.dense)
+        for sums in self.sums:
+            shear.convert_columns(sums)
         moves = difference(self.shift, shift)
         cross = dict(zip(self.pairs, self.cross, strict=True))
         for k, block in enumerate(self.design.blocks):

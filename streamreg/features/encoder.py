@@ -7,15 +7,14 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from streamreg.errors import DataError
 from streamreg.features.columns import Catalog, Cells, Columns, Schema
 from streamreg.features.design import Design
 from streamreg.features.expressions import Expression
 from streamreg.features.levels import BLANK, Lookup, Vocabulary, cross
-from streamreg.features.rows import UNWEIGHTED, Draw, LeftOut, Rows, allocate, uniform
-from streamreg.features.values import as_doubles, as_group_keys, as_series, location
+from streamreg.features.rows import UNWEIGHTED, Draw, Rows, uniform
+from streamreg.features.selection import Selection
+from streamreg.features.values import as_gatherable, as_group_keys, as_series
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.rows import gather
 from streamreg.kernels.terms import MISSING, UNSEEN
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind
@@ -88,33 +87,33 @@ class Encoder:
         groups = [as_group_keys(cells.get(name, as_label=True)) for name in self._groups]
         keys = np.stack([identity, *groups]) if groups else identity[None]
         chosen = self._choose(cells, keys)
-        batch = _Batch(chunk, chosen)
-        keys = batch.pick(keys)
+        selection = Selection(
+            chunk, chosen, self.settings.missing == "error" and bool(self._outcome)
+        )
+        keys = selection.pick(keys)
 
-        columns = [as_doubles(cells.get(name)) for name in recipe.numbers]
-        columns.append(self._target(cells, batch) if self._outcome else np.zeros(chunk.rows))
-        columns += [as_doubles(cells.get(name)) for name in self._weights]
+        columns = [as_gatherable(cells.get(name)) for name in recipe.numbers]
+        columns.append(self._target(cells, selection) if self._outcome else np.zeros(chunk.rows))
+        columns += [as_gatherable(cells.get(name)) for name in self._weights]
         names = [*recipe.numbers, recipe.target, *self._weights]
-        numbers = batch.gather(names, columns, recipe.fill or {})
-        lookups = [self._look_up(cells, batch, f) for f in range(len(recipe.categories))]
+        numbers = selection.gather(names, columns, recipe.fill or {})
+        lookups = [self._look_up(cells, selection, f) for f in range(len(recipe.categories))]
         for name, hashes in zip(self._groups, keys[1:], strict=True):
-            batch.note_missing(name, hashes == 0)
-        if self.settings.missing == "error" and self._outcome:
-            batch.refuse_missing()
+            selection.note_missing(name, hashes == 0)
 
         weights = UNWEIGHTED
         if self._weights:
             numbers, weights = numbers[:-1], numbers[-1]
-            batch.refuse(self._weights[0], weights < 0, "a weight cannot be negative", weights)
-        usable, left_out = batch.usable(weights)
+            selection.refuse(self._weights[0], weights < 0, "a weight cannot be negative", weights)
+        usable, left_out = selection.usable(weights)
         usable = usable if self._outcome else None
-        codes = np.empty((len(self.vocabularies), len(batch)), np.int32)
+        codes = np.empty((len(self.vocabularies), len(selection)), np.int32)
         for f, lookup in enumerate(lookups):
             if self.discovering:
                 lookup.discover(usable)
             codes[f] = lookup.codes
         rows = Rows(numbers, codes, weights, keys)
-        rows = rows if usable is None else rows.take(usable)
+        rows = rows if usable is None else rows.shrunk_to(usable)
         self._cross(rows.codes)
         kept = None
         if self._keep:
@@ -137,26 +136,28 @@ class Encoder:
             wanted = own if wanted is None else wanted & own
         return None if wanted is None or wanted.all() else np.flatnonzero(wanted)
 
-    def _target(self, cells: Cells, batch: "_Batch") -> Column:
+    def _target(self, cells: Cells, selection: Selection) -> Column:
         recipe = self.design.recipe
         if not recipe.classes:
-            return as_doubles(cells.get(recipe.target))
+            return as_gatherable(cells.get(recipe.target))
         codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes
         reason = "a logistic target has two values, and this is neither {!r} nor {!r}"
-        batch.refuse(recipe.target, batch.pick(codes) == UNSEEN, reason.format(*recipe.classes))
+        selection.refuse(
+            recipe.target, selection.pick(codes) == UNSEEN, reason.format(*recipe.classes)
+        )
         return np.where(codes < 0, np.nan, codes)
 
-    def _look_up(self, cells: Cells, batch: "_Batch", factor: int) -> Lookup:
+    def _look_up(self, cells: Cells, selection: Selection, factor: int) -> Lookup:
         recipe = self.design.recipe
         name = recipe.categories[factor]
         blank = None if recipe.fill is None else BLANK
         column = cells.get(name, as_label=True)
-        lookup = self.vocabularies[factor].look_up(column, blank, batch.chosen)
+        lookup = self.vocabularies[factor].look_up(column, blank, selection.chosen)
         if not lookup.complete:
             codes = lookup.codes
-            batch.note_missing(name, codes == MISSING)
+            selection.note_missing(name, codes == MISSING)
             if not self.discovering and (count := int(np.count_nonzero(codes == UNSEEN))):
-                batch.unseen[name] = count
+                selection.unseen[name] = count
         return lookup
 
     def _cross(self, codes: Array) -> None:
@@ -174,62 +175,3 @@ class Encoder:
 
 def _holds(cells: Cells, condition: Expression) -> Array:
     return cells.evaluate(condition).fill_null(False).to_numpy()
-
-
-class _Batch:
-    """The chosen rows of a chunk, and what is wrong with them."""
-
-    def __init__(self, chunk: Chunk, chosen: Array | None) -> None:
-        self._chunk, self.chosen = chunk, chosen
-        self._missing: dict[str, Array] = {}
-        self.unseen: dict[str, int] = {}
-
-    def __len__(self) -> int:
-        return self._chunk.rows if self.chosen is None else len(self.chosen)
-
-    def pick(self, array: Array) -> Array:
-        return array if self.chosen is None else array.take(self.chosen, axis=-1)
-
-    def gather(self, names: list[str], columns: list[Column], fill: dict[str, float]) -> Array:
-        numbers, check = allocate(len(names), len(self)), np.zeros(len(names))
-        addresses, strides = np.array([*zip(*map(location, columns), strict=True)])
-        chosen = np.empty(0, np.int64) if self.chosen is None else self.chosen
-        gather(addresses, strides, chosen, numbers, check)
-        for j in np.flatnonzero(check):
-            values, name = numbers[j], names[j]
-            self.refuse(name, np.isinf(values), "exclude such rows with where", values)
-            if name in fill:
-                values[np.isnan(values)] = fill[name]
-            else:
-                self.note_missing(name, np.isnan(values))
-        return numbers
-
-    def note_missing(self, name: str, missing: Array) -> None:
-        if missing.any():
-            self._missing[name] = missing
-
-    def refuse_missing(self) -> None:
-        for name, missing in sorted(self._missing.items(), key=lambda item: item[1].argmax()):
-            self.refuse(name, missing, "the value is missing, and missing is set to error")
-
-    def refuse(self, name: str, faulty: Array, reason: str, values: Array | None = None) -> None:
-        if faulty.any():
-            at = int(faulty.argmax())
-            place = self._chunk.place(at if self.chosen is None else int(self.chosen[at]))
-            value = ""
-            if values is not None:
-                value = (
-                    f"{values[at]:g} is {'infinite' if np.isinf(values[at]) else 'not allowed'}; "
-                )
-            raise DataError(f"{place}, column {name!r}: {value}{reason}.")
-
-    def usable(self, weights: Array) -> tuple[Array | None, LeftOut]:
-        """The positions of the complete rows that weigh something (None for all), and the rest."""
-        incomplete = np.zeros(len(self), bool)
-        for missing in self._missing.values():
-            incomplete |= missing
-        unusable = incomplete | (weights == 0) if len(weights) else incomplete
-        skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
-        counts = {name: int(np.count_nonzero(mask)) for name, mask in self._missing.items()}
-        left_out = LeftOut(skipped, counts, self.unseen, lost - skipped)
-        return np.flatnonzero(~unusable) if lost else None, left_out

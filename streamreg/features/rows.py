@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from streamreg.kernels.columns import pick
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import scramble
 
@@ -86,11 +87,18 @@ class Rows:
 
     def take(self, chosen: Array) -> Self:
         """The rows at these positions."""
+        return self._moved(chosen, allocate(len(self.numbers), len(chosen)))
+
+    def shrunk_to(self, chosen: Array) -> Self:
+        """As `take` for rising positions, but in these rows' own memory, which spoils them."""
+        width = len(self.numbers)
+        numbers = self.numbers.ravel()[: width * len(chosen)].reshape(width, len(chosen))
+        return self._moved(chosen, numbers)
+
+    def _moved(self, chosen: Array, numbers: Array) -> Self:
+        pick(self.numbers, chosen, numbers)
         # "clip" skips numpy's bounds check, which would double the time.
-        numbers, codes, keys = (
-            array.take(chosen, axis=1, mode="clip")
-            for array in (self.numbers, self.codes, self.keys)
-        )
+        codes, keys = (array.take(chosen, axis=1, mode="clip") for array in (self.codes, self.keys))
         weights = self.weights.take(chosen) if len(self.weights) else UNWEIGHTED
         return type(self)(numbers, codes, weights, keys)
 

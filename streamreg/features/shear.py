@@ -38,18 +38,15 @@ class Shear:
     def convert_coefficients(self, matrix: Array) -> None:
         double.shear(matrix, self.source, self.target, -self.factor)
 
+    def convert_columns(self, matrix: Array) -> None:
+        double.shear_columns(matrix, self.target, self.source, self.factor)
+
     def convert_products(self, matrix: Array) -> Array:
-        """A symmetric matrix of sums of products, in the new basis. The argument is spent."""
-        if not len(self.target):
-            return matrix
-        self.convert_terms(matrix)
-        matrix = transposed(matrix)
-        self.convert_terms(matrix)
+        """Convert a symmetric matrix of sums of products, and return it."""
+        if len(self.target):
+            self.convert_terms(matrix)
+            self.convert_columns(matrix)
         return matrix
-
-
-def transposed(matrix: Array) -> Array:
-    return matrix.transpose(0, 2, 1).copy()
 
 
 def submatrix(matrix: Array, places: Array) -> Array:

@@ -4,12 +4,20 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from streamreg.kernels.columns import TYPES
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import hash_strings
 from streamreg.sources.base import Column, Kind
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _PLAIN = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilfdBHI"}
+_ARROW = {
+    "float64": pa.DoubleArray,
+    "float32": pa.FloatArray,
+    "int64": pa.Int64Array,
+    "int32": pa.Int32Array,
+}
+_TYPES = {key: code for code, name in enumerate(TYPES) for key in (np.dtype(name), _ARROW[name])}
 
 
 def as_series(column: "Column | pl.Series") -> pl.Series:
@@ -27,14 +35,8 @@ def as_floats(column: "Column | pl.Series") -> Array:
     """Float64 values, NaN where missing: dates as days since 1970 UTC, durations as seconds."""
     if isinstance(column, np.ndarray):
         return np.require(column, np.float64, "A")
-    if isinstance(column, pa.Array) and column.type in _PLAIN:
-        if not column.null_count:
-            return np.require(as_plain(column), np.float64, "A")
-        values, (skipped, offset) = as_plain(column).astype(np.float64), divmod(column.offset, 8)
-        bitmap = np.frombuffer(column.buffers()[0], np.uint8, offset=skipped)
-        valid = np.unpackbits(bitmap, count=offset + len(column), bitorder="little")[offset:]
-        values[np.flatnonzero(valid == 0)] = np.nan
-        return values
+    if isinstance(column, pa.Array) and column.type in _PLAIN and not column.null_count:
+        return np.require(as_plain(column), np.float64, "A")
     series = as_series(column)
     match series.dtype:
         case pl.Datetime(time_unit=unit):
@@ -46,17 +48,21 @@ def as_floats(column: "Column | pl.Series") -> Array:
     return series.cast(pl.Float64).to_numpy()
 
 
-def as_doubles(column: "Column | pl.Series") -> Column:
-    """As `as_floats`, but an Arrow array that needs no conversion is not even wrapped."""
-    ready = isinstance(column, pa.DoubleArray) and not column.null_count
-    return column if ready else as_floats(column)
-
-
-def location(column: Column) -> tuple[int, int]:
-    """The address of a float64 column's first value, and the step to the next, in values."""
+def as_gatherable(column: "Column | pl.Series") -> Column:
+    """The column itself if `kernels.columns.gather` can read it, and `as_floats` of it if not."""
     if isinstance(column, np.ndarray):
-        return column.__array_interface__["data"][0], column.strides[0] // 8
-    return column.buffers()[1].address + 8 * column.offset, 1
+        return column if column.dtype in _TYPES and column.flags.aligned else as_floats(column)
+    return column if type(column) in _TYPES else as_floats(column)
+
+
+def location(column: Column) -> tuple[int, int, int, int, int]:
+    """Where a gatherable column lies, as that kernel wants to be told."""
+    if isinstance(column, np.ndarray):
+        address = column.__array_interface__["data"][0]
+        return address, column.strides[0] // column.itemsize, _TYPES[column.dtype], 0, 0
+    (bitmap, values), offset = column.buffers(), column.offset
+    address = values.address + (offset and offset * column.type.byte_width)
+    return address, 1, _TYPES[type(column)], bitmap.address if column.null_count else 0, offset
 
 
 def _divided(series: pl.Series, ticks: int) -> pl.Series:

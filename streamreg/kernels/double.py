@@ -94,6 +94,17 @@ def shear(matrix: Array, target: Array, source: Array, factor: Array) -> None:
 
 
 @kernel
+def shear_columns(matrix: Array, target: Array, source: Array, factor: Array) -> None:
+    """As `shear`, for columns."""
+    for i in range(matrix.shape[1]):
+        high, low = matrix[0, i], matrix[1, i]
+        for k in range(len(target)):
+            t, s = np.uint64(target[k]), np.uint64(source[k])
+            part, part_low = multiply(high[s], low[s], factor[0, k], factor[1, k])
+            high[t], low[t] = add(high[t], low[t], part, part_low)
+
+
+@kernel
 def apply_symmetric(matrix: Array, vector: Array, product: Array) -> float:
     """Add matrix · vector into `product`, and return vector · product."""
     count = vector.shape[1]

@@ -41,9 +41,11 @@ def add_lower_triangle(total: Array, sums: Array) -> None:
 
 @kernel
 def mirror(total: Array) -> None:
-    for a in range(total.shape[1]):
-        for b in range(a):
-            total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
+    width = total.shape[1]
+    for first in range(0, width, 16):  # A few rows at once, so that each write fills a cache line.
+        for b in range(min(first + 16, width)):
+            for a in range(max(first, b + 1), min(first + 16, width)):
+                total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
 
 
 @kernel

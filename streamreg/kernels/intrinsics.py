@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.extending import intrinsic
 
 
@@ -29,19 +30,23 @@ def _extremum(name: str) -> Callable[[float, float], float]:
     return compiled
 
 
-def _load(typing_context: Any, address: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = builder.inttoptr(arguments[0], context.get_value_type(types.float64).as_pointer())
-        return builder.load(builder.gep(pointer, [arguments[1]]))
+def loader(dtype: str) -> Callable[[int, int], float]:
+    """A function of an address and an index: the value that lies so many elements past it."""
+    element = from_dtype(np.dtype(dtype))
 
-    return types.float64(types.int64, types.int64), emit
+    def typed(typing_context: Any, address: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = builder.inttoptr(arguments[0], context.get_value_type(element).as_pointer())
+            return builder.load(builder.gep(pointer, [arguments[1]]), align=1)
+
+        return element(types.int64, types.int64), emit
+
+    compiled: Callable[[int, int], float] = intrinsic(typed)
+    return compiled
 
 
 fma: Callable[[float, float, float], float] = intrinsic(_fma)
 """a·b + c, rounded once."""
-
-load: Callable[[int, int], float] = intrinsic(_load)
-"""The float64 that lies `index` elements past `address`."""
 
 smaller, larger = _extremum("llvm.minnum"), _extremum("llvm.maxnum")
 """min and max of finite numbers. Unlike Python's, a loop over these vectorizes."""

@@ -1,38 +1,8 @@
-"""Moving rows about, and hashing them."""
+"""Hashes of rows and labels."""
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
-from streamreg.kernels.intrinsics import load
-
-
-@summing_kernel
-def gather(addresses: Array, strides: Array, chosen: Array, out: Array, check: Array) -> None:
-    """Copy float64 columns into the rows of `out`: the `chosen` entries, or all if that is empty.
-
-    check[j] becomes NaN if column j holds a value that is not finite, and stays zero otherwise.
-    """
-    width, count = out.shape
-    # Strided columns are usually those of one row-major matrix: finish a band while it is cached.
-    band = 128 if width and strides.max() > 1 else max(count, 1)
-    for start in range(0, count, band):
-        for j in range(width):
-            address, stride = addresses[j], strides[j]
-            part = out[j, start : start + band]
-            probe = 0.0
-            if len(chosen):
-                picks = chosen[start : start + band]
-                for i in range(len(part)):
-                    part[i] = load(address, picks[i] * stride)
-            elif stride == 1:
-                for i in range(len(part)):
-                    part[i] = load(address, start + i)
-            else:
-                for i in range(len(part)):
-                    part[i] = load(address, (start + i) * stride)
-            for i in range(len(part)):
-                probe += part[i] * 0.0
-            check[j] += probe
+from streamreg.kernels.compiler import Array, helper, kernel
 
 
 @helper

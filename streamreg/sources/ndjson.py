@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
@@ -51,10 +52,11 @@ class NdjsonSyntax(Syntax):
     def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut:
         data = bytes(text)
         size = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-        rows = data.count(b"\n", 0, size)
+        content = np.frombuffer(data, np.uint8, size)
+        ends = np.flatnonzero(content == ord("\n"))
         tidy = data.startswith(b"{") and data.endswith(b"\n", 0, size)
-        if tidy and data.count(b"\n{", 0, size) == rows - 1:
-            return Cut(size, rows, range(line, line + rows))
+        if tidy and (content[ends[:-1] + 1] == ord("{")).all():
+            return Cut(size, len(ends), range(line, line + len(ends)))
         lines = data[:size].splitlines()
         filled = _numbered(lines, line)
         return Cut(size, len(lines), list(filled), b"\n".join(filled.values()))

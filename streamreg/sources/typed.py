@@ -29,7 +29,7 @@ def chunk_rows(reading: Reading) -> int:
 
 def piece_rows(reading: Reading) -> int:
     """Enough rows that handing a piece to a thread costs little beside the work on it."""
-    return min(max(_PIECE_VALUES // max(len(reading.columns), 1), 2048), 2**18)
+    return min(max(_PIECE_VALUES // max(len(reading.columns), 1), 4096), 2**18)
 
 
 class Header:

@@ -58,7 +58,8 @@ def with_errors(
     coef = np.array(list(fit.coef.values()))
     tests = {name: test(root[rows], coef[rows]) for name, rows in groups.items() if name}
     slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
-    overall = test(root[slopes], coef[slopes])
+    from_sums = method == "classical" and "gram" in fit.state  # Then R² gives F, at no cost.
+    overall = None if from_sums else test(root[slopes], coef[slopes])
     categories = {name: result for name, result in tests.items() if result}
     inference = Inference(method, df, overall, categories, spread)
     return fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
