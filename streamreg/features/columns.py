@@ -121,7 +121,8 @@ class Cells:
         self._operands: dict[str, pl.Series] = {}
 
     def get(self, name: str, as_label: bool = False) -> "Column | pl.Series":
-        if name in self._columns.derived:
+        # Files hold a boolean as one or as a number, and its labels must not depend on which.
+        if name in self._columns.derived or (as_label and self._columns.kinds[name] is Kind.BOOLEAN):
             return self._operand(name)
         return self._chunk.columns[self._columns.stored[name, as_label]]
 

@@ -53,6 +53,7 @@ def fold_piece(piece: Any, jobs: Sequence[Job], report: Callable[[int, Prepared]
                     inputs[at] = prepare(rows)
                 else:
                     parts[at].update(rows)
+            del rows  # The next chunk then reuses this memory, which is still in the cache.
         if not report(len(chunk) if isinstance(chunk, Rows) else chunk.rows, Prepared(inputs)):
             break
     return Folded(parts)

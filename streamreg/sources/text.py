@@ -20,7 +20,7 @@ from streamreg.sources.cleaning import Notation, clean, infer_kind
 from streamreg.sources.file import File, Reader
 from streamreg.sources.typed import chunk_rows
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**23
 LONGEST_RECORD = 2**24
 HEAD_BYTES = 2**18
 HEAD_ROWS = 1000

@@ -30,6 +30,15 @@ def test_every_form_of_data_gives_one_fit(table, tmp_path):
         assert model.holdout_metrics == pytest.approx(first.holdout_metrics, rel=1e-10)
 
 
+def test_a_boolean_has_the_same_labels_in_every_form(table, tmp_path):
+    table = table.select("x", big=pl.col("z") > 5, won=pl.col("won") == "yes")
+    options = {"target": "won", "loss": "logistic", "categorical": "big"}
+    model = streamreg.fit(table, **options)
+    assert "big=true" in model.coef
+    for data in forms(table, tmp_path):
+        assert model.evaluate(data) == pytest.approx(model.metrics)
+
+
 def test_columns_are_matched_by_name(table, tmp_path):
     model = streamreg.fit(
         table, target="y", features=["x", "g", "z"], derive={"r": "x / z"}, interact="r*g"
