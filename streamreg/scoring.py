@@ -124,7 +124,9 @@ def predict(
         )
 
     feed = feed_for(fit, source, settings, "unlabelled", keep)
-    return (yield from fold(feed, partial(Delivery, write), "Predicting", prepare))
+    # Predictions are narrower than their inputs, so later pieces can run far ahead in little room.
+    backlog = 2 + 3 * len(fit.predictor.recipe.columns) // (1 + len(keep))
+    return (yield from fold(feed, partial(Delivery, write), "Predicting", prepare, backlog))
 
 
 def prediction_columns(interval: Interval | None) -> list[str]:

@@ -283,6 +283,7 @@ _NEEDS: tuple[Rule, ...] = (
         lambda s: s.solver == "exact" or s.optimizer != "auto",
         "optimizer: plain or adagrad; auto chooses its own steps and scaling",
     ),
+    ("se", lambda s: s.se == "robust" or not s.cluster, "leaving out cluster, which is robust"),
     ("batch_size", lambda s: s.solver == "minibatch", "solver: minibatch"),
     ("shuffle", lambda s: s.stochastic, "solver: minibatch or sgd"),
     (
@@ -368,7 +369,7 @@ def _plain(name: str, value: Any) -> Any:
             pairs = name == "interact"
             return ["*".join(v) if pairs and isinstance(v, tuple | list) else str(v) for v in value]
         case "mapping", Mapping():
-            return {str(key): str(entry) for key, entry in value.items()}
+            return {str(key): _as_label(entry) for key, entry in value.items()}
         case "value", os.PathLike():
             return os.fspath(value)
         case "value", int() if name in ("target", "weights", "split_by"):
@@ -377,3 +378,8 @@ def _plain(name: str, value: Any) -> Any:
             with suppress(ValueError):
                 return float(value)
     return value
+
+
+def _as_label(value: Any) -> str:
+    """True and 1.0 as a level spells them."""
+    return str(value).lower().removesuffix(".0") if isinstance(value, bool | float) else str(value)

@@ -122,7 +122,9 @@ class Cells:
 
     def get(self, name: str, as_label: bool = False) -> "Column | pl.Series":
         # Files hold a boolean as one or as a number, and its labels must not depend on which.
-        if name in self._columns.derived or (as_label and self._columns.kinds[name] is Kind.BOOLEAN):
+        if name in self._columns.derived or (
+            as_label and self._columns.kinds[name] is Kind.BOOLEAN
+        ):
             return self._operand(name)
         return self._chunk.columns[self._columns.stored[name, as_label]]
 

@@ -36,6 +36,10 @@ _TOKEN = re.compile(
     | --|/\* | [-+*/%<>=!~|&^:]+?(?=--|/\*|[^-+*/%<>=!~|&^:]|$) | .""",
     re.VERBOSE | re.IGNORECASE,
 )
+_NAN_SOURCES = {"/", "%", "mod", "div", "sqrt", "pow", "power", "acos", "asin", "acosd", "asind"}
+_NAN_SOURCES |= {"ln", "log", "log2", "log10", "log1p"}
+_EXACTING = re.compile(r" (%|=|==|<>|!=|in) |\bmod \(", re.IGNORECASE)
+_AS_TEXT = re.compile(r'"([^"]*)" (?:as|::) (?:text|varchar|char|string)\b', re.IGNORECASE)
 MAX_LENGTH = 20_000
 _EMPTY = {Kind.TEXT: pl.String(), Kind.DATE: pl.Datetime("us"), Kind.BOOLEAN: pl.Boolean()}
 
@@ -44,6 +48,7 @@ _EMPTY = {Kind.TEXT: pl.String(), Kind.DATE: pl.Datetime("us"), Kind.BOOLEAN: pl
 class Expression:
     text: str  # As the user wrote it.
     sql: str
+    careful_sql: str  # The same, with NaN made null wherever it can arise.
     columns: tuple[str, ...]
 
     @classmethod
@@ -74,9 +79,15 @@ class Expression:
                 continue
             if _FORBIDDEN.fullmatch(word):
                 raise _refusal(text, token)
-        return cls(text, " ".join(tokens), tuple(dict.fromkeys(columns)))
+        return cls(text, " ".join(tokens), _without_nan(tokens), tuple(dict.fromkeys(columns)))
 
     def evaluate(self, operands: Mapping[str, pl.Series], rows: int) -> pl.Series:
+        for name, column in operands.items() if _EXACTING.search(self.sql) else ():
+            if column.dtype.is_float() and column.abs().is_between(2**53, 2**64).any():
+                raise DataError(
+                    f"{self.text!r} needs every digit of {name!r}, which has more than float64 "
+                    "holds. Store it as text, or group by it with split_by or categorical."
+                )
         try:
             return self._query(pl.DataFrame(operands or {"": pl.zeros(rows, eager=True)}))
         except pl.exceptions.PolarsError as error:
@@ -84,6 +95,11 @@ class Expression:
 
     def kind(self, kinds: Mapping[str, Kind], available: Collection[str]) -> Kind:
         """What the expression gives, found by running it on no rows."""
+        for name in _AS_TEXT.findall(self.sql):
+            if kinds.get(name) in (Kind.NUMBER, Kind.SINGLE):
+                raise UsageError(
+                    f"In {self.text!r}, 10 would become '10.0'. Cast {name!r} to BIGINT first."
+                )
         schema = {name: _EMPTY.get(kinds[name], pl.Float64()) for name in self.columns}
         try:
             dtype = self._query(pl.DataFrame(schema=schema or {"": pl.Float64()})).dtype
@@ -101,7 +117,36 @@ class Expression:
 
     def _query(self, frame: pl.DataFrame) -> pl.Series:
         context = pl.SQLContext({"self": frame})
-        return context.execute(f'SELECT ({self.sql}) AS "value" FROM self').collect().to_series()
+        try:
+            query = context.execute(f'SELECT ({self.careful_sql}) AS "value" FROM self')
+            return query.collect().to_series()
+        except pl.exceptions.PolarsError:  # What it divides is no number, but a duration.
+            return (
+                context.execute(f'SELECT ({self.sql}) AS "value" FROM self').collect().to_series()
+            )
+
+
+def _without_nan(tokens: list[str]) -> str:
+    """polars ranks NaN above every number, so `ln(x) > 0` would hold for a negative x."""
+    levels: list[list[list[str]]] = [[[]]]  # For each open parenthesis, its runs of arithmetic.
+
+    def closed() -> str:
+        texts = ((" ".join(run), _NAN_SOURCES & {*map(str.lower, run)}) for run in levels.pop())
+        return " ".join(
+            f"NULLIF({text}, 'NaN'::DOUBLE)" if risky else text for text, risky in texts
+        )
+
+    for token in tokens:
+        if token == "(":
+            levels.append([[]])
+        elif token == ")":
+            inner = closed()
+            levels[-1][-1].append(f"({inner})")
+        elif token.lower() in _KEYWORDS or token[0] in ",<>=!|":
+            levels[-1] += [[token], []]
+        else:
+            levels[-1][-1].append(token)
+    return closed()
 
 
 def _check_punctuation(text: str, tokens: list[str]) -> None:

@@ -100,7 +100,14 @@ def _features(catalog: Catalog, target: str, settings: Settings) -> list[str]:
         return list({catalog.canonical(name): name for name in settings.features}.values())
     roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
     taken = {catalog.canonical(name) for name in [*catalog.ancestry([target]), *roles] if name}
+    # A column made from the target, or from all that the target is made of, gives it away.
+    sources = {name for name in _origins(catalog, target) if name not in settings.derive}
+    taken |= {name for name in settings.derive if sources and sources <= _origins(catalog, name)}
     return [name for name in catalog.names if name not in taken]
+
+
+def _origins(catalog: Catalog, name: str) -> set[str]:
+    return set(map(catalog.canonical, catalog.ancestry([name])))
 
 
 def _pairs(

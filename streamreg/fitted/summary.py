@@ -1,5 +1,6 @@
 """A fit in words and a table, as plain text."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from streamreg.accumulators.metrics import Figures
@@ -20,6 +21,8 @@ LABELS = {
     "aic": "AIC",
     "bic": "BIC",
 }
+_MOST_TERMS = 600  # A longer table shows only the first levels of each category.
+_MOST_LEVELS = 20
 _MODELS = {
     "squared": "Least squares",
     "absolute": "Median regression",
@@ -30,7 +33,7 @@ _MODELS = {
 _STOPS = {
     "tol": "the cost was within tol",
     "epochs": "it reached the limit on epochs",
-    "stalled": "no step lowered the cost",
+    "stalled": "its steps no longer lowered the cost",
 }
 
 
@@ -93,9 +96,20 @@ def size_line(fit: Fit) -> str:
 
 
 def summary(fit: Fit) -> str:
-    table = aligned(coefficient_cells(fit))
+    cells = coefficient_cells(fit)
+    if len(cells) > _MOST_TERMS:
+        met = Counter[str | None]()
+        cells[1:] = [row for row in cells[1:] if _is_shown(fit.terms.groups[row[0]], met)]
+    table = aligned(cells)
+    if hidden := len(fit.coef) + 1 - len(cells):
+        table.append(f"… and {count_of(hidden, 'more term')}: see --json, or Model.table().")
     lines = [title(fit), size_line(fit), "", *table, "", *figure_lines(fit), *remarks(fit)]
     return "\n".join(map(printable, lines))
+
+
+def _is_shown(category: str | None, met: Counter[str | None]) -> bool:
+    met[category] += 1
+    return met[category] <= (_MOST_LEVELS if category else _MOST_TERMS)
 
 
 def remarks(fit: Fit) -> Iterator[str]:
@@ -111,7 +125,7 @@ def remarks(fit: Fit) -> Iterator[str]:
     if fit.dropped:
         yield f"Dropped, as constant or dependent on earlier terms: {listed(fit.dropped)}."
     if fit.rows_skipped:
-        causes = f" with missing values: {by_column(fit.missing)}" if fit.missing else ""
+        causes = f"; missing values: {by_column(fit.missing)}" if fit.missing else ""
         yield f"Skipped {count_of(fit.rows_skipped, 'row')}{causes}."
     yield from fit.notes
 
@@ -128,7 +142,8 @@ def coefficient_cells(fit: Fit) -> list[Sequence[str]]:
 
 
 def figure_lines(fit: Fit) -> Iterator[str]:
-    yield f"Training: {figures_line(fit.metrics)}"
+    progressive = "online" in fit.state and "gram" not in fit.state
+    yield f"{'Progressive' if progressive else 'Training'}: {figures_line(fit.metrics)}"
     if fit.holdout_metrics:
         yield f"Holdout ({count_of(fit.holdout_rows, 'row')}): {figures_line(fit.holdout_metrics)}"
     if fit.statistics:

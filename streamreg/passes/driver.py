@@ -98,7 +98,7 @@ class Driver:
 
     def _pass(self, requests: list[Request]) -> list[Accumulator]:
         data, checkpoint = requests[0].feed.data, self._checkpoint
-        jobs = [Job(request.feed.encoder, request.start, request.prepare) for request in requests]
+        jobs = [Job(r.feed.encoder, r.start, r.prepare, r.backlog) for r in requests]
         totals, done, finished = [job.start() for job in jobs], 0, False
         if checkpoint:
             totals, done, finished = checkpoint.begin_pass(jobs)

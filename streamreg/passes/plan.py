@@ -70,6 +70,7 @@ class Request:
     start: Callable[[], Accumulator]
     label: str
     prepare: Callable[[Rows], Any] | None = None
+    backlog: int = 2  # How many prepared chunks of a piece may wait for their turn.
 
 
 Plan = Generator[Request, Any, Result]
@@ -80,13 +81,14 @@ def fold(
     start: Callable[[], Total],
     label: str,
     prepare: Callable[[Rows], Any] | None = None,
+    backlog: int = Request.backlog,
 ) -> Plan[Total]:
     """Fill one accumulator. Rows in memory need no pass."""
     if isinstance(feed, Rows):
         total = start()
         total.update(prepare(feed) if prepare else feed)
         return total
-    filled: Total = yield Request(feed, start, label, prepare)
+    filled: Total = yield Request(feed, start, label, prepare, backlog)
     return filled
 
 

@@ -24,6 +24,7 @@ class Job(NamedTuple):
     encoder: Encoder | None
     start: Callable[[], Accumulator]
     prepare: Callable[[Rows], Any] | None
+    backlog: int = 1
 
 
 class Prepared(NamedTuple):
@@ -89,7 +90,7 @@ def on_threads(
             mailbox.put(outcome)
 
     def start(piece: Any) -> Queue[Any]:
-        mailboxes.append(mailbox := Queue[Any](maxsize=2))
+        mailboxes.append(mailbox := Queue[Any](maxsize=min(job.backlog for job in jobs)))
         pool.submit(work, piece, mailbox)
         return mailbox
 

@@ -121,9 +121,10 @@ def _logistic_inference(
 
     # Where rows are separated they add no curvature: the variance is huge for the term's size.
     inflation = np.einsum("ij,ij->i", bread, bread)[places] * mass[places] * weight
-    runaway = ~factor.kept[:-1] | (inflation > 1e6) & (
-        np.abs(outcome.step) * np.sqrt(mass[places]) > 1e-7
-    )
+    runaway = (inflation > 1e6) & (np.abs(outcome.step) * np.sqrt(mass[places]) > 1e-7)
+    # Or the curvature has vanished altogether, along a combination of terms that all run off.
+    flat = np.abs(factor.combinations[0, :-1, :-1][~factor.kept[:-1]]) * np.sqrt(mass[places])
+    runaway |= (flat > 1e-4 * flat.max(axis=1, keepdims=True, initial=0.0)).any(axis=0)
     if not runaway.any():
         return fit
     names = [name for name, lost in zip(fit.coef, runaway, strict=True) if lost]

@@ -199,7 +199,7 @@ def _second_moments(objective: Objective, sample: Rows, mass: Array) -> Curvatur
     seen, true = matrix.diagonal(), mass[places[core]]
     level = places[core] >= space.design.width
     lacking = seen < np.where(level, 0.25, 1e-6) * true
-    matrix += np.diag(np.where(lacking, true - seen, np.where(level, 1e-7, 1e-13) * seen))
+    matrix += np.diag(np.where(lacking, true - seen, 1e-13 * seen))
     return Curvature(core, matrix, mass[places], objective.loss.name == "squared")
 
 

@@ -76,8 +76,22 @@ def descend_as_told(
         costs.append(cost)
     point = point or (yield from evaluate(descender.theta))
     check(point.cost, 10 * at_zero)
-    history = Descent(costs[1:], descender.trace, "tol" if change < tol else "epochs")
-    return point, history, change < (tol or _DEFAULT_TOL)
+    # Tiny steps change the cost as little as arriving does.
+    far = _sure_gain(objective, profile, point) > max(0.01, 10 * tol) * point.cost + 1e-12 * at_zero
+    stopped = "epochs" if not change < tol else "stalled" if far else "tol"
+    converged = change < (tol or _DEFAULT_TOL) and not far
+    return point, Descent(costs[1:], descender.trace, stopped), converged
+
+
+def _sure_gain(objective: Objective, profile: Profile, point: Point) -> float:
+    """What moving the best single coefficient would gain at least, if the loss is smooth."""
+    if objective.loss.has_corner:
+        return 0.0
+    l1, l2 = objective.penalty
+    slope = np.maximum(np.abs(point.gradient + l2 * point.theta) - l1, 0.0)
+    curvature = profile.mass(objective.space)[objective.places] + l2
+    simple = objective.places <= len(objective.space.design.recipe.numbers)  # Their mass is exact.
+    return float((slope**2 / (2 * curvature))[simple].max(initial=0.0))
 
 
 def _cost_at_zero(objective: Objective, profile: Profile) -> float:

@@ -50,6 +50,7 @@ def test_columns_are_matched_by_name(table, tmp_path):
 def test_default_features(table):
     table = table.select("x", "z", "w", "firm", price=(pl.col("y") / 10).exp())
     derive = {"scaled": "2 * price", "y": "ln(scaled)", "square": "x * x"}
+    derive |= {"leak": "y * x", "other_leak": "sqrt(price)"}
     model = streamreg.fit(table, target="y", derive=derive, weights="w", cluster="firm")
     assert list(model.coef) == ["(intercept)", "x", "z", "square"]
 
@@ -136,7 +137,7 @@ class TestMissing:
         model = streamreg.fit(gappy, target="y", chunk_rows=64)
         assert (model.rows_skipped, model.missing) == (220, {"x": 200, "g": 100, "y": 20})
         assert_same_fit(model, streamreg.fit(gappy.drop_nulls(), target="y"))
-        assert "Skipped 220 rows with missing values: x 200, g 100, y 20." in model.summary()
+        assert "Skipped 220 rows; missing values: x 200, g 100, y 20." in model.summary()
 
     def test_error(self, gappy):
         with pytest.raises(DataError, match="row 4, column 'x': the value is missing"):
@@ -175,6 +176,9 @@ def test_where_applies_only_to_its_own_command(table):
         ("end - a", [4, 4, -93]),
         ("extract(month from day) + month", [1, 2, 3]),
         ("case when note in ('it''s; --', 'select') then 1 else 0 end", [1, 1, 0]),
+        ("coalesce(sqrt(b - 2), 7)", [0, 2**0.5, 7]),
+        ("case when (b - 1) / (b - 1) > 0 or ln(b - 2) > 5 then 1 else 0 end", [1, 1, 0]),
+        ("(day - date '2024-01-01') / 86400", [0, 31, 60]),
         ("day >= date '2024-02-01'", [0, 1, 1]),
         ("coalesce(nullif(b, 4), -1)::double", [2, -1, 1]),
     ],
@@ -240,6 +244,12 @@ def test_an_expression_sees_only_its_row(table, sql, tmp_path):
         ({"derive": {"x": "z"}}, UsageError, "is a column already"),
         ({"derive": {"d": "ln(firm)"}}, DataError, r"row \d+, column 'd': -inf is infinite"),
         ({"derive": {"v": "w - 1"}, "weights": "v"}, DataError, "column 'v'.*cannot be negative"),
+        ({"where": "cast(firm as text) <> '1'"}, UsageError, "Cast 'firm' to BIGINT first"),
+        (
+            {"derive": {"id": "firm + 1e18"}, "where": "id % 5 = 0"},
+            DataError,
+            "every digit of 'id'",
+        ),
         ({"separator": ";"}, UsageError, "separator has no effect"),
     ],
 )

@@ -50,8 +50,7 @@ def test_updates_in_a_row(table, as_if_large):
         ({"degree": 2}, "differ in degree: model 1 has 1, and model 2 has 2"),
         ({"exclude": "h"}, "differ in features"),
         ({"penalty": "ridge", "alpha": 1}, "differ in penalty"),
-        ({"solver": "batch"}, "model 2 is not an exact least-squares fit"),
-        ({"missing": "mean"}, "filled its gaps"),
+        ({"solver": "batch"}, "model 2 cannot be combined"),
     ],
 )
 def test_different_models_are_refused(shards, options, message):
@@ -77,7 +76,26 @@ def test_shards_that_differ_only_in_labels_or_pairing_are_merged():
     assert streamreg.merge(streamreg.fit(table, target="y") for table in tables).rows == 12
 
 
-def test_robust_errors_are_not_passed_off_as_updated(shards):
-    model = streamreg.fit(shards[0], target="y", se="robust").update(shards[1])
-    assert model.std_error is model.update(shards[0]).std_error is None
-    assert "need all the rows" in model.summary()
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"se": "robust"}, "robust or clustered errors"),
+        ({"cluster": "h"}, "robust or clustered errors"),
+        ({"holdout": 0.1}, "a holdout"),
+        ({"penalty": "lasso"}, "alpha: cv"),
+        ({"missing": "mean"}, "missing: mean"),
+        ({"loss": "huber"}, "not an exact least-squares fit"),
+    ],
+)
+def test_what_cannot_be_combined_exactly_is_refused(shards, options, reason):
+    first, second = (streamreg.fit(part, target="y", **options) for part in shards[:2])
+    for combine in (lambda: first.update(shards[1]), lambda: streamreg.merge([first, second])):
+        with pytest.raises(streamreg.DataError, match=f"cannot be combined.*{reason}"):
+            combine()
+
+
+def test_an_update_may_be_mostly_gaps(table):
+    model = streamreg.fit(table, target="y", features="x").update(
+        {"x": [1.0, None, None], "y": [1, 2, 3]}
+    )
+    assert (model.rows, model.rows_skipped) == (2001, 2)

@@ -181,6 +181,23 @@ def test_every_kind_of_term(table, solver, options):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    "options", [{"intercept": False}, {"interact": "x*g", "features": ["z", "g"]}]
+)
+def test_a_timestamp_that_cannot_be_centred(table, solver, options):
+    table = table.select(1.7e9 + 500 * pl.col("x"), "z", "g", "y").rename(
+        {"literal": "x"}, strict=False
+    )
+    model = streamreg.fit(table, target="y", solver=solver, **options)
+    assert excess(table, model, **options) < 1e-3 or not model.converged
+
+
+def test_a_rate_too_small_to_move_is_not_convergence(table):
+    model = streamreg.fit(table, target="y", features="x", solver="batch", learning_rate=1e-8)
+    assert (model.descent.stopped, model.converged) == ("stalled", False)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
 def test_a_perfect_fit_converges(solver):
     x = 1.7e12 + np.arange(1000.0)
     model = streamreg.fit({"x": x, "y": 2 * (x - 1.7e12)}, target="y", solver=solver)
@@ -201,6 +218,7 @@ def test_more_levels_than_the_exact_solver_takes():
     level, x = rng.integers(0, 20_000, 200_000), rng.normal(size=200_000)
     table = pl.DataFrame({"g": level, "x": x, "y": x + np.sin(level) + rng.normal(size=200_000)})
     model = streamreg.fit(table, target="y", categorical="g", solver="minibatch")
+    assert len(model.summary().splitlines()) < 40
     within = table.select(pl.col("x", "y") - pl.col("x", "y").mean().over("g"))
     assert model.converged
     assert model.metrics["mse"] == pytest.approx(

@@ -85,6 +85,12 @@ def test_separation_of_some_rows_names_the_term(table, feature, term):
     assert model.std_error["x"] == pytest.approx(rest.std_error["x"], rel=1e-6)
 
 
+def test_a_separated_reference_level_takes_its_whole_category(table):
+    table = table.with_columns(won=pl.when(pl.col("g") == "a").then(pl.lit("no")).otherwise("won"))
+    model = streamreg.fit(table, target="won", features=["x", "g"], loss="logistic")
+    assert "to infinity: (intercept), g=b, g=c, g=d." in model.summary()
+
+
 def test_penalized_logistic(table):
     options = {"loss": "logistic", "penalty": "elasticnet", "alpha": 0.02}
     model = streamreg.fit(table, target="won", features=FEATURES, **options)
