@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
-from streamreg.kernels.lanes import LANES, get, greatest, least, put, total, zeros
+from streamreg.kernels.lanes import LANES, get, put, total, zeros
 from streamreg.kernels.losses import (
     ABSOLUTE,
     HUBER,
@@ -21,12 +21,14 @@ from streamreg.kernels.losses import (
 )
 from streamreg.kernels.online_exact import least_squares
 from streamreg.kernels.online_layout import FAST, MAIN, SCALARS, SETUP, SIZES, TERM, WORK
+from streamreg.kernels.online_scales import review, set_aside, shrink, standardize
 from streamreg.kernels.online_terms import (
     HUGE,
     TINY,
     begin,
     expand,
     level_of,
+    move_shift,
     score_of,
     update_fill,
 )
@@ -63,6 +65,8 @@ def learn_rows(table: Array, state: Array, layout: Array, start: int) -> int:
 
         if state[SCALARS, at.ROWS] == 0:
             fast = begin(table, state, layout, i)
+        elif state[SCALARS, at.ROWS] == 1:
+            move_shift(table, state, layout, i)
         state[SCALARS, at.ROWS] += 1
         state[SCALARS, at.WEIGHT] += weight
         share = weight / state[SCALARS, at.WEIGHT]
@@ -71,12 +75,19 @@ def learn_rows(table: Array, state: Array, layout: Array, start: int) -> int:
         cost = loss_at(kind, parameter, score, y)[0]
         _add_figures(state, at.OVERALL, 1.0, weight, kind, cost, score, y)
         _add_figures(state, at.RECENT, state[SETUP, at.RECENT_DECAY], weight, kind, cost, score, y)
-        _contest(state, layout, parameter, importance, fast, main, y)
 
         if layout[SIZES, at.FILLS]:
             update_fill(table, state, layout, i)
-        length, jumped = _standardize(state, layout, share)
-        if jumped:
+        if state[SETUP, at.SCALE_RATE] * state[SCALARS, at.ROWS] > 1:
+            share = max(share, min(0.5, state[SETUP, at.SCALE_RATE] * importance))
+        length, jumped = standardize(state, layout, share)
+        if jumped and not layout[SIZES, at.EXACT] and set_aside(state, layout, share):
+            for block in range(layout[SIZES, at.BLOCKS]):
+                state[at.LEVEL_WEIGHT, level_of(table, state, layout, i, block)[0]] += weight
+            continue
+        _contest(state, layout, parameter, importance, fast, main, y)
+        if jumped and share < 1:
+            shrink(state, layout, share, parameter, fast, y)
             fast = score_of(table, state, layout, i, FAST)
         _track(table, state, layout, i, parameter, importance, length, fast)
         if layout[SIZES, at.EXACT]:
@@ -85,6 +96,8 @@ def learn_rows(table: Array, state: Array, layout: Array, start: int) -> int:
                 return -(i + 1)
         else:
             _average(table, state, layout, i)
+            if state[SETUP, at.SCALE_RATE] and state[SCALARS, at.ROWS] >= state[SCALARS, at.DUE]:
+                review(state, layout)
     return int(table.shape[1])
 
 
@@ -142,51 +155,11 @@ def _contest(
 
 
 @helper
-def _standardize(state: Array, layout: Array, share: float) -> tuple[float, bool]:
-    """Update the scales, and leave the dense terms' direction of descent in WORK.
-
-    Returns the standardized record's squared length, and whether a term's variance has jumped.
-    """
-    centred, padded = float(layout[SIZES, at.INTERCEPT]), layout[SIZES, at.PADDED]
-    length = jumps = zeros()
-    for j in range(0, padded, LANES):
-        term, wanted = get(state, TERM, j), get(state, at.WANTED, j)
-        gap, before = term - get(state, at.MEAN, j), get(state, at.VARIANCE, j)
-        mean, added = get(state, at.MEAN, j) + share * gap, share * gap * gap
-        variance = (1.0 - share) * (before + added)
-        jumps = jumps + greatest(added - before, 0.0) * wanted
-        deviation = (term - centred * mean) * wanted
-        direction = deviation / (variance + ((1.0 - centred) * mean * mean + TINY))
-        length = length + deviation * direction
-        put(state, at.MEAN, j, mean)
-        put(state, at.VARIANCE, j, variance)
-        put(state, at.LOW, j, least(get(state, at.LOW, j), term))
-        put(state, at.HIGH, j, greatest(get(state, at.HIGH, j), term))
-        put(state, WORK, j, direction)
-    jumped = total(jumps) > 0
-    if jumped and share < 1:
-        _shrink(state, layout, share)
-    return total(length) + centred, jumped
-
-
-@helper
-def _shrink(state: Array, layout: Array, share: float) -> None:
-    """A coefficient learned on a much smaller scale keeps its standardized size, not its own."""
-    for j in range(1, layout[SIZES, at.WIDTH] - 1):
-        gap = (state[TERM, j] - state[at.MEAN, j]) / (1.0 - share)
-        new = (1.0 - share) * share * gap * gap / (state[at.VARIANCE, j] + TINY)
-        if new > 0.5:
-            lost = state[FAST, j] * (1.0 - np.sqrt(max(0.0, 1.0 - new)))
-            state[FAST, j] -= lost
-            state[FAST, 0] += lost * (state[TERM, j] - gap) * layout[SIZES, at.INTERCEPT]
-
-
-@helper
 def _level_direction(state: Array, layout: Array, block: int, place: int, step: float) -> float:
     """A level's own step, over the common one: it is larger while the level has had few rows."""
     rows = state[at.LEVEL_WEIGHT, place] * state[SCALARS, at.ROWS] / state[SCALARS, at.WEIGHT]
     m = layout[at.MULTIPLIER, block]
-    scale = state[at.VARIANCE, m] + state[at.MEAN, m] ** 2 + TINY
+    scale = state[at.VARIANCE, m] + state[at.MEAN, m] ** 2 + state[at.HELD, m]
     return float(max(2.0, 1.0 / (step * (rows + at.LEVEL_PRIOR_ROWS))) * state[TERM, m] / scale)
 
 
@@ -218,6 +191,7 @@ def _track(
     move = rate * slope / (1.0 + rate * length * curvature)
     if kind != LOGISTIC and abs(move) * length > abs(score - y):  # Never past a corner.
         move = (score - y) / length
+    state[SCALARS, at.MOVES] += move * move
 
     offset = zeros()
     for j in range(0, layout[SIZES, at.PADDED], LANES):

@@ -17,7 +17,7 @@ PREDICT, IGNORE = 0.0, -1.0
     SHIFT,  # By column, not by term; as are the next two.
     FILL,  # The mean of the values that were present...
     PRESENT,  # ...and their count.
-    MEAN,  # Of a dense term, over all rows: scales are never forgotten.
+    MEAN,  # Of a dense term, over the rows that the tracker remembers.
     VARIANCE,
     LOW,
     HIGH,
@@ -26,32 +26,39 @@ PREDICT, IGNORE = 0.0, -1.0
     FAST,  # The coefficients of the tracker, which takes large steps.
     MAIN,  # Those of least squares, or the tracker's average.
     CENTRE,  # What least squares subtracts from each dense term.
-) = range(13)
-LEARNED_ROWS = 13
+    HELD,  # Added to a variance, so that a quiet term keeps some of its scale. Never zero.
+    EVIDENCE,  # That a quiet term still moves the target: a fading sum of t-values.
+    REVIEWED_FAST,  # The tracker's coefficient at the last review of the scales...
+    REVIEWED_SCALE,  # ...and the term's squared scale.
+    LAST_WILD,  # The row count at a term's last wild value.
+) = range(18)
+LEARNED_ROWS = 18
 # ...these follow from the settings, or are scratch; and (XᵀX + prior)⁻¹ takes all the rest.
-SETUP, MOVABLE, WANTED, TERM, WORK, INVERSE = range(13, 19)
+SETUP, MOVABLE, WANTED, TERM, WORK, OLD_MEAN, OLD_VARIANCE, INVERSE = range(18, 26)
 
 # In the row SCALARS.
 (
     ROWS,
     WEIGHT,
     USED,  # The places so far.
-    DUE,  # The row count at which least squares must be rebuilt from the sums.
+    DUE,  # The row count at which least squares must be rebuilt, or sgd's scales reviewed.
     GROWTH,  # The newest row's extra weight: raising it is cheaper than fading all the others.
     AVERAGED,  # The rows in the tracker's average.
     TYPICAL,  # A mean absolute error that outliers hardly move.
     FAST_COST,
     MAIN_COST,
     TRACKING,  # Whether the tracker answers.
-) = range(10)
+    MOVES,  # The sum of the tracker's squared moves since the last review.
+) = range(11)
 # Then two sets of progressive figures: the weight, the three means that `Metrics` keeps, and the
 # target's mean and variance.
 FIGURES = 6
-OVERALL, RECENT = 10, 10 + FIGURES
+OVERALL, RECENT = 11, 11 + FIGURES
 SCALAR_COUNT = RECENT + FIGURES
 
 # In the row SETUP.
 LIMIT, LOSS_PARAMETER, STEP, STEP_FLOOR, FORGETTING, GROWTH_RATE, RECENT_DECAY = range(7)
+SCALE_RATE = 7  # The least share of a row in the scales; zero if they are never forgotten.
 
 # The rows of `layout`: the sizes; two for each dense term, as in `kernels.terms`; and three for
 # each block, whose term is OFFSET places after its level's first.

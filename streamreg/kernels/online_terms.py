@@ -1,5 +1,7 @@
 """One record's terms and its score, for the online kernel."""
 
+import math
+
 import numpy as np
 
 from streamreg.kernels import online_layout as at
@@ -68,6 +70,29 @@ def begin(table: Array, state: Array, layout: Array, i: int) -> float:
     if layout[SIZES, at.LOSS] != LOGISTIC:
         state[FAST, 0] = state[at.SHIFT, numbers]
     return float(state[FAST, 0])
+
+
+@helper
+def move_shift(table: Array, state: Array, layout: Array, i: int) -> None:
+    """At the second record, round the shift as coarsely as the two differ: a file holds no row.
+
+    No coefficient changes, as every term with a shifted column has been zero so far.
+    """
+    numbers, target = layout[SIZES, at.NUMBERS], layout[SIZES, at.WIDTH] - 1
+    for j in range(numbers + 1):
+        m = j + 1 if j < numbers else target
+        first, second = state[at.MEAN, m] + state[at.SHIFT, j], table[j, i]
+        if state[at.MOVABLE, j] and first != second:
+            grid = math.ldexp(1.0, math.frexp(first - second)[1])
+            smaller = first if abs(first) < abs(second) else second  # The other may be wild.
+            state[at.SHIFT, j] = shift = np.rint(smaller / grid) * grid + 0.0
+            state[at.MEAN, m], state[TERM, m] = first - shift, second - shift
+    for m in range(numbers + 1, target):
+        parent, column = layout[at.PARENT, m], layout[at.COLUMN, m] + 1
+        state[at.MEAN, m] = state[at.MEAN, parent] * state[at.MEAN, column]
+        state[TERM, m] = state[TERM, parent] * state[TERM, column]
+    for m in range(target + 1):
+        state[at.LOW, m] = state[at.HIGH, m] = state[at.MEAN, m]
 
 
 @helper

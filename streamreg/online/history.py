@@ -51,7 +51,7 @@ class History:
         self.age += size
         codes = self._levels.codes(table[count + 1 : -1])
         rows = Rows(np.ascontiguousarray(table[:count]), codes, weights, np.empty((0, size)))
-        self.gram.shift = self._state.shift
+        self.gram.rebase(self._state.shift)
         self.gram.update(rows)
         self._moments.update(rows)
 

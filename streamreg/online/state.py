@@ -11,6 +11,7 @@ from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.lanes import LANES
 from streamreg.kernels.online import HUBER_THRESHOLD
+from streamreg.kernels.online_terms import TINY
 from streamreg.losses import Loss
 from streamreg.online.levels import Levels
 from streamreg.settings import Settings
@@ -20,6 +21,7 @@ _RECENT_ROWS = 1000  # The half-life of the recent figures, unless the learner h
 # removes. With any other loss that noise also biases the average, so the step falls further.
 _STEP_FLOOR, _TOTAL_STEP_FLOOR, _OTHER_LOSSES = 0.01, 0.2, 0.2
 _TOTAL_FIRST_STEP = 2.0
+_FASTEST_SCALE_RATE = 1 / 128  # A scale from fewer rows is too noisy to divide by.
 
 
 class State:
@@ -44,6 +46,7 @@ class State:
         wanted = sorted(design.position[monomial] for monomial in design.wanted_monomials)
         self.dense = np.array([0] * settings.intercept + wanted, np.int64)  # The model's own terms.
         self.array[at.WANTED, wanted] = self.array[at.TERM, 0] = 1.0
+        self.array[at.HELD, : levels.first] = TINY
         self.array[at.MOVABLE, : len(recipe.numbers) + 1] = _movable(design, self.dense)
         self.array[at.SCALARS, [at.USED, at.GROWTH]] = levels.first, 1.0
 
@@ -55,6 +58,8 @@ class State:
             *(self.limit, self._loss.parameter, _TOTAL_FIRST_STEP / terms, max(floor, 1 - decay)),
             *(1 - decay, 1 / decay, 0.5 ** (1 / (settings.half_life or _RECENT_ROWS))),
         )
+        if not self._exact:  # There a jump in a scale costs a rebuild, so it must stay rare.
+            self.array[at.SETUP, at.SCALE_RATE] = min(1 - decay, _FASTEST_SCALE_RATE)
 
     @property
     def scalars(self) -> Array:

@@ -111,3 +111,36 @@ def test_logistic_matches_statsmodels_whichever_class_comes_first(rng, labels, f
     assert learner.metrics["log_loss"] == pytest.approx(-expected.llf / len(y), abs=0.01)
     with pytest.raises(DataError):
         learner.learn_one({"x0": 0, "x1": 0}, "third")
+
+
+@pytest.mark.parametrize("half_life", [None, 50])
+@pytest.mark.parametrize("row", [10, 400, 4900])
+def test_sgd_outlives_a_wild_value(rng, half_life, row):
+    X = rng.normal(size=(5000, 2))
+    y = X @ [2, 1] + rng.normal(size=len(X))
+    X[row, 0] = 9999
+    assert learned(X, y, solver="sgd", half_life=half_life).coef["x0"] == pytest.approx(2, abs=0.25)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 30, 1e3, 1e6])
+def test_sgd_forgets_an_old_unit(rng, unit, tmp_path):
+    X = rng.normal(size=(8000, 2))
+    y = X @ [2, 1] + rng.normal(size=len(X))
+    X[:400, 0] *= unit
+    learned(X[:1500], y[:1500], solver="sgd", half_life=50).save(tmp_path / "part.json")
+    learner = OnlineRegressor.load(tmp_path / "part.json")
+    learner.learn_many(columns(X[1500:]), y[1500:])
+    assert learner.coef["x0"] == pytest.approx(2, abs=0.25)
+    assert learner.coef == learned(X, y, solver="sgd", half_life=50).coef
+
+
+def test_forgetting_keeps_a_rare_number(rng):
+    X = np.column_stack([rng.random(60_000) < 0.001, rng.normal(size=60_000)])
+    y = X @ [5, 1] + 0.1 * rng.normal(size=len(X))
+    assert learned(X, y, solver="sgd", half_life=100).coef["x0"] == pytest.approx(5, abs=0.3)
+
+
+def test_forgetting_is_not_upset_by_long_tails(rng):
+    X = np.exp(1.5 * rng.normal(size=(50_000, 5)))
+    y = X.sum(axis=1) + rng.normal(size=len(X))
+    assert learned(X, y, solver="sgd", half_life=50).metrics["mae"] < 0.87  # The noise gives 0.8.
