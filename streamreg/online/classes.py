@@ -11,7 +11,6 @@ from streamreg.online.reader import Batch
 
 _LIKELY_POSITIVE = ("1", "true", "yes")
 _UNKNOWN = "(other)"
-_DIGITS = {"false": "0", "true": "1"}  # A fit on a text file has its booleans as digits.
 
 
 def pair(seen: Sequence[str]) -> tuple[str, ...]:
@@ -27,8 +26,6 @@ def encode(batch: Batch, seen: list[str], target: str, y: Array) -> tuple[list[s
     """
     assert batch.classes
     positions, labels = batch.classes
-    if {*seen} == {"0", "1"}:
-        labels = [_DIGITS.get(label or "", label) for label in labels]
     learned = np.flatnonzero(batch.weights > 0)
     firsts = learned[np.sort(np.unique(positions[learned], return_index=True)[1])]
     seen, swap = list(seen), None

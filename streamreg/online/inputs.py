@@ -1,5 +1,6 @@
 """What the methods of `OnlineRegressor` accept: records, tables and files, with or without `y`."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,7 +8,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from streamreg.errors import DataError, UsageError
+from streamreg.kernels.compiler import Array
 from streamreg.online.cells import Record, RecordSchema, as_chunk, kind_of
 from streamreg.online.learner import Learner
 from streamreg.online.reader import Batch, Purpose, Reader
@@ -16,6 +20,8 @@ from streamreg.sources import open_source
 from streamreg.sources.base import Chunk, Kind, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.memory import is_table
+
+Gaps = dict[str, Array]  # Which records lack each column.
 
 _CHUNK_VALUES = 1_500_000
 
@@ -57,14 +63,21 @@ class Records:
     def count(self) -> int:
         return len(self.records)
 
-    def plan(self) -> Learner:
-        """From the first record that can show its columns' kinds, as in a loop of `learn_one`."""
+    def plan(self) -> tuple[Learner, Gaps]:
+        """From the first record that can be learned, as in a loop of `learn_one`.
+
+        The gaps are those for which that loop would have skipped the records before it.
+        """
         settings = with_target(self.settings, (), has_y=False)
-        for record in self.records:
+        gaps: Gaps = defaultdict(lambda: np.zeros(len(self.records), bool))
+        for row, record in enumerate(self.records):
             learner = Learner.plan(RecordSchema.of(record, settings, parsed=False), settings)
-            if not learner.read([record], "learn").missing:
+            batch = learner.read([record], "learn")
+            if batch.weights[0] > 0:
                 break
-        return learner
+            for name in batch.missing:
+                gaps[name][row] = True
+        return learner, gaps
 
     def chunks(self, learner: Learner, purpose: Purpose) -> tuple[Reader, Iterator[Chunk]]:
         reader = learner.record_reader(purpose)
@@ -85,8 +98,8 @@ class Table:
         first = tuple((name, Kind.RAW) for name in self.source.columns[:1])
         return sum(chunk.rows for chunk in self._read(Reading(first, keep_empty=True)))
 
-    def plan(self) -> Learner:
-        return Learner.plan(self.source, self.settings)
+    def plan(self) -> tuple[Learner, Gaps]:
+        return Learner.plan(self.source, self.settings), {}
 
     def chunks(self, learner: Learner, purpose: Purpose) -> tuple[Reader, Iterator[Chunk]]:
         reader = learner.reader(self.source, purpose)

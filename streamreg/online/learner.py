@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from streamreg.accumulators.statistics import Tally
+from streamreg.errors import DataError
 from streamreg.features.columns import Schema
 from streamreg.features.design import Design
 from streamreg.features.recipe import Recipe
@@ -62,7 +63,10 @@ class Learner:
 
     @classmethod
     def plan(cls, data: Schema, settings: Settings) -> Self:
-        return cls(Recipe.plan(data, settings), settings)
+        recipe = Recipe.plan(data, settings)
+        if settings.features is None and not (recipe.numbers or recipe.categories):
+            raise DataError(f"{data.name} has no features to learn {recipe.target!r} from.")
+        return cls(recipe, settings)
 
     def reader(self, data: Schema, purpose: Purpose) -> Reader:
         return Reader(data, self.design, self.settings, purpose, self.state.limit)

@@ -17,6 +17,7 @@ from streamreg.sources.cleaning import is_number
 NEW = -1  # The place of a level that has not been learned.
 # An unnamed column with this many levels, in hardly more rows, is taken for an identifier.
 _IDENTIFIER_LEVELS, _IDENTIFIER_SHARE = 1000, 0.9
+_FEWEST_LEVELS = 3  # Two levels fit as well as a number would.
 
 
 class Arrival(NamedTuple):
@@ -38,6 +39,7 @@ class Levels:
         self.offsets = [factors[:k].count(factor) for k, factor in enumerate(factors)]
         self._spans = [max(1, factors.count(factor)) for factor in range(len(design.factors))]
         self.places: list[dict[str, int]] = [{} for _ in design.factors]
+        self._numbers = [0] * len(design.factors)  # How many of the levels are numbers.
         self.first = self.end = -(-design.width // LANES) * LANES
 
     @property
@@ -51,13 +53,16 @@ class Levels:
     def add(self, factor: int, label: str) -> None:
         self.places[factor][label] = self.end
         self.end += self._spans[factor]
+        self._numbers[factor] += is_number(label)
 
     def admit(self, arrivals: Sequence[Arrival], settings: Settings) -> None:
         """Add these levels; or none, if one of them shows that its column is no category."""
-        sizes = self.sizes
+        sizes, numbers = self.sizes, list(self._numbers)
         firsts = [next(iter(places), "") for places in self.places]
         for rows, factor, label in arrivals:
+            accepted = _mostly_numbers(numbers[factor], sizes[factor])  # By a batch fit.
             sizes[factor] += 1
+            numbers[factor] += is_number(label)
             firsts[factor] = firsts[factor] or label
             name, *crossed = self._design.categories(factor)
             unnamed = not (crossed or find_column(name, settings.categorical))
@@ -67,6 +72,12 @@ class Levels:
                     f"Column {name!r} has the number {label}, but its first value, "
                     f"{firsts[factor]!r}, made it a category. Start a new model, with that value "
                     "in na_values or the column in categorical."
+                )
+            if unnamed and not accepted and _mostly_numbers(numbers[factor], sizes[factor]):
+                raise DataError(
+                    f"Column {name!r} is mostly numbers, such as {label}, but its first value, "
+                    f"the text {firsts[factor]!r}, made it a category. Start a new model, with "
+                    "numbers as numbers and other text in na_values, or the column in categorical."
                 )
             self._design.check_size(sizes, settings)
             too_many = sizes[factor] > max(_IDENTIFIER_LEVELS, _IDENTIFIER_SHARE * rows)
@@ -100,3 +111,7 @@ class Levels:
             places = np.array([known[label] for label in labels[block.factor]], np.int64) + offset
             located.append((block.multiplier, places, starts[block] + np.arange(len(known))))
         return located
+
+
+def _mostly_numbers(numbers: int, levels: int) -> bool:
+    return levels >= _FEWEST_LEVELS and 2 * numbers > levels

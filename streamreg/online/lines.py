@@ -33,10 +33,12 @@ class Lines:
 
     def __init__(self, encoding: str) -> None:
         try:
+            "".encode(encoding)  # Which refuses the codecs that are not for text, such as hex.
+            codecs.getincrementaldecoder(encoding)("replace").decode(b"")
             is_utf8 = codecs.lookup(encoding).name == "utf-8"
             self._decoder = None if is_utf8 else codecs.getincrementaldecoder(encoding)("replace")
-        except LookupError:
-            raise UsageError(f"There is no encoding {encoding!r}.", "encoding") from None
+        except (LookupError, UnicodeError):
+            raise UsageError(f"There is no text encoding {encoding!r}.", "encoding") from None
         self._rest = b""
 
     def cut(self, data: bytes) -> list[bytes]:

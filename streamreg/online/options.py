@@ -30,7 +30,9 @@ def converted(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def inherited(settings: Settings, solver: str) -> Settings:
     """The part of a saved model's settings that a learner goes on with."""
-    kept = {name: getattr(settings, name) for name in ONLINE if name not in _LAYOUT}
+    # A learner cannot compute these errors, but they tell it not to give classical ones instead.
+    names = (*ONLINE, "unseen", *(("se", "cluster") if solver == "exact" else ()))
+    kept = {name: getattr(settings, name) for name in names if name not in _LAYOUT}
     return Settings(**kept).replace(solver=solver)
 
 

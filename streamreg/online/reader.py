@@ -14,11 +14,11 @@ from streamreg.errors import DataError
 from streamreg.features.columns import Catalog, Cells, Columns, Schema
 from streamreg.features.design import Design
 from streamreg.features.levels import BLANK, JOIN
-from streamreg.features.values import as_floats, as_labels, as_operand, as_series, factorize
+from streamreg.features.values import as_floats, as_labels, as_series, factorize
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online_layout import HEAVIEST, IGNORE, LIGHTEST, PREDICT
 from streamreg.settings import Settings
-from streamreg.sources.base import Chunk, Kind
+from streamreg.sources.base import Chunk
 
 Purpose = Literal["learn", "predict", "either"]  # "either" learns from records with a target.
 
@@ -54,7 +54,7 @@ class Batch:
 
     def skip(self, name: str, missing: Array) -> None:
         if missing.any():
-            self.missing[name] = missing
+            self.missing[name] = missing | self.missing.get(name, False)
             self.weights[missing] = IGNORE
 
     @property
@@ -145,11 +145,8 @@ class Reader:
 
     def _labelled(self, cells: Cells, name: str, fills: bool) -> Labelled:
         positions, distinct = factorize(cells.get(name, as_label=True))
-        values = as_series(distinct)
-        if self._columns.kinds[name] is Kind.BOOLEAN:  # Which text delivers as numbers.
-            values = as_operand(values, Kind.BOOLEAN)
-        blank = BLANK if fills else None
-        return Labelled(positions, [*(label or blank for label in as_labels(values)), blank])
+        labels, blank = as_labels(as_series(distinct)), BLANK if fills else None
+        return Labelled(positions, [*(label or blank for label in labels), blank])
 
     def _screen(self, batch: Batch, values: Array, has_means: bool) -> None:
         names, gaps = [*self._design.recipe.numbers, self._design.recipe.target], np.isnan(values)

@@ -105,7 +105,7 @@ class OnlineRegressor:
         with self._lock, inputs.opened(data, y, self._settings) as rows:
             if rows.is_empty:
                 return
-            learner = self._learner or rows.plan()
+            learner, gaps = (self._learner, {}) if self._learner else rows.plan()
             reader, chunks = rows.chunks(learner, "learn")
             head = list(islice(chunks, 2))
             is_short = len(head) < 2
@@ -113,6 +113,8 @@ class OnlineRegressor:
                 learner = copy.deepcopy(learner)
             unlearned, seen = copy.copy(self._unlearned), 0
             for batch in inputs.batches(learner, reader, head, chunks):
+                for name, missing in gaps.items():  # Only records have them, and are one batch.
+                    batch.skip(name, missing)
                 self._refuse_missing(batch, self._settings.missing == "error")
                 unlearned.add(batch)
                 seen += len(batch.weights)

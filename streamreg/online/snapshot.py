@@ -22,6 +22,7 @@ from streamreg.online.state import figures
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
 from streamreg.training.exact import least_squares_fit
+from streamreg.training.inference import needs_sandwich
 from streamreg.training.least_squares import solve
 from streamreg.training.task import assemble
 
@@ -46,6 +47,10 @@ def fit_of(learner: Learner, unlearned: Unlearned) -> Fit:
         if settings.half_life:
             fit = fit.replace(std_error=None, inference=None, statistics={})
             fit = fit.noting("Old rows are forgotten, so there are no standard errors.")
+        elif needs_sandwich(settings):
+            fit = fit.replace(std_error=None, inference=None).noting(
+                "Robust and clustered errors need all the rows, so there are no standard errors."
+            )
     else:
         fit = _descent_fit(learner, Terms(learner.design, labels, settings), unlearned)
     fill = dict(zip(recipe.numbers, state.array[at.FILL].tolist(), strict=False))

@@ -286,3 +286,54 @@ def test_extreme_values_leave_a_file_that_loads(solver, half_life, tmp_path):
     learner.learn_many({"x": x, "z": z}, y)
     learner.save(tmp_path / "model.json")
     assert np.isfinite(OnlineRegressor.load(tmp_path / "model.json").predict_one({"x": 1, "z": 1}))
+
+
+def test_the_file_holds_no_record(table, solver, tmp_path):
+    text = saved(fed(table, solver=solver, **PLAIN), tmp_path)
+    assert not [x for x in table[:2]["a", "b", "y"].to_numpy().flat if f"{x:.12f}"[:10] in text]
+
+
+def test_numbers_as_text_do_not_go_on_as_a_category():
+    records, y = [{"x": str(i / 8)} for i in range(60)], range(60)
+    with pytest.raises(DataError, match="mostly numbers"):
+        OnlineRegressor().learn_many(records, y)
+    named = OnlineRegressor(categorical="x")
+    named.learn_many(records, y)
+    assert len(named.coef) == 60
+
+
+@pytest.mark.parametrize("errors", [{"se": "robust"}, {"cluster": "h"}])
+def test_a_batch_start_keeps_unseen_and_gives_no_other_errors(table, errors, tmp_path):
+    path = tmp_path / "model.json"
+    streamreg.fit(table[:500], output=path, unseen="average", **errors, **PLAIN)
+    for part in (table[500:550], table[550:590]):
+        learner = OnlineRegressor.load(path)
+        learner.learn_many(part)
+        learner.save(path)
+    model = streamreg.load(path)
+    assert not model.std_error
+    assert "no standard errors" in model.summary()
+    assert np.isfinite(model.predict(table)).all()
+
+
+@pytest.mark.parametrize("first", [{"g": None}, {"g": None, "w": 0}, {"g": 1, "w": 0}])
+def test_many_equals_a_loop_when_the_first_record_is_not_learned(table, first):
+    records = table[:30].to_dicts()
+    records[0] |= first
+    one, many = (OnlineRegressor(missing="mean", weights="w", **PLAIN) for _ in range(2))
+    for record in records:
+        one.learn_one(record)
+    many.learn_many(records)
+    assert (many.rows, many.rows_skipped) == (one.rows, one.rows_skipped)
+    assert many.coef == pytest.approx(one.coef)
+
+
+def test_booleans_from_a_text_file_go_on_as_booleans(table, tmp_path):
+    table = table.select("a", flag=pl.col("h") == "u", y=pl.col("w") > 1)
+    table.write_csv(tmp_path / "rows.csv")
+    model = {"target": "y", "loss": "logistic", "categorical": "flag"}
+    batch = streamreg.fit(tmp_path / "rows.csv", output=tmp_path / "model.json", **model)
+    learner = OnlineRegressor.load(tmp_path / "model.json")
+    learner.learn_many(table.to_dicts())
+    learner.learn_many(tmp_path / "rows.csv")
+    assert [*learner.coef] == [*batch.coef]

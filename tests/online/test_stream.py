@@ -119,6 +119,22 @@ def test_a_bad_first_value_does_not_silently_make_numbers_a_category(run):
     assert "made it a category" in answers[1]["error"]
 
 
+def test_a_bad_first_value_does_not_silently_make_integers_a_category(run):
+    answers, _ = run(b"x,y\nn/k,1\n1,2\n2,4\n3,6\n", "--target", "y")
+    assert all("made it a category" in answer["error"] for answer in answers[2:])
+
+
+def test_a_first_record_without_features_is_bad(run):
+    answers, notes = run(b'{"y": 1}\n' + line(1), "--target", "y")
+    assert "no features" in answers[0]["error"]
+    assert "Learning y from x" in notes
+
+
+@pytest.mark.parametrize("encoding", ["hex", "rot13", "idna", "nonsense"])
+def test_an_encoding_must_be_one_of_text(run, encoding):
+    assert encoding in run(line(1), "--target", "y", "--encoding", encoding, status=2)[1]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves(server, number, tmp_path):
     server.send_signal(number)
