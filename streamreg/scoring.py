@@ -116,7 +116,9 @@ def predict(
         if interval:
             margin = interval.margin(rows)
             columns += [prediction - margin, prediction + margin]
-        table = pl.DataFrame(dict(zip(prediction_columns(interval), columns, strict=True)))
+        table = pl.DataFrame(
+            dict(zip(prediction_columns(interval), columns, strict=True)), nan_to_null=True
+        )
         return (
             render(table if rows.kept is None else rows.kept.hstack(table)),
             prediction,

@@ -109,8 +109,6 @@ class Spool(Accumulator):
 
     def state(self) -> State:
         """A durable file is only referred to. Any other's records travel with the state."""
-        if self._file.durable:
-            self._file.sync()
         runs = [
             [run.start if self._file.durable else self._records([run], 0, -1), run.bounds]
             for run in self.runs
@@ -136,9 +134,9 @@ class Spool(Accumulator):
         end = buckets_for(wanted, self.offered)
         return [(low, min(low + step, end)) for low in range(0, end, step)]
 
-    def read_range(self, low: int, high: int, draw: int) -> Rows:
+    def read_range(self, buckets: tuple[int, int], draw: int) -> Rows:
         """The rows of these buckets in a random order, in which equal keys are adjacent."""
-        records = self._records(self.runs, low, high)
+        records = self._records(self.runs, *buckets)
         hashes = scramble(
             records[:, -1].astype(np.uint64), self._seed or 0, Draw.SHUFFLE + 1 + draw
         )

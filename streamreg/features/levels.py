@@ -60,8 +60,9 @@ class Vocabulary:
         positions, distinct = factorize(column)
         positions = positions if chosen is None else positions.take(chosen)
         # The chunks of a Parquet row group share a dictionary, which can be long and can grow.
-        seen, labels, codes = getattr(self._recent, "entry", (None, None, None))
-        if seen is None or not seen.equals(distinct[: len(seen)]):
+        recent: Any = getattr(self._recent, "entry", [()] * 3)
+        seen, labels, codes = recent
+        if not len(seen) or not seen.equals(distinct[: len(seen)]):
             seen, labels, codes = (), pl.Series(dtype=pl.String), self.find([blank])
         if len(distinct) > len(seen):
             more = as_labels(as_series(distinct[len(seen) :]))

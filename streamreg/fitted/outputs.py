@@ -20,6 +20,7 @@ _BINARY = {
 }
 _TEXT = {".ndjson": "ndjson", ".jsonl": "ndjson", ".tsv": "\t", ".csv": ",", ".txt": ",", "": ","}
 _COMPRESSION = {".gz": "gzip", ".zst": "zstd"}
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _GROUP_BYTES = 8 << 20
 
 
@@ -32,8 +33,10 @@ class Writer(NamedTuple):
 
 def csv_bytes(table: pl.DataFrame, header: bool = True, separator: str = ",") -> bytes:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
-    table = table.with_columns(_inert(texts))
+    if texts := [name for name, dtype in table.schema.items() if dtype in _TEXT_TYPES]:
+        table = table.with_columns(
+            _inert(pl.nth(*map(table.get_column_index, texts)).cast(pl.String))
+        )
     if header:
         names = pl.DataFrame({"name": table.columns}).select(_inert(pl.col("name")))
         table = table.rename(dict(zip(table.columns, names["name"], strict=True)))
@@ -58,7 +61,7 @@ def table_writer(file: IO[bytes], name: str, columns: list[str]) -> Iterator[Wri
     suffix = (path.with_suffix("") if compression else path).suffix
     if suffix in _BINARY and not compression:
         with _arrow_writer(file, _BINARY[suffix], columns) as append:
-            yield Writer(lambda table: table.fill_nan(None).to_arrow(), append)
+            yield Writer(pl.DataFrame.to_arrow, append)
         return
     if suffix not in _TEXT:
         raise UsageError(
@@ -69,7 +72,6 @@ def table_writer(file: IO[bytes], name: str, columns: list[str]) -> Iterator[Wri
         return bytes(pa.compress(text, compression)) if compression else text
 
     def render(table: pl.DataFrame) -> bytes:
-        table = table.fill_nan(None)
         if _TEXT[suffix] == "ndjson":
             return compressed(table.write_ndjson().encode())
         return compressed(csv_bytes(table, False, _TEXT[suffix]))

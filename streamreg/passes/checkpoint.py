@@ -6,7 +6,9 @@ from their files, and the interrupted one goes on from the last piece that was s
 
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +26,7 @@ Saved = TypeVar("Saved")
 
 FORMAT_VERSION = 1
 SAVE_SECONDS = 2.0
+_MOST_WAITING = 4
 _OURS = re.compile(r"\.?streamreg-(checkpoint\.json|pass-\d+|spool|lock)(\.\w+\.tmp)?")
 
 
@@ -55,6 +58,9 @@ class Checkpoint:
                 raise StorageError(f"Another process is using the checkpoint {folder}.") from None
             self._claim(Manifest(FORMAT_VERSION, settings, data))
         self.spool = SpoolFile(str(self._folder / "streamreg-spool"))
+        # Waiting for the disk happens beside the pass, in the order of the saves.
+        self._writer = cleanup.enter_context(ThreadPoolExecutor(1))
+        self._writes: deque[Future[None]] = deque()
         self._number = 0
         self._due = time.monotonic() + SAVE_SECONDS
 
@@ -89,15 +95,22 @@ class Checkpoint:
     def save(
         self, jobs: Sequence[Job], totals: Sequence[Accumulator], pieces: int, finished: bool
     ) -> None:
+        while self._writes and (self._writes[0].done() or len(self._writes) > _MOST_WAITING):
+            self._writes.popleft().result()
         began = time.monotonic()
-        if finished or began >= self._due:
+        if finished or (began >= self._due and not self._writes):
             saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)))
-            with atomic_output(self._path) as file:
-                file.write(msgspec.msgpack.encode(saved))
+            self._writes.append(self._writer.submit(self._write, self._path, saved))
             # A large state is saved less often, so that saving stays under a fiftieth of the time.
             self._due = began + min(60.0, max(SAVE_SECONDS, 50 * (time.monotonic() - began)))
 
+    def _write(self, path: Path, saved: SavedPass) -> None:
+        self.spool.sync()  # The totals may refer to it.
+        with atomic_output(path) as file:
+            file.write(msgspec.msgpack.encode(saved))
+
     def remove(self) -> None:
+        self._writer.shutdown(cancel_futures=True)
         (self._folder / "streamreg-checkpoint.json").unlink(missing_ok=True)
         self._clear()
         with suppress(OSError):  # It holds the user's own files too.

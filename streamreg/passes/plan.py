@@ -39,7 +39,7 @@ class Replay:
             return (ReplayPiece(partial(spool.read_run, run)) for run in spool.runs)
         ranges, draw = spool.ranges(self.wanted), self.shuffle[1]
         order = np.random.default_rng(self.shuffle).permutation(len(ranges))
-        return (ReplayPiece(partial(spool.read_range, *ranges[at], draw)) for at in order)
+        return (ReplayPiece(partial(spool.read_range, ranges[at], draw)) for at in order)
 
 
 @dataclass(frozen=True)

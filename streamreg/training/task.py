@@ -53,7 +53,7 @@ class Survey:
             rows: Rows = self.totals["sample"].rows()
         else:
             spool = self.totals["spool"]
-            rows = spool.read_range(0, buckets_for(self.sample_size, spool.offered), 0)
+            rows = spool.read_range((0, buckets_for(self.sample_size, spool.offered)), 0)
         return rows
 
     @property

@@ -56,7 +56,7 @@ def products(gram):
 
 def spooled(spool):
     spool.flush()
-    return Rows.concatenate([spool.read_range(*span, 0) for span in spool.ranges()]).arrays
+    return Rows.concatenate([spool.read_range(span, 0) for span in spool.ranges()]).arrays
 
 
 KINDS = {

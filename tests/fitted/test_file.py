@@ -1,12 +1,15 @@
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 import streamreg
-from tests.tables import trips
+from tests.tables import assert_same_fit, matrix, trips, values
+
+FORMATS = Path(__file__).parent / "formats"
 
 
 def refuse(constant):
@@ -95,3 +98,21 @@ def test_kept_text_stays_text_in_a_spreadsheet(tmp_path):
     streamreg.fit(table, target="y", features="x").predict_to(table, tmp_path / "a.csv", keep="=id")
     written = pl.read_csv(tmp_path / "a.csv", infer_schema=False)
     assert written["'=id"].to_list() == ["'=1+1", "-5", "'@a", "007"]
+
+
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("*.json")), ids=lambda path: path.name)
+def test_files_of_every_released_version_open_whole(path):
+    """They were made from trips(300), and are never made again."""
+    table, stored = trips(300), json.loads(path.read_text())
+    model = streamreg.load(path)
+    assert (model.coef, model.std_error) == (stored["coef"], stored["std_error"])
+    score = matrix(table, model.coef) @ values(model.coef)
+    expected = 1 / (1 + np.exp(-score)) if "logistic" in path.name else score
+    np.testing.assert_allclose(model.predict(table), expected, rtol=1e-9)
+    if path.name.endswith("-exact.json"):
+        both = streamreg.fit([table, trips(100, 1)], **model.settings.record())
+        assert_same_fit(model.update(trips(100, 1)), both)
+    if "online" in path.name:
+        learner = streamreg.OnlineRegressor.load(path)
+        learner.learn_one({"x": 5.0, "g": "a"}, 11.0)
+        assert learner.to_model().rows == 301

@@ -1,8 +1,11 @@
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import wait
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,6 +14,8 @@ import streamreg
 from streamreg.passes import driver
 from tests.tables import assert_same_fit, trips
 
+FORMATS = Path(__file__).parents[1] / "fitted/formats"
+SMALL = {"x": [1.0, 2, 4, 8, 9], "g": list("babab"), "y": [1.0, 3, 2, 7, 5]}
 BASE = {"target": "y", "features": ["x", "g", "z"]}
 FOLDED = [
     {"interact": "x*g", "precision": "high"},
@@ -57,6 +62,7 @@ def test_resuming_from_any_point(files, options, tmp_path, monkeypatch, as_if_la
     def save_then_crash(self, *args, **kwargs):
         self._due = 0
         save(self, *args, **kwargs)
+        wait(self._writes)
         saves.append(1)
         if len(saves) % 5 == 0:
             raise Crash
@@ -125,3 +131,13 @@ def test_an_error_stops_the_workers(files, tmp_path):
     with pytest.raises(streamreg.DataError, match="infinite"):
         streamreg.fit(files, target="y", features="d", derive={"d": "ln(firm)"})
     assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize("saved", sorted(FORMATS.glob("*-checkpoint")), ids=lambda path: path.name)
+def test_checkpoints_of_every_released_version_resume(saved, tmp_path):
+    """Each holds the finished first pass of this fit, which therefore must not be made again."""
+    folder = shutil.copytree(saved, tmp_path / "checkpoint")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver.Driver, "_fold", None)
+        model = streamreg.fit(SMALL, target="y", checkpoint=folder)
+    assert_same_fit(model, streamreg.fit(SMALL, target="y"))

@@ -1,8 +1,6 @@
 """Reading a source as the driver does, and the files and servers that the tests read from."""
 
-import os
 import pickle
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -51,13 +49,6 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 512)
     monkeypatch.setattr("streamreg.sources.text.HEAD_BYTES", 512)
     monkeypatch.setattr("streamreg.sources.delimited._KERNEL_BYTES", 1)
-
-
-@pytest.fixture
-def reference():
-    if "STREAMREG_REFERENCE" not in os.environ:
-        pytest.skip("STREAMREG_REFERENCE is not set")
-    return Path(os.environ["STREAMREG_REFERENCE"])
 
 
 @pytest.fixture(scope="module")

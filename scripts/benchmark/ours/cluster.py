@@ -11,6 +11,8 @@ from . import python
 
 
 def fit(job: Job, workers: int) -> Facts:
+    if not _client.cache_info().currsize:  # The warm-up's one piece would reach only one worker.
+        _client(workers).run(python.fit, job)
     return python.fit(job, scheduler=_client(workers))
 
 
