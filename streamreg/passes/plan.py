@@ -97,7 +97,7 @@ def counted(plan: Plan[Result]) -> Plan[tuple[Result, int]]:
     passes, reply = 0, None
     while True:
         try:
-            request = resume(plan, reply)
+            request, reply = resume(plan, reply), None  # So as not to hold it through a pass.
         except StopIteration as end:
             return end.value, passes
         try:

@@ -23,6 +23,7 @@ from streamreg.training.objective import Objective
 
 _TOLERANCE = 1e-7
 _MAX_PASSES = 40
+_BAND = 4096
 
 
 def fit_corners(
@@ -44,10 +45,11 @@ def fit_corners(
         closeness = partial(_closeness, objective, theta, reach, 1e-9 * size)
         starts: Starts = {
             "slope": partial(Slope, space, objective.loss, objective.beta(theta)),
-            "near": partial(Sample, Lottery(len(sample), seed + 1 + number, closeness)),
+            "near": partial(Sample, Lottery(len(sample) // 2, seed + 1 + number, closeness)),
         }
         totals = yield from fold(feed, partial(Bundle, starts), "Descending")
-        metrics, near = totals["slope"].metrics, totals["near"].rows()
+        metrics, near = totals["slope"].metrics, totals.parts.pop("near")
+        assert isinstance(near, Sample)
         weight, cost = metrics.target.weight, metrics.cost + penalty.value(theta)
         if best and cost > best[0]:
             if cost <= (1 + _TOLERANCE) * best[0]:
@@ -57,13 +59,8 @@ def fit_corners(
         gradient = totals["slope"].gradient[objective.places] / weight
         best = cost, Point(theta, metrics.cost, gradient, details=metrics)
 
-        here = yield from objective.on(near)(theta)
-        far = gradient - here.gradient * near.weight / weight
-        tethered = Penalty(penalty.l1, penalty.l2 + tether)
-        moved, _ = _solve(objective, near, weight, far - tether * theta, tethered, theta)
-        there = yield from objective.on(near)(moved)
-        gain = (here.cost - there.cost) * near.weight / weight + far @ (theta - moved)
-        gain += penalty.value(theta) - penalty.value(moved)
+        moved, gain = yield from _improve(objective, best[1], near.rows(), weight, tether)
+        del near  # Its rows would otherwise stay through the next pass.
         if gain <= _TOLERANCE * max(cost, 1e-6 * size):
             return Outcome(best[1], True, moved - theta)
         theta = moved
@@ -71,12 +68,29 @@ def fit_corners(
     return Outcome(best[1], False, zero)
 
 
+def _improve(
+    objective: Objective, point: Point, near: Rows, weight: float, tether: Array
+) -> Plan[tuple[Array, float]]:
+    """The best coefficients if only the near rows change sides, and what they would gain."""
+    theta, penalty, share = point.theta, objective.penalty, near.weight / weight
+    here = yield from objective.on(near)(theta)
+    far = point.gradient - here.gradient * share
+    tethered = Penalty(penalty.l1, penalty.l2 + tether)
+    moved, _ = _solve(objective, near, weight, far - tether * theta, tethered, theta)
+    there = yield from objective.on(near)(moved)
+    gain = (here.cost - there.cost) * share + float(far @ (theta - moved))
+    return moved, gain + penalty.value(theta) - penalty.value(moved)
+
+
 def _closeness(objective: Objective, theta: Array, reach: Array, tiny: float, rows: Rows) -> Array:
     """How likely a row is to change sides: its rough leverage over its distance from the plane."""
     space = objective.space
-    squares = space.dense(rows) ** 2
-    leverage = reach[: len(squares)] @ squares
-    leverage += (reach[space.slots(rows)] * squares[space.blocks[:, 1]]).sum(axis=0)
+    leverage = np.empty(len(rows))
+    for start in range(0, len(rows), _BAND):
+        band = rows.take(np.arange(start, min(start + _BAND, len(rows))))
+        squares = space.dense(band) ** 2
+        levels = reach[space.slots(band)] * squares[space.blocks[:, 1]]
+        leverage[start : start + _BAND] = reach[: len(squares)] @ squares + levels.sum(axis=0)
     distance = np.abs(objective.residuals(rows, theta)) + tiny
     closeness: Array = rows.full_weights * np.sqrt(leverage + 1e-12) / distance
     return closeness

@@ -28,7 +28,7 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Source, find_column
 from streamreg.sources.spool import SpoolFile
 
-_SAMPLE_BYTES = 16 << 20
+_SAMPLE_BYTES = 12 << 20
 _SAMPLE_ROWS = 1 << 17
 _ROW_SETTINGS = ("where", "missing", "holdout", "holdout_where", "split_by", "seed", "cluster")
 
