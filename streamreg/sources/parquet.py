@@ -33,6 +33,7 @@ _BUFFER_BYTES = 2**16
 # An open column holds a page and a dictionary, about 2 MB, so a wide group is read in bands.
 _FEW_COLUMNS = 28
 _MOST_OPEN_COLUMNS = 128
+_MOST_OPEN_IN_DESCENT = 64  # It is chosen for its small memory, so it pays for bands sooner.
 _BAND_COLUMNS = 16
 _MOST_HELD_VALUES = 2**25
 _GIANT_ROWS = 2**22
@@ -72,7 +73,10 @@ class ParquetReader(Reader):
         names = {name: stored.name for name, stored in fields.items()}
         encoded = sorted(names[name] for name in labels if is_text(fields[name].type))
         step = piece_rows(reading)
-        runs = (RowGroups(file, cutter, names, encoded, *run) for run in self._runs(step))
+        most_open = _MOST_OPEN_COLUMNS if settings.solver == "exact" else _MOST_OPEN_IN_DESCENT
+        runs = (
+            RowGroups(file, cutter, names, encoded, most_open, *run) for run in self._runs(step)
+        )
         if settings.scheduler is not None:
             yield from runs
             return
@@ -90,7 +94,7 @@ class ParquetReader(Reader):
         And a reader on each thread would multiply the memory that many open columns hold.
         """
         lone = piece.rows == self.estimated_rows
-        costly = _FEW_COLUMNS < len(piece.names) <= _MOST_OPEN_COLUMNS
+        costly = _FEW_COLUMNS < len(piece.names) <= piece.most_open
         return piece.rows > _GIANT_ROWS or (piece.rows > 2 * step and (lone or costly))
 
     def _runs(self, step: int) -> Iterator[tuple[range, int, int]]:
@@ -112,6 +116,7 @@ class RowGroups:
     cutter: Cutter
     names: dict[str, str]  # Each column's name in the file.
     encoded: list[str]  # The text columns that are wanted as dictionaries.
+    most_open: int  # With more columns than this, they are read in bands.
     groups: range
     rows: int
     first_row: int
@@ -186,7 +191,7 @@ class RowGroups:
             yield from parquet.iter_batches(rows, self.groups, columns, use_threads=parallel)
 
         columns = list(dict.fromkeys(self.names.values()))
-        if len(columns) <= _MOST_OPEN_COLUMNS or len(self.groups) > 1:
+        if len(columns) <= self.most_open or len(self.groups) > 1:
             yield from read(columns, batch_rows)
         elif self.rows * len(columns) <= _MOST_HELD_VALUES:
             # The copy sheds the decoder's spare capacity, which can double a column's size.

@@ -25,6 +25,7 @@ from streamreg.solvers.quadratic import solver_for
 from streamreg.training.task import Survey, Task
 
 _MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
+_MOST_LISTED = 1 << 16  # Listing more clusters would cost more than spooling their rows.
 _WAYS = {"first": (1,), "second": (2,), "both": (1, 2)}  # Rows of `Rows.keys`.
 
 
@@ -76,7 +77,7 @@ def needs_sandwich(settings: Settings) -> bool:
 
 def cluster_finders(task: Task) -> Starts:
     """For the first pass: lists of the clusters, so that few can be summed in a table."""
-    limit = TABLE_BYTES // (8 * task.design.width)
+    limit = min(_MOST_LISTED, TABLE_BYTES // (8 * task.design.width))
     return {name: partial(Clusters, ways, limit) for name, ways in _ways(task.settings).items()}
 
 
@@ -98,7 +99,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     for name, ways in _ways(settings).items():
         keys = survey.totals[name].keys
         inner: Any = partial(ClusterSums, space, keys)
-        if len(keys) * 8 * space.size > TABLE_BYTES:
+        if len(keys) > min(_MOST_LISTED, TABLE_BYTES // (8 * space.size)):
             inner = partial(Spool, task.spool_file(), 0)
         starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
     totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
