@@ -77,9 +77,9 @@ def section(case: Case, outcome: Outcome) -> str:
     ]
     parts = [
         f"### {case.name}\n\n{case.about}\n",
-        _table(["", *(title for title, _ in shown.values())], rows),
+        table(["", *(title for title, _ in shown.values())], rows),
         *(f"{label} failed, `{reason}`\n" for label, reason in outcome.failures.items()),
-        _table(["Target", "Bound", "Measured", ""], [v.cells for v in verdicts(case, outcome)]),
+        table(["Target", "Bound", "Measured", ""], [v.cells for v in verdicts(case, outcome)]),
     ]
     return "\n".join(part for part in parts if part)
 
@@ -87,10 +87,10 @@ def section(case: Case, outcome: Outcome) -> str:
 def summary(found: Sequence[Verdict]) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in Counter(v.status for v in found).items())
     missed = [[v.case, *v.cells] for v in found if v.status == "MISSED"]
-    table = _table(["Case", "Target", "Bound", "Measured", ""], missed)
-    return f"## Summary\n\nTargets: {counts or 'none'}.\n\n{table}"
+    shown = table(["Case", "Target", "Bound", "Measured", ""], missed)
+    return f"## Summary\n\nTargets: {counts or 'none'}.\n\n{shown}"
 
 
-def _table(titles: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
+def table(titles: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
     lines = [titles, ["---"] * len(titles), *rows] if rows else []
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

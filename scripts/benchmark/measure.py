@@ -16,7 +16,7 @@ from .data.dataset import Store, read_into_page_cache
 from .job import Facts
 
 ROOT = Path(__file__).parents[2]
-ALLOWANCE = 10.0  # seconds for one contender in one case: a repeat that would exceed it is left out
+ALLOWANCE = 20.0  # seconds for one contender in one case: a repeat that would exceed it is left out
 TIMEOUT = 900.0
 VARYING = ("seconds", "total", "peak_mb", "added_mb")
 

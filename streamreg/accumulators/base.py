@@ -78,8 +78,9 @@ class Folds(Bundle):
     def update(self, rows: Rows) -> None:
         draws = uniform(rows.keys[self._key], self._seed, Draw.FOLD)
         folds = (draws * len(self.parts)).astype(np.uint8)
-        for fold, part in enumerate(self.parts.values()):
-            part.update(rows.take(np.flatnonzero(folds == fold)))
+        hands = [np.flatnonzero(folds == fold) for fold in range(len(self.parts))]
+        for part, own in zip(self.parts.values(), rows.split(hands), strict=True):
+            part.update(own)
 
 
 class Mapped(Bundle):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streamreg.kernels.columns import pick
+from streamreg.kernels.columns import deal, pick
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import scramble
 
@@ -87,16 +87,25 @@ class Rows:
 
     def take(self, chosen: Array) -> Self:
         """The rows at these positions."""
-        return self._moved(chosen, allocate(len(self.numbers), len(chosen)))
+        pick(self.numbers, chosen, numbers := allocate(len(self.numbers), len(chosen)))
+        return self._beside(numbers, chosen)
 
     def shrunk_to(self, chosen: Array) -> Self:
         """As `take` for rising positions, but in these rows' own memory, which spoils them."""
         width = len(self.numbers)
         numbers = self.numbers.ravel()[: width * len(chosen)].reshape(width, len(chosen))
-        return self._moved(chosen, numbers)
-
-    def _moved(self, chosen: Array, numbers: Array) -> Self:
         pick(self.numbers, chosen, numbers)
+        return self._beside(numbers, chosen)
+
+    def split(self, hands: Sequence[Array]) -> list[Self]:
+        """As `take` for each of several sets of positions, reading the numbers only once."""
+        width, starts = len(self.numbers), np.cumsum([0, *map(len, hands)])
+        flat = allocate(width, starts[-1]).ravel()
+        deal(self.numbers, np.concatenate(hands), starts, flat)
+        parts = (part.reshape(width, -1) for part in np.split(flat, width * starts[1:-1]))
+        return list(map(self._beside, parts, hands))
+
+    def _beside(self, numbers: Array, chosen: Array) -> Self:
         # "clip" skips numpy's bounds check, which would double the time.
         codes, keys = (array.take(chosen, axis=1, mode="clip") for array in (self.codes, self.keys))
         weights = self.weights.take(chosen) if len(self.weights) else UNWEIGHTED

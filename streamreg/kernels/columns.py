@@ -87,3 +87,15 @@ def pick(matrix: Array, chosen: Array, out: Array) -> None:
         row, picked = matrix[j], out[j]
         for i in range(len(chosen)):
             picked[i] = row[np.uint64(chosen[i])]
+
+
+@kernel
+def deal(matrix: Array, order: Array, starts: Array, out: Array) -> None:
+    """`pick` for each run of `order`, one after another in the flat `out`, in one read."""
+    for j in range(len(matrix)):
+        row = matrix[j]
+        for k in range(len(starts) - 1):
+            chosen = order[starts[k] : starts[k + 1]]
+            picked = out[len(matrix) * starts[k] + j * len(chosen) :]
+            for i in range(len(chosen)):
+                picked[i] = row[np.uint64(chosen[i])]

@@ -119,20 +119,26 @@ def add_by_cluster(
 ) -> None:
     """As `add_transposed`, into the row of `total` where the sorted `clusters` has a row's key."""
     # Keys are uniform hashes, so their top bits say nearly where they are.
-    drop = np.uint64(63 - int(np.log2(len(clusters) + 1)))
+    drop = np.uint64(61 - int(np.log2(len(clusters) + 1)))
     guide = np.zeros((np.uint64(2**64 - 1) >> drop) + np.uint64(1), np.int32)
     for at in range(len(clusters) - 1, -1, -1):
         guide[clusters[at] >> drop] = at
-    tile = np.empty((len(basis[1]), TILE + 8))
+    tile, places = np.empty((len(basis[1]), TILE + 8)), np.empty(TILE + 8, np.uint32)
     for start in range(0, len(vector), TILE + 8):
-        for i in range(expand(numbers, vector, basis, start, tile)):
-            at = guide[keys[start + i] >> drop]
-            while at < len(clusters) - 1 and clusters[at] != keys[start + i]:
+        count, own = expand(numbers, vector, basis, start, tile), keys[start:]
+        for i in range(count):
+            at = guide[own[i] >> drop]
+            while at < len(clusters) - 1 and clusters[at] != own[i]:
                 at += 1
-            for m in range(len(tile)):
-                total[at, m] += tile[m, i]
-            for k in range(len(blocks)):
-                total[at, blocks[k, 2] + codes[blocks[k, 0], start + i]] += tile[blocks[k, 1], i]
+            places[i] = at
+        # Short loops with no branches let the processor wait for many rows of `total` at once.
+        for m in range(len(tile) - 1):
+            for i in range(count):
+                total[places[i], m] += tile[m, i]
+        for k in range(len(blocks)):
+            levels, term, offset = codes[blocks[k, 0], start:], tile[blocks[k, 1]], blocks[k, 2]
+            for i in range(count):
+                total[places[i], np.uint64(offset + levels[i])] += term[i]
 
 
 @summing_kernel
