@@ -98,7 +98,8 @@ def as_labels(series: pl.Series) -> pl.Series:
         return series.cast(pl.String)
     text = series.cast(pl.String).str.strip_chars()
     if text.str.contains(r"[^\x01-\x7f]|^$").any():  # Normalizing is slow, and ASCII is normal.
-        return text.str.normalize("NFC").replace("", None)
+        # NFKC would cover no-break spaces too, but it would also make m² and m2 one level.
+        return text.str.normalize("NFC").str.replace_all(r"\p{Zs}", " ").replace("", None)
     return text
 
 

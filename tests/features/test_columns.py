@@ -66,7 +66,7 @@ def test_levels_appear_anywhere():
 
 def test_labels_are_trimmed_normalized_and_sorted_as_numbers():
     y = np.arange(6.0)
-    text = [" café", "cafe\u0301", "café ", "bar", "bar", ""]
+    text = [" café", "cafe\u0301", "café ", "a b", "a\u00a0b", ""]
     model = streamreg.fit({"g": text, "y": y}, target="y")
     assert (list(model.coef), model.missing) == (["(intercept)", "g=café"], {"g": 1})
     model = streamreg.fit({"n": [10.0, 2, 2, 10, 1.5, -0.0], "y": y}, target="y", categorical="n")
