@@ -17,8 +17,6 @@ _KINDS = {
     "logistic": losses.LOGISTIC,
 }
 
-HUBER_SDS = 1.345  # The threshold that is 95% as efficient as least squares on normal errors.
-
 
 class Loss(msgspec.Struct, frozen=True):
     name: str = "squared"

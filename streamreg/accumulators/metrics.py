@@ -16,13 +16,17 @@ from streamreg.losses import Loss
 Figures = dict[str, float | None]
 
 
+def target_moments() -> Moments:
+    return Moments(1, lambda rows: rows.numbers[-1:])
+
+
 class Metrics(Accumulator):
     """Weighted means over the rows that `score` can score; it gives NaN for the others."""
 
     def __init__(self, loss: Loss, score: Callable[[Rows], Array]) -> None:
         self._loss, self._score = loss, score
         self.tally = Tally()
-        self.target = Moments(1, lambda rows: rows.numbers[-1:])
+        self.target = target_moments()
         # The cost; then squared and absolute errors, or true positives and predicted positives.
         self.sums = np.zeros(3)
 

@@ -60,6 +60,11 @@ class Moments(Accumulator):
         return np.where(self.low < self.high, self.squares / self.weight, 0.0)
 
     @property
+    def root_mean_square(self) -> Array:
+        size: Array = np.hypot(self.mean, np.sqrt(self.variance))
+        return size
+
+    @property
     def centre(self) -> Array:
         """The mean, which for a constant is exactly its value."""
         return np.clip(self.mean, self.low, self.high)

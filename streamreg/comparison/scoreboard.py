@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamreg.accumulators.base import Accumulator, Bundle, State
-from streamreg.accumulators.metrics import Metrics
+from streamreg.accumulators.metrics import Metrics, target_moments
 from streamreg.accumulators.sample import Lottery, Sample
-from streamreg.accumulators.statistics import Moments, Tally
+from streamreg.accumulators.statistics import Tally
 from streamreg.comparison.panel import Cohort, Entrant, Panel, Split
 from streamreg.features.encoder import Part
 from streamreg.features.rows import Rows
@@ -36,7 +36,7 @@ class Scoreboard(Accumulator):
         self._panel, self._judges = panel, judges
         self._sums = np.zeros((len(judges), 3))
         self._rest: dict[int, Metrics] = {}
-        self._shared = Bundle({"tally": Tally, "target": partial(Moments, 1, _target)})
+        self._shared = Bundle({"tally": Tally, "target": target_moments})
         self._samples = list(map(Sample, lotteries))
 
     @property
@@ -138,7 +138,3 @@ def compare(source: Source, entrants: Sequence[Entrant], part: Part) -> Plan[Sco
     size = min(SAMPLE_ROWS, _SAMPLE_BYTES // (8 * sum(cohort.width for cohort in panel.cohorts)))
     start = partial(Scoreboard, panel, judges, [Lottery(size, 0) for _ in panel.cohorts])
     return (yield from fold(Feed(source, panel), start, "Scoring"))
-
-
-def _target(rows: Rows) -> Array:
-    return rows.numbers[-1:]

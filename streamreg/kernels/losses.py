@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 
 SQUARED, ABSOLUTE, QUANTILE, HUBER, LOGISTIC = range(5)
+HUBER_SDS = 1.345  # The threshold that is 95% as efficient as least squares on normal errors.
 
 
 @helper

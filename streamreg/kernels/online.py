@@ -13,6 +13,7 @@ from streamreg.kernels.lanes import LANES, get, put, total, zeros
 from streamreg.kernels.losses import (
     ABSOLUTE,
     HUBER,
+    HUBER_SDS,
     LOGISTIC,
     QUANTILE,
     SQUARED,
@@ -36,7 +37,7 @@ from streamreg.kernels.online_terms import (
 _CONTEST_RATE = 1 / 64  # How quickly the two models' recent costs follow the rows.
 _CLEARLY = 0.88  # Over so few rows, noise alone seldom gives the tracker this share of the cost.
 _SHORT_AVERAGE = 256.0
-HUBER_THRESHOLD = 1.345 / 0.8  # In mean absolute errors, which are 0.8 SD if errors are normal.
+HUBER_THRESHOLD = HUBER_SDS / 0.8  # In mean absolute errors, which are 0.8 SD of normal ones.
 
 
 @borrowing_kernel

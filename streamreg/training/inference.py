@@ -77,7 +77,7 @@ def needs_sandwich(settings: Settings) -> bool:
 
 def cluster_finders(task: Task) -> Starts:
     """For the first pass: lists of the clusters, so that few can be summed in a table."""
-    limit = min(_MOST_LISTED, TABLE_BYTES // (8 * task.design.width))
+    limit = _table_rows(task.design.width)
     return {name: partial(Clusters, ways, limit) for name, ways in _ways(task.settings).items()}
 
 
@@ -99,7 +99,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     for name, ways in _ways(settings).items():
         keys = survey.totals[name].keys
         inner: Any = partial(ClusterSums, space, keys)
-        if len(keys) > min(_MOST_LISTED, TABLE_BYTES // (8 * space.size)):
+        if len(keys) > _table_rows(space.size):
             inner = partial(Spool, task.spool_file(), 0)
         starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
     totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
@@ -124,6 +124,11 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     return with_errors(
         fit, _spread(bread, meat), f"clustered by {' and '.join(named)}", df and free, free
     )
+
+
+def _table_rows(terms: int) -> int:
+    """The most clusters whose sums over this many terms are kept in a table."""
+    return min(_MOST_LISTED, TABLE_BYTES // (8 * terms))
 
 
 def _ways(settings: Settings) -> dict[str, tuple[int, ...]]:

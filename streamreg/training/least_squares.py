@@ -136,7 +136,7 @@ def _rounding(sums: Sums, terms: Terms, norm: Array) -> Array:
     single = np.array(
         [recipe.kinds[name] is Kind.SINGLE for name in (*recipe.numbers, recipe.target)]
     )
-    size = np.hypot(moments.mean, np.sqrt(moments.variance))
+    size = moments.root_mean_square
     whole = (moments.fractional == 0) & (size < np.where(single, 2.0**24, 2.0**53))
     stored = np.where(whole, 0.0, np.where(single, _SINGLE_ROUNDING, _ROUNDING)) * size
     term, divisor, column = terms.steps.T

@@ -12,7 +12,8 @@ from streamreg.accumulators.statistics import Moments
 from streamreg.features.rows import Rows
 from streamreg.features.space import Space
 from streamreg.kernels.compiler import Array
-from streamreg.losses import HUBER_SDS, Loss
+from streamreg.kernels.losses import HUBER_SDS
+from streamreg.losses import Loss
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.settings import Settings
 from streamreg.solvers.quadratic import Penalty

@@ -96,16 +96,14 @@ def _sure_gain(objective: Objective, profile: Profile, point: Point) -> float:
 
 def _cost_at_zero(objective: Objective, profile: Profile) -> float:
     """Exact for the squared loss, and the right size for the others."""
-    columns = profile.columns
-    size = math.hypot(columns.mean[-1], math.sqrt(columns.variance[-1]))
+    size = profile.columns.root_mean_square[-1]
     y = np.array([0.0, 1.0] if objective.loss.name == "logistic" else [-size, size])
     return float(objective.loss.evaluate(np.zeros(2), y, np.empty(0))[0].max())
 
 
 def _safe_rate(objective: Objective, scaling: Scaling, profile: Profile) -> float:
     """A rate that cannot diverge on typical rows: the inverse of a scaled row's squared length."""
-    settings, columns = profile.terms.settings, profile.columns
-    size = math.hypot(columns.mean[-1], math.sqrt(columns.variance[-1])) or 1.0
+    settings, size = profile.terms.settings, float(profile.columns.root_mean_square[-1]) or 1.0
     if settings.optimizer == "adagrad":  # Its steps are in the coefficients' own units.
         return 0.5 * size
     offset = np.zeros(objective.space.size)
