@@ -54,12 +54,9 @@ class ClusterSums(Accumulator):
         self.sums = np.zeros((len(keys), space.size))
 
     def update(self, rows: Rows) -> None:
-        space = self._space
-        basis = space.design.basis(space.shift)
-        add_by_cluster(
-            *(rows.numbers, rows.codes, basis, space.blocks),
-            *(rows.weights, rows.identity, self._keys, self.sums),
-        )
+        space, numbers = self._space, rows.numbers.view
+        basis, clusters = space.design.basis(space.shift), (rows.identity, self._keys)
+        add_by_cluster(numbers, rows.codes, basis, space.blocks, rows.weights, clusters, self.sums)
 
     def merge(self, other: Self) -> None:
         self.sums += other.sums

@@ -12,6 +12,7 @@ from streamreg.features.design import Block, Design
 from streamreg.features.rows import Rows
 from streamreg.features.shear import Shear, column_sums, difference
 from streamreg.kernels import gram as kernels
+from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
 from streamreg.kernels.terms import expand
@@ -41,10 +42,9 @@ class Gram(Accumulator):
         self.design = design
         self.error = PRECISE_ERROR if precise else FAST_ERROR
         self.shift = np.empty(0) if shift is None else shift
-        self.pairs = design.pairs
         self.dense = np.zeros((2, design.width, design.width))
         self.sums = [np.zeros((2, 0, design.width)) for _ in design.blocks]
-        self.cross = [np.zeros((2, 0, 0)) for _ in self.pairs]
+        self.cross = [np.zeros((2, 0, 0)) for _ in self.design.pairs]
 
     @property
     def weight(self) -> float:
@@ -59,35 +59,38 @@ class Gram(Accumulator):
         if not len(rows):
             return
         if not len(self.shift):
-            head = np.sort(rows.numbers[:, :_SHIFT_ROWS])
+            head = np.sort(rows.numbers.at(np.arange(min(len(rows), _SHIFT_ROWS))).matrix)
             self.shift = head[:, head.shape[1] // 2].copy()
-        self.reserve((rows.codes.max(axis=1) + 1).tolist())
-        basis, blocks = self.design.basis(self.shift), self.design.blocks
+        numbers, basis, blocks = (
+            rows.numbers.view,
+            self.design.basis(self.shift),
+            self.design.blocks,
+        )
+        if blocks:
+            self.reserve((rows.codes.max(axis=1) + 1).tolist())
         add_level_sums: Callable[..., None]
         if self.error == PRECISE_ERROR:
             lead, add_level_sums = rows.weights, kernels.add_level_sums_precisely
-            kernels.add_products_precisely(rows.numbers, lead, basis, self.dense)
+            kernels.add_products_precisely(numbers, lead, basis, self.dense)
         else:
             lead, add_level_sums = np.sqrt(rows.weights), kernels.add_level_sums
-            self._add_dense(rows.numbers, lead)
+            self._add_dense(numbers, lead)
         for block, sums in zip(blocks, self.sums, strict=True):
-            add_level_sums(
-                rows.numbers, lead, basis, rows.codes[block.factor], block.multiplier, sums
-            )
-        for pair, cross in zip(self.pairs, self.cross, strict=True):
+            add_level_sums(numbers, lead, basis, rows.codes[block.factor], block.multiplier, sums)
+        for pair, cross in zip(self.design.pairs, self.cross, strict=True):
             columns = np.array(
                 [blocks[k].multiplier - 1 for k in pair if blocks[k].multiplier], int
             )
             a, b = (rows.codes[blocks[k].factor] for k in pair)
-            kernels.add_cross_sums(rows.numbers, rows.weights, self.shift, columns, a, b, cross)
+            kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
 
-    def _add_dense(self, numbers: Array, lead: Array) -> None:
+    def _add_dense(self, numbers: View, lead: Array) -> None:
         basis = self.design.basis(self.shift)
         if self.design.width < _BLAS_WIDTH:
             kernels.add_products(numbers, lead, basis, self.dense)
             return
-        tile = np.empty((self.design.width, min(_BLAS_ROWS, numbers.shape[1])))
-        for start in range(0, numbers.shape[1], _BLAS_ROWS):
+        tile = np.empty((self.design.width, min(_BLAS_ROWS, numbers[2])))
+        for start in range(0, numbers[2], _BLAS_ROWS):
             terms = tile[:, : expand(numbers, lead, basis, start, tile)]
             with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
                 kernels.add_lower_triangle(self.dense, terms @ terms.T)
@@ -113,13 +116,13 @@ class Gram(Accumulator):
         """Make room for this many levels of each factor."""
         size = [sizes[block.factor] for block in self.design.blocks]
         self.sums = [grown(sums, size[k]) for k, sums in enumerate(self.sums)]
-        pairs = zip(self.pairs, self.cross, strict=True)
+        pairs = zip(self.design.pairs, self.cross, strict=True)
         self.cross = [grown(cross, size[a], size[b]) for (a, b), cross in pairs]
 
     def recode(self, maps: Sequence[Array]) -> None:
         to = [maps[block.factor] for block in self.design.blocks]
         self.sums = [renumbered(sums, to[k]) for k, sums in enumerate(self.sums)]
-        pairs = zip(self.pairs, self.cross, strict=True)
+        pairs = zip(self.design.pairs, self.cross, strict=True)
         self.cross = [renumbered(renumbered(cross, to[a]), to[b], 2) for (a, b), cross in pairs]
 
     def rebase(self, shift: Array) -> None:
@@ -132,12 +135,12 @@ class Gram(Accumulator):
         for sums in self.sums:
             shear.convert_columns(sums)
         moves = difference(self.shift, shift)
-        cross = dict(zip(self.pairs, self.cross, strict=True))
+        cross = dict(zip(self.design.pairs, self.cross, strict=True))
         for k, block in enumerate(self.design.blocks):
             if block.multiplier:  # (x − new)·level = (x − old)·level + (old − new)·level
                 plain, move = self._plain(k), moves[:, block.multiplier - 1]
                 add_matrix(self.sums[k], self.sums[plain], *move)
-                for a, b in (pair for pair in self.pairs if k in pair):
+                for a, b in (pair for pair in self.design.pairs if k in pair):
                     add_matrix(cross[a, b], cross[(plain, b) if a == k else (a, plain)], *move)
         self.shift = shift
 
@@ -158,11 +161,9 @@ class Gram(Accumulator):
             for other, start in zip(blocks, starts, strict=False):
                 if other.factor == blocks[k].factor:
                     full[:, span.start + level, start + level] = sums[:, :, other.multiplier]
-        for (a, b), cross in zip(self.pairs, self.cross, strict=True):
-            full[:, spans[a], spans[b]], full[:, spans[b], spans[a]] = (
-                cross,
-                cross.transpose(0, 2, 1),
-            )
+        for (a, b), cross in zip(self.design.pairs, self.cross, strict=True):
+            full[:, spans[a], spans[b]] = cross
+            full[:, spans[b], spans[a]] = cross.transpose(0, 2, 1)
         return full
 
     @classmethod
@@ -174,7 +175,7 @@ class Gram(Accumulator):
         spans = [slice(start, end) for start, end in pairwise(starts)]
         gram.error, gram.dense = error, full[:, : design.width, : design.width].copy()
         gram.sums = [full[:, span, : design.width].copy() for span in spans]
-        gram.cross = [full[:, spans[a], spans[b]].copy() for a, b in gram.pairs]
+        gram.cross = [full[:, spans[a], spans[b]].copy() for a, b in design.pairs]
         return gram
 
     def copy(self) -> Self:

@@ -17,7 +17,7 @@ Figures = dict[str, float | None]
 
 
 def target_moments() -> Moments:
-    return Moments(1, lambda rows: rows.numbers[-1:])
+    return Moments(1, lambda rows: rows.numbers.select([-1]))
 
 
 class Metrics(Accumulator):

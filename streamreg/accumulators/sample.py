@@ -52,7 +52,7 @@ class Sample(Accumulator):
         return {"parts": [[*rows.arrays, tickets] for rows, tickets in self._parts]}
 
     def restore(self, state: State) -> None:
-        self._parts = [(Rows(*arrays), tickets) for *arrays, tickets in state["parts"]]
+        self._parts = [(Rows.of(*arrays), tickets) for *arrays, tickets in state["parts"]]
 
     def rows(self) -> Rows:
         """The winners, weighted so that a sum over them estimates the sum over all rows."""
@@ -75,7 +75,7 @@ class Sample(Accumulator):
         alive = np.flatnonzero(tickets <= self._lottery.cutoff)
         whole = len(alive) == len(rows)
         if len(alive):
-            self._parts.append((rows if whole else rows.take(alive), tickets[alive]))
+            self._parts.append((rows.copied() if whole else rows.take(alive), tickets[alive]))
 
     def _prune(self) -> None:
         """Keep the winners and the first loser, whose ticket gives their chances."""

@@ -77,7 +77,7 @@ class Spool(Accumulator):
     def _keep(self, rows: Rows) -> None:
         if len(rows):
             self._shape = [len(rows.numbers), len(rows.codes), min(1, len(rows.weights))]
-            self._waiting.append(rows)
+            self._waiting.append(rows.copied())
             if 8 * self._words * sum(map(len, self._waiting)) >= _RUN_BYTES:
                 self.flush()
 
@@ -122,7 +122,7 @@ class Spool(Accumulator):
             Run(place if isinstance(place, int) else self._file.append(place), bounds)
             for place, bounds in state["runs"]
         ]
-        self._waiting = [Rows(*arrays) for arrays in state["waiting"]]
+        self._waiting = [Rows.of(*arrays) for arrays in state["waiting"]]
 
     def read_run(self, run: Run) -> Rows:
         records = self._records([run], 0, -1)
@@ -156,7 +156,7 @@ class Spool(Accumulator):
 
     def _rows(self, records: Array, order: Array) -> Rows:
         count, (numbers, codes, weighted) = len(records), self._shape
-        rows = Rows(
+        rows = Rows.of(
             np.empty((numbers, count)),
             np.empty((codes, count), np.int32),
             np.empty(count * weighted),
@@ -167,5 +167,5 @@ class Spool(Accumulator):
 
 
 def _as_words(rows: Rows) -> tuple[Array, Array, Array, Array]:
-    words = np.int64
-    return rows.numbers.view(words), rows.codes, rows.weights.view(words), rows.identity.view(words)
+    numbers, words = rows.numbers.matrix, np.int64
+    return numbers.view(words), rows.codes, rows.weights.view(words), rows.identity.view(words)

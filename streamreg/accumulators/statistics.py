@@ -8,9 +8,9 @@ import numpy as np
 
 from streamreg.accumulators.base import Accumulator, grown, renumbered
 from streamreg.features.design import Design
+from streamreg.features.numbers import Numbers
 from streamreg.features.rows import LeftOut, Rows
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.terms import describe
 
 
 class Tally(Accumulator):
@@ -35,8 +35,9 @@ class Tally(Accumulator):
         self.rows += rows
         self.weightless += lost.weightless
         self.skipped += lost.skipped
-        self.missing = dict(Counter(self.missing) + Counter(lost.missing))
-        self.unseen = dict(Counter(self.unseen) + Counter(lost.unseen))
+        if lost.missing or lost.unseen:
+            self.missing = dict(Counter(self.missing) + Counter(lost.missing))
+            self.unseen = dict(Counter(self.unseen) + Counter(lost.unseen))
         self.log_weight += log_weight
 
 
@@ -48,7 +49,7 @@ class Moments(Accumulator):
 
     saved = ("weight", "mean", "squares", "low", "high", "fractional")
 
-    def __init__(self, width: int, values: Callable[[Rows], Array] | None = None) -> None:
+    def __init__(self, width: int, values: Callable[[Rows], Numbers] | None = None) -> None:
         self._values = values
         self.weight = 0.0
         self.mean, self.squares, self.fractional = np.zeros((3, width))
@@ -72,7 +73,7 @@ class Moments(Accumulator):
     def update(self, rows: Rows) -> None:
         if len(rows):
             values = self._values(rows) if self._values else rows.numbers
-            self._add(weight := rows.weight, describe(values, rows.weights, weight))
+            self._add(rows.weight, values.describe(rows.weights))
 
     def merge(self, other: Self) -> None:
         if other.weight:
@@ -111,8 +112,9 @@ class Means(Accumulator):
         return means
 
     def update(self, rows: Rows) -> None:
-        present = ~np.isnan(rows.numbers)
-        self.sums = self.sums + np.stack([np.nansum(rows.numbers, axis=1), present.sum(axis=1)])
+        values = rows.numbers.matrix
+        present = ~np.isnan(values)
+        self.sums = self.sums + np.stack([np.nansum(values, axis=1), present.sum(axis=1)])
 
     def merge(self, other: Self) -> None:
         self.sums = self.sums + other.sums

@@ -36,7 +36,7 @@ class FlatFits:
     def scores(self, rows: Rows) -> Iterator[tuple[int, Array]]:
         if not self.members:
             return
-        shifted = rows.numbers[:-1] - self._shift[:, None]
+        shifted = rows.numbers.matrix[:-1] - self._shift[:, None]
         for start in range(0, len(self.members), _AT_ONCE):
             some = slice(start, start + _AT_ONCE)
             scores = self._slopes[some] @ shifted

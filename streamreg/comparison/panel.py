@@ -42,7 +42,9 @@ class View:
     def of(self, rows: Rows) -> Rows:
         if self.columns == [*range(len(rows.numbers))]:
             return rows
-        return Rows(rows.numbers[self.columns], rows.codes, rows.weights, rows.keys, rows.left_out)
+        return Rows(
+            rows.numbers.select(self.columns), rows.codes, rows.weights, rows.keys, rows.left_out
+        )
 
 
 class Cohort:

@@ -1,7 +1,6 @@
 """From a chunk's cells to encoded rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,9 +10,10 @@ from streamreg.features.columns import Catalog, Cells, Columns, Schema
 from streamreg.features.design import Design
 from streamreg.features.expressions import Expression
 from streamreg.features.levels import BLANK, Lookup, Vocabulary, cross
+from streamreg.features.numbers import readable
 from streamreg.features.rows import UNWEIGHTED, Draw, Rows, uniform
 from streamreg.features.selection import Selection
-from streamreg.features.values import as_gatherable, as_group_keys, as_series
+from streamreg.features.values import as_group_keys, as_series
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.terms import MISSING, UNSEEN
 from streamreg.settings import Settings
@@ -80,48 +80,54 @@ class Encoder:
         return [vocabulary.sort() for vocabulary in self.vocabularies]
 
     def encode(self, chunk: Chunk) -> Rows:
-        recipe = self.design.recipe
+        recipe, labelled = self.design.recipe, self.part != "unlabelled"
         cells = Cells(self._columns, chunk)
-        first = (chunk.file << FILE_BIT) + chunk.first_row
-        identity = np.arange(first, first + chunk.rows, dtype=np.uint64)
-        groups = [as_group_keys(cells.get(name, as_label=True)) for name in self._groups]
-        keys = np.stack([identity, *groups]) if groups else identity[None]
-        chosen = self._choose(cells, keys)
-        selection = Selection(
-            chunk, chosen, self.settings.missing == "error" and bool(self._outcome)
-        )
+        keys = self._keys(cells, chunk)
+        strict = self.settings.missing == "error" and labelled
+        selection = Selection(chunk, self._choose(cells, keys), strict)
         keys = selection.pick(keys)
 
-        columns = [as_gatherable(cells.get(name)) for name in recipe.numbers]
-        columns.append(self._target(cells, selection) if self._outcome else np.zeros(chunk.rows))
-        columns += [as_gatherable(cells.get(name)) for name in self._weights]
-        names = [*recipe.numbers, recipe.target, *self._weights]
-        numbers = selection.gather(names, columns, recipe.fill or {})
+        weights = self._weigh(cells, selection)
+        columns = {name: readable(cells.get(name)) for name in recipe.numbers}
+        columns[recipe.target] = (
+            self._target(cells, selection) if labelled else np.zeros(chunk.rows)
+        )
+        numbers = selection.numbers(columns, recipe.fill or {}, not labelled, weights)
         lookups = [self._look_up(cells, selection, f) for f in range(len(recipe.categories))]
         for name, hashes in zip(self._groups, keys[1:], strict=True):
             selection.note_missing(name, hashes == 0)
 
-        weights = UNWEIGHTED
-        if self._weights:
-            numbers, weights = numbers[:-1], numbers[-1]
-            selection.refuse(self._weights[0], weights < 0, "a weight cannot be negative", weights)
         usable, left_out = selection.usable(weights)
-        usable = usable if self._outcome else None
+        usable = usable if labelled else None
         codes = np.empty((len(self.vocabularies), len(selection)), np.int32)
         for f, lookup in enumerate(lookups):
             if self.discovering:
                 lookup.discover(usable)
             codes[f] = lookup.codes
         rows = Rows(numbers, codes, weights, keys)
-        rows = rows if usable is None else rows.shrunk_to(usable)
+        rows = rows if usable is None else rows.at(usable)
         self._cross(rows.codes)
-        kept = None
-        if self._keep:
-            kept = pl.DataFrame(
-                {name: as_series(chunk.columns[at]) for name, at in self._keep.items()}
-            )
-            kept = kept if chosen is None else kept[chosen]
-        return replace(rows, left_out=left_out, kept=kept)
+        kept = self._kept(chunk, selection.chosen)
+        return Rows(rows.numbers, rows.codes, rows.weights, rows.keys, left_out, kept)
+
+    def _keys(self, cells: Cells, chunk: Chunk) -> Array:
+        first = (chunk.file << FILE_BIT) + chunk.first_row
+        identity = np.arange(first, first + chunk.rows, dtype=np.uint64)
+        groups = [as_group_keys(cells.get(name, as_label=True)) for name in self._groups]
+        return np.stack([identity, *groups]) if groups else identity[None]
+
+    def _weigh(self, cells: Cells, selection: Selection) -> Array:
+        for name in self._weights:
+            weights = selection.numbers({name: readable(cells.get(name))}, {}, blank=True)[0]
+            selection.refuse(name, weights < 0, "a weight cannot be negative", weights)
+            return weights
+        return UNWEIGHTED
+
+    def _kept(self, chunk: Chunk, chosen: Array | None) -> pl.DataFrame | None:
+        if not self._keep:
+            return None
+        kept = pl.DataFrame({name: as_series(chunk.columns[at]) for name, at in self._keep.items()})
+        return kept if chosen is None else kept[chosen]
 
     def _choose(self, cells: Cells, keys: Array) -> Array | None:
         """The positions of the rows that belong to this part, or None for all."""
@@ -139,7 +145,7 @@ class Encoder:
     def _target(self, cells: Cells, selection: Selection) -> Column:
         recipe = self.design.recipe
         if not recipe.classes:
-            return as_gatherable(cells.get(recipe.target))
+            return readable(cells.get(recipe.target))
         codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes
         reason = "a logistic target has two values, and this is neither {!r} nor {!r}"
         selection.refuse(

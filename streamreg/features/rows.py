@@ -7,9 +7,8 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from streamreg.kernels.columns import deal, pick
+from streamreg.features.numbers import Numbers
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import scramble
 
@@ -31,14 +30,6 @@ def uniform(keys: Array, seed: int, stream: int) -> Array:
     return ((scramble(keys, seed, stream) >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
 
 
-def allocate(width: int, count: int) -> Array:
-    """An uninitialized matrix from Arrow's pool, which reuses a chunk's memory for the next.
-
-    numpy would hand it back to the system, and faulting it in again costs more than filling it.
-    """
-    return np.frombuffer(pa.allocate_buffer(8 * width * count)).reshape(width, count)
-
-
 @dataclass(frozen=True)
 class LeftOut:
     """The rows of a chunk that were asked for but are not among the encoded ones."""
@@ -51,22 +42,30 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Rows:
-    """Arrays whose last axis is the row, all C-contiguous."""
+    """In each array the last axis is the row, and all are C-contiguous."""
 
-    numbers: Array  # float64: the recipe's numbers, then the target.
+    numbers: Numbers  # The recipe's numbers, then the target.
     codes: Array  # int32: a row for each of the design's factors.
     weights: Array  # Empty when every row weighs one.
     keys: Array  # uint64: the row's identity, then a hash of each grouping column.
     left_out: LeftOut = field(default_factory=LeftOut)
     kept: pl.DataFrame | None = None  # Columns that are only copied to an output.
 
+    @classmethod
+    def of(cls, numbers: Array, codes: Array, weights: Array, keys: Array) -> Self:
+        return cls(Numbers.of(numbers), codes, weights, keys)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*(part.arrays for part in parts), strict=True)
+        return cls.of(*(np.concatenate(arrays, axis=-1) for arrays in columns))
+
     def __len__(self) -> int:
-        return int(self.numbers.shape[1])
+        return self.numbers.rows
 
     @property
     def y(self) -> Array:
-        target: Array = self.numbers[-1]
-        return target
+        return self.numbers[-1]
 
     @property
     def identity(self) -> Array:
@@ -83,29 +82,24 @@ class Rows:
 
     @property
     def arrays(self) -> list[Array]:
-        return [self.numbers, self.codes, self.weights, self.keys]
+        return [self.numbers.matrix, self.codes, self.weights, self.keys]
+
+    def at(self, chosen: Array) -> Self:
+        """The rows at these positions. Their numbers hold on to the memory of all the rows."""
+        return self._beside(self.numbers.at(chosen), chosen)
+
+    def copied(self) -> Self:
+        """The same rows, fit to be kept after their chunk."""
+        return type(self)(self.numbers.copied(), self.codes, self.weights, self.keys)
 
     def take(self, chosen: Array) -> Self:
-        """The rows at these positions."""
-        pick(self.numbers, chosen, numbers := allocate(len(self.numbers), len(chosen)))
-        return self._beside(numbers, chosen)
-
-    def shrunk_to(self, chosen: Array) -> Self:
-        """As `take` for rising positions, but in these rows' own memory, which spoils them."""
-        width = len(self.numbers)
-        numbers = self.numbers.ravel()[: width * len(chosen)].reshape(width, len(chosen))
-        pick(self.numbers, chosen, numbers)
-        return self._beside(numbers, chosen)
+        return self.at(chosen).copied()
 
     def split(self, hands: Sequence[Array]) -> list[Self]:
         """As `take` for each of several sets of positions, reading the numbers only once."""
-        width, starts = len(self.numbers), np.cumsum([0, *map(len, hands)])
-        flat = allocate(width, starts[-1]).ravel()
-        deal(self.numbers, np.concatenate(hands), starts, flat)
-        parts = (part.reshape(width, -1) for part in np.split(flat, width * starts[1:-1]))
-        return list(map(self._beside, parts, hands))
+        return list(map(self._beside, self.numbers.split(hands), hands))
 
-    def _beside(self, numbers: Array, chosen: Array) -> Self:
+    def _beside(self, numbers: Numbers, chosen: Array) -> Self:
         # "clip" skips numpy's bounds check, which would double the time.
         codes, keys = (array.take(chosen, axis=1, mode="clip") for array in (self.codes, self.keys))
         weights = self.weights.take(chosen) if len(self.weights) else UNWEIGHTED
@@ -119,9 +113,3 @@ class Rows:
         for new, old, mapping in zip(codes, self.codes, maps, strict=True):
             mapping.take(old, out=new)
         return type(self)(self.numbers, codes, self.weights, self.keys)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*(part.arrays for part in parts), strict=True)
-        numbers, codes, weights, keys = (np.concatenate(arrays, axis=-1) for arrays in columns)
-        return cls(numbers, codes, weights, keys)

@@ -1,17 +1,15 @@
 """The chosen rows of one chunk, and what is wrong with them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.features.rows import LeftOut, allocate
-from streamreg.features.values import location
-from streamreg.kernels.columns import STRIDE, gather, mark_gaps
+from streamreg.features.numbers import Numbers
+from streamreg.features.rows import UNWEIGHTED, LeftOut
+from streamreg.features.values import nulls_of
 from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Chunk, Column
-
-_BAND = (
-    128  # Strided columns are usually those of one matrix: finish its rows while they are cached.
-)
 
 
 class Selection:
@@ -28,49 +26,61 @@ class Selection:
         return self._chunk.rows if self.chosen is None else len(self.chosen)
 
     def pick(self, array: Array) -> Array:
-        return array if self.chosen is None else array.take(self.chosen, axis=-1)
+        return array if self.chosen is None else array.take(self.chosen, axis=-1, mode="clip")
 
-    def gather(self, names: list[str], columns: list[Column], fill: dict[str, float]) -> Array:
-        numbers, check = allocate(len(names), len(self)), np.zeros(len(names))
-        table = np.array([*map(location, columns)])
-        chosen = np.empty(0, np.int64) if self.chosen is None else self.chosen
-        gather(
-            table, chosen, _BAND if table[:, STRIDE].max() > 1 else len(self) + 1, numbers, check
-        )
-        for j in np.flatnonzero(check):
-            values, name = numbers[j], names[j]
-            marks = np.zeros(len(self), bool) if name in fill or self._strict else self._incomplete
-            gaps, infinite = mark_gaps(values, marks)
-            if infinite:
-                at = int(np.isinf(values).argmax())
-                raise self._error(
-                    at, name, f"{values[at]} is infinite; exclude such rows with where"
-                )
-            if name in fill:
-                values[marks] = fill[name]
-            elif self._strict:
-                self.note_missing(name, marks)
-            else:
-                self._missing[name] = gaps
+    def numbers(
+        self,
+        columns: Mapping[str, Column],
+        fill: Mapping[str, float],
+        blank: bool,
+        weights: Array = UNWEIGHTED,
+    ) -> Numbers:
+        """The chosen rows of these columns, with the gaps noted that `fill` does not cover.
+
+        With `blank` those gaps hold NaN. Without, they hold anything, and their rows must go.
+        """
+        numbers = Numbers.of_columns([*columns.values()], self._chunk.rows)
+        numbers = numbers if self.chosen is None else numbers.at(self.chosen)
+        if not numbers.rows:
+            return numbers
+        finite = np.isfinite(numbers.describe(weights)[1]).tolist()
+        for j, (name, column) in enumerate(columns.items()):
+            nulls = nulls_of(column)
+            if nulls is None and finite[j]:
+                continue
+            gaps = np.zeros(len(self), bool) if nulls is None else self.pick(nulls)
+            if not finite[j]:
+                gaps |= self._not_numbers(name, numbers[j], gaps)
+            if name not in fill:
+                self.note_missing(name, gaps)
+            if name in fill or blank:
+                numbers = numbers.copied()
+                np.putmask(numbers[j], gaps, fill.get(name, np.nan))
         return numbers
+
+    def _not_numbers(self, name: str, values: Array, nulls: Array) -> Array:
+        if (infinite := np.isinf(values) & ~nulls).any():
+            at = int(infinite.argmax())
+            raise self._error(at, name, f"{values[at]} is infinite; exclude such rows with where")
+        return np.isnan(values)
 
     def note_missing(self, name: str, missing: Array) -> None:
         if count := int(np.count_nonzero(missing)):
             self._missing[name] = count
             self._incomplete |= missing
-            gap = int(missing.argmax()), name
-            self._first_gap = min(self._first_gap or gap, gap, key=lambda found: found[0])
+            if self._strict:
+                gap = int(missing.argmax()), name
+                self._first_gap = min(self._first_gap or gap, gap, key=lambda found: found[0])
 
     def refuse(self, name: str, faulty: Array, reason: str, values: Array | None = None) -> None:
         if faulty.any():
             at = int(faulty.argmax())
-            raise self._error(
-                at, name, reason if values is None else f"{values[at]:g}, but {reason}"
-            )
+            fault = reason if values is None else f"{values[at]:g}, but {reason}"
+            raise self._error(at, name, fault)
 
     def usable(self, weights: Array) -> tuple[Array | None, LeftOut]:
         """The positions of the complete rows that weigh something (None for all), and the rest."""
-        if self._strict and self._first_gap:
+        if self._first_gap:
             raise self._error(*self._first_gap, "the value is missing, and missing is set to error")
         unusable = self._incomplete | (weights == 0) if len(weights) else self._incomplete
         skipped, lost = int(np.count_nonzero(self._incomplete)), int(np.count_nonzero(unusable))

@@ -33,17 +33,17 @@ class Space:
         """X·beta. In block k, a new level has the coefficient unseen[k], or else gives NaN."""
         unseen = np.full(len(self.blocks), np.nan) if unseen is None else unseen
         basis = self.design.basis(self.shift)
-        return terms.predict(rows.numbers, rows.codes, basis, self.blocks, beta, unseen)
+        return terms.predict(rows.numbers.view, rows.codes, basis, self.blocks, beta, unseen)
 
     def transposed_times(self, rows: Rows, vector: Array) -> Array:
         total, basis = np.zeros(self.size), self.design.basis(self.shift)
-        terms.add_transposed(rows.numbers, rows.codes, basis, self.blocks, vector, total)
+        terms.add_transposed(rows.numbers.view, rows.codes, basis, self.blocks, vector, total)
         return total
 
     def dense(self, rows: Rows) -> Array:
         """The dense terms' values, a row for each term."""
         values = np.empty((self.design.width, len(rows)))
-        terms.expand(rows.numbers, UNWEIGHTED, self.design.basis(self.shift), 0, values)
+        terms.expand(rows.numbers.view, UNWEIGHTED, self.design.basis(self.shift), 0, values)
         return values
 
     def slots(self, rows: Rows) -> Array:

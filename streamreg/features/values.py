@@ -4,20 +4,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streamreg.kernels.columns import TYPES
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.rows import hash_strings
 from streamreg.sources.base import Column, Kind
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _PLAIN = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilfdBHI"}
-_ARROW = {
-    "float64": pa.DoubleArray,
-    "float32": pa.FloatArray,
-    "int64": pa.Int64Array,
-    "int32": pa.Int32Array,
-}
-_TYPES = {key: code for code, name in enumerate(TYPES) for key in (np.dtype(name), _ARROW[name])}
 
 
 def as_series(column: "Column | pl.Series") -> pl.Series:
@@ -48,21 +40,13 @@ def as_floats(column: "Column | pl.Series") -> Array:
     return series.cast(pl.Float64).to_numpy()
 
 
-def as_gatherable(column: "Column | pl.Series") -> Column:
-    """The column itself if `kernels.columns.gather` can read it, and `as_floats` of it if not."""
-    if isinstance(column, np.ndarray):
-        return column if column.dtype in _TYPES and column.flags.aligned else as_floats(column)
-    return column if type(column) in _TYPES else as_floats(column)
-
-
-def location(column: Column) -> tuple[int, int, int, int, int]:
-    """Where a gatherable column lies, as that kernel wants to be told."""
-    if isinstance(column, np.ndarray):
-        address = column.__array_interface__["data"][0]
-        return address, column.strides[0] // column.itemsize, _TYPES[column.dtype], 0, 0
-    (bitmap, values), offset = column.buffers(), column.offset
-    address = values.address + (offset and offset * column.type.byte_width)
-    return address, 1, _TYPES[type(column)], bitmap.address if column.null_count else 0, offset
+def nulls_of(column: Column) -> Array | None:
+    """Which cells are Arrow nulls, if any is."""
+    if isinstance(column, np.ndarray) or not column.null_count:
+        return None
+    first, skipped = divmod(column.offset, 8)
+    valid = np.frombuffer(column.buffers()[0], np.uint8, (skipped + len(column) + 7) // 8, first)
+    return np.unpackbits(~valid, bitorder="little").view(bool)[skipped : skipped + len(column)]
 
 
 def _divided(series: pl.Series, ticks: int) -> pl.Series:

@@ -1,101 +1,123 @@
-"""From columns as they lie in memory to one float64 matrix, with a row for each column."""
+"""Reading columns where they lie in memory, whatever their type, as float64."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
-from streamreg.kernels.intrinsics import loader
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel, summing_kernel
+from streamreg.kernels.intrinsics import larger, loader, smaller
 
 TYPES = ("float64", "float32", "int64", "int32")
-# A column is a row of five integers. The stride counts values, BITMAP is the address of Arrow's
-# validity bits (zero for none), and BIT is the first row's.
-ADDRESS, STRIDE, TYPE, BITMAP, BIT = range(5)
+ADDRESS, STRIDE, TYPE = range(3)  # The stride counts values, and the type is a place in TYPES.
+
+View = tuple[Array, Array, int]
+"""Those three integers for each column; the rows' positions (empty for all); the rows' count."""
+
+_BAND = 1024  # Rows described at a time, in the first-level cache.
 
 
-def _copier(dtype: str) -> Callable[[int, int, int, Array, Array], None]:
+def _reader(dtype: str) -> Callable[[int, int, int, Array, float, Array], None]:
     load = loader(dtype)
 
     @helper
-    def copy(address: int, stride: int, start: int, picks: Array, out: Array) -> None:
-        if len(picks):
+    def copy(address: int, stride: int, start: int, rows: Array, shift: float, out: Array) -> None:
+        if len(rows):
             for i in range(len(out)):
-                out[i] = load(address, picks[i] * stride)
+                out[i] = load(address, rows[np.uint64(start + i)] * stride) - shift
         elif stride == 1:
             for i in range(len(out)):
-                out[i] = load(address, start + i)
+                out[i] = load(address, start + i) - shift
         else:
             for i in range(len(out)):
-                out[i] = load(address, (start + i) * stride)
+                out[i] = load(address, (start + i) * stride) - shift
 
     return copy
 
 
-_copy_float64, _copy_float32, _copy_int64, _copy_int32 = map(_copier, TYPES)
-_load_byte = loader("uint8")
+_read_float64, _read_float32, _read_int64, _read_int32 = map(_reader, TYPES)
+
+
+@borrowing_kernel
+def read(numbers: View, column: int, start: int, shift: float, out: Array) -> None:
+    """Fill `out` with a column's values from row `start` on, less `shift`."""
+    table, rows, _ = numbers
+    address, stride = table[column, ADDRESS], table[column, STRIDE]
+    if table[column, TYPE] == 0:
+        _read_float64(address, stride, start, rows, shift, out)
+    elif table[column, TYPE] == 1:
+        _read_float32(address, stride, start, rows, shift, out)
+    elif table[column, TYPE] == 2:
+        _read_int64(address, stride, start, rows, shift, out)
+    else:
+        _read_int32(address, stride, start, rows, shift, out)
+
+
+@borrowing_kernel
+def gather(numbers: View, out: Array) -> None:
+    """Copy each column into a row of `out`; in bands, as strided columns share cache lines."""
+    for start in range(0, out.shape[1], _BAND):
+        for j in range(len(out)):
+            read(numbers, j, start, 0.0, out[j, start : start + _BAND])
+
+
+@kernel
+def deal(numbers: View, order: Array, starts: Array, out: Array) -> None:
+    """A matrix for each run of the positions in `order`, one after another in the flat `out`."""
+    width, column = len(numbers[0]), np.empty(numbers[2])
+    for j in range(width):
+        read(numbers, j, np.int64(0), 0.0, column)
+        for k in range(len(starts) - 1):
+            chosen = order[starts[k] : starts[k + 1]]
+            picked = out[width * starts[k] + j * len(chosen) :]
+            for i in range(len(chosen)):
+                picked[i] = column[np.uint64(chosen[i])]
 
 
 @summing_kernel
-def gather(columns: Array, chosen: Array, band: int, out: Array, check: Array) -> None:
-    """Copy the `chosen` entries of each column, or all if that is empty, `band` rows at a time.
+def describe(numbers: View, weights: Array, weight: float) -> Array:
+    """For each column: weighted mean, sum of squared deviations, min, max, and any fraction.
 
-    A null becomes NaN. So does check[j], if column j holds a value that is not finite.
+    Squares are summed about the first value and then corrected. Where the correction would cancel
+    more than six bits, they are summed again about the mean. A value that is not finite makes them
+    NaN, and leaves the column's other figures undefined.
     """
-    for start in range(0, out.shape[1], band):
-        picks = chosen[start : start + band]
-        for j in range(len(out)):
-            address, stride, part = (
-                columns[j, ADDRESS],
-                columns[j, STRIDE],
-                out[j, start : start + band],
-            )
-            if columns[j, TYPE] == 0:
-                _copy_float64(address, stride, start, picks, part)
-            elif columns[j, TYPE] == 1:
-                _copy_float32(address, stride, start, picks, part)
-            elif columns[j, TYPE] == 2:
-                _copy_int64(address, stride, start, picks, part)
-            else:
-                _copy_int32(address, stride, start, picks, part)
-            bitmap, first = columns[j, BITMAP], columns[j, BIT]
-            for i in range(len(part) if bitmap else 0):
-                bit = first + (picks[i] if len(picks) else start + i)
-                if not int(_load_byte(bitmap, bit >> 3)) >> (bit & 7) & 1:
-                    part[i] = np.nan
-            probe = 0.0
-            for i in range(len(part)):
-                probe += part[i] * 0.0
-            check[j] += probe
+    width, rows = len(numbers[0]), numbers[2]
+    out, band = np.zeros((5, width)), np.empty(_BAND)
+    mean, squares, low, high, fractional = out[0], out[1], out[2], out[3], out[4]
+    for j in range(width):
+        read(numbers, j, np.int64(0), 0.0, band[:1])
+        mean[j] = low[j] = high[j] = band[0]
+    for _ in range(2):
+        sums = np.zeros((2, width))
+        for start in range(0, rows, _BAND):
+            values, own = band[: min(_BAND, rows - start)], weights[start:]
+            for j in range(width):
+                read(numbers, j, start, 0.0, values)
+                centre, least, most, first, second = mean[j], low[j], high[j], 0.0, 0.0
+                for i in range(len(values)):
+                    least, most = smaller(least, values[i]), larger(most, values[i])
+                    gap = _minus(values[i], centre)
+                    weighted = own[i] * gap if len(own) else gap
+                    first, second = first + weighted, second + weighted * gap
+                low[j], high[j] = least, most
+                sums[0, j] += first
+                sums[1, j] += second
+                if not fractional[j] and numbers[0][j, TYPE] < 2:
+                    fraction = 0.0
+                    for i in range(len(values)):
+                        fraction += _minus(values[i], np.floor(values[i]))
+                    fractional[j] = fraction > 0
+        cancelled = False
+        for j in range(width):
+            mean[j] += sums[0, j] / weight
+            squares[j] = _minus(sums[1, j], sums[0, j] * (sums[0, j] / weight))
+            cancelled |= 64 * squares[j] < sums[1, j]
+        if not cancelled:
+            break
+    return out
 
 
-@kernel
-def mark_gaps(values: Array, incomplete: Array) -> tuple[int, int]:
-    """Set `incomplete` where a value is NaN. Returns how many are, and how many are infinite."""
-    gaps = infinite = 0
-    for i in range(len(values)):
-        gap = np.isnan(values[i])
-        incomplete[i] |= gap
-        gaps += gap
-        infinite += abs(values[i]) == np.inf
-    return gaps, infinite
-
-
-@kernel
-def pick(matrix: Array, chosen: Array, out: Array) -> None:
-    """out = matrix[:, chosen]. For rising positions, `out` may start where `matrix` does."""
-    for j in range(len(matrix)):
-        row, picked = matrix[j], out[j]
-        for i in range(len(chosen)):
-            picked[i] = row[np.uint64(chosen[i])]
-
-
-@kernel
-def deal(matrix: Array, order: Array, starts: Array, out: Array) -> None:
-    """`pick` for each run of `order`, one after another in the flat `out`, in one read."""
-    for j in range(len(matrix)):
-        row = matrix[j]
-        for k in range(len(starts) - 1):
-            chosen = order[starts[k] : starts[k + 1]]
-            picked = out[len(matrix) * starts[k] + j * len(chosen) :]
-            for i in range(len(chosen)):
-                picked[i] = row[np.uint64(chosen[i])]
+@helper
+def _minus(a: float, b: float) -> float:
+    """A subtraction that reordering may not move out of its loop."""
+    return a - b

@@ -2,20 +2,20 @@
 
 import numpy as np
 
+from streamreg.kernels.columns import View, read
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.double import add, dot, multiply, two_sum
 from streamreg.kernels.terms import TILE, Basis, expand, expand_precisely
 
 
 @summing_kernel
-def add_products(numbers: Array, lead: Array, basis: Basis, total: Array) -> None:
+def add_products(numbers: View, lead: Array, basis: Basis, total: Array) -> None:
     """Add the dense terms' products, in 3 × 3 blocks whose nine sums stay in registers."""
     width = len(basis[1])
-    padded = (width + 2) // 3 * 3
-    tile, sums = np.zeros((padded, TILE)), np.empty((padded, padded))
-    for start in range(0, numbers.shape[1], TILE):
+    tile, sums = np.zeros((width + 2, TILE)), np.empty((width, width + 2))
+    for start in range(0, numbers[2], TILE):
         count = expand(numbers, lead, basis, start, tile)
-        for a in range(0, padded, 3):
+        for a in range(0, width - 2, 3):
             a0, a1, a2 = tile[a], tile[a + 1], tile[a + 2]
             for b in range(0, a + 1, 3):
                 b0, b1, b2 = tile[b], tile[b + 1], tile[b + 2]
@@ -27,6 +27,13 @@ def add_products(numbers: Array, lead: Array, basis: Basis, total: Array) -> Non
                 sums[a, b], sums[a, b + 1], sums[a, b + 2] = s00, s01, s02
                 sums[a + 1, b], sums[a + 1, b + 1], sums[a + 1, b + 2] = s10, s11, s12
                 sums[a + 2, b], sums[a + 2, b + 1], sums[a + 2, b + 2] = s20, s21, s22
+        for a in range(width // 3 * 3, width):  # The one or two terms left over.
+            for b in range(0, a + 1, 3):
+                a0, b0, b1, b2 = tile[a], tile[b], tile[b + 1], tile[b + 2]
+                s00 = s01 = s02 = 0.0
+                for i in range(count):
+                    s00, s01, s02 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i]
+                sums[a, b], sums[a, b + 1], sums[a, b + 2] = s00, s01, s02
         add_lower_triangle(total, sums)
     mirror(total)
 
@@ -49,10 +56,10 @@ def mirror(total: Array) -> None:
 
 
 @kernel
-def add_products_precisely(numbers: Array, weights: Array, basis: Basis, total: Array) -> None:
+def add_products_precisely(numbers: View, weights: Array, basis: Basis, total: Array) -> None:
     width = len(basis[1])
     tile, norms = np.empty((2, width, TILE)), np.empty(width)
-    for start in range(0, numbers.shape[1], TILE):
+    for start in range(0, numbers[2], TILE):
         count = expand_precisely(numbers, weights, basis, start, tile)
         for a in range(width):
             high, low = tile[0, a], tile[1, a]
@@ -65,7 +72,7 @@ def add_products_precisely(numbers: Array, weights: Array, basis: Basis, total: 
 
 @kernel
 def add_level_sums(
-    numbers: Array, lead: Array, basis: Basis, levels: Array, multiplier: int, total: Array
+    numbers: View, lead: Array, basis: Basis, levels: Array, multiplier: int, total: Array
 ) -> None:
     """total[level, m] += term[multiplier] · term[m], for the level of each row."""
     width = len(basis[1])
@@ -80,7 +87,7 @@ def add_level_sums(
 
 @kernel
 def add_level_sums_precisely(
-    numbers: Array, weights: Array, basis: Basis, levels: Array, multiplier: int, total: Array
+    numbers: View, weights: Array, basis: Basis, levels: Array, multiplier: int, total: Array
 ) -> None:
     width = len(basis[1])
     tile = np.empty((2, width, TILE + 8))
@@ -95,17 +102,20 @@ def add_level_sums_precisely(
 
 @kernel
 def add_cross_sums(
-    numbers: Array, weights: Array, shift: Array, columns: Array, a: Array, b: Array, total: Array
+    numbers: View, weights: Array, shift: Array, columns: Array, a: Array, b: Array, total: Array
 ) -> None:
     """total[a's level, b's level] += the weight times the shifted `columns`, for each row."""
     if len(weights) + len(columns) == 0:
         for i in range(len(a)):
             total[0, np.uint32(a[i]), np.uint32(b[i])] += 1.0
         return
+    values = np.empty((len(columns), len(a)))
+    for k in range(len(columns)):
+        read(numbers, columns[k], np.int64(0), 0.0, values[k])
     for i in range(len(a)):
         high, low = weights[i] if len(weights) else 1.0, 0.0
-        for j in columns:
-            shifted, shifted_low = two_sum(numbers[j, i], -shift[j])
+        for k in range(len(columns)):
+            shifted, shifted_low = two_sum(values[k, i], -shift[columns[k]])
             high, low = multiply(high, low, shifted, shifted_low)
         _add_at(total, a[i], b[i], high, low)
 

@@ -50,7 +50,7 @@ class History:
             weights = table[count] * self._growth(self.age + 1 + np.arange(size))
         self.age += size
         codes = self._levels.codes(table[count + 1 : -1])
-        rows = Rows(np.ascontiguousarray(table[:count]), codes, weights, np.empty((0, size)))
+        rows = Rows.of(table[:count], codes, weights, np.empty((0, size)))
         self.gram.rebase(self._state.shift)
         self.gram.update(rows)
         self._moments.update(rows)

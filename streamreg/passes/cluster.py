@@ -9,7 +9,7 @@ from typing import Any
 
 from streamreg.errors import StorageError, UsageError
 from streamreg.passes.transfer import pack, unpack
-from streamreg.passes.workers import Folded, Job, fold_piece, thread_pools
+from streamreg.passes.workers import Folded, Job, fold_chunks, thread_pools
 from streamreg.sources.download import ahead
 from streamreg.storage import redact
 
@@ -83,5 +83,5 @@ def _fold_remotely(piece: bytes, orders: bytes) -> tuple[int, list[bytes]]:
         return True
 
     with thread_pools().limit(limits=1, user_api="blas"):
-        parts = fold_piece(pickle.loads(piece), jobs, report).parts
+        parts = fold_chunks(pickle.loads(piece).chunks(), jobs, report).parts
     return sum(sizes), list(map(pack, jobs, parts.values()))

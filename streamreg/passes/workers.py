@@ -4,9 +4,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from queue import Empty, Queue
 from typing import Any, NamedTuple
 
@@ -39,13 +39,15 @@ class Folded(NamedTuple):
     parts: dict[int, Accumulator]
 
 
-def fold_piece(piece: Any, jobs: Sequence[Job], report: Callable[[int, Prepared], bool]) -> Folded:
+def fold_chunks(
+    chunks: Iterable[Any], jobs: Sequence[Job], report: Callable[[int, Prepared], bool]
+) -> Folded:
     """`report` hears of each chunk's size and prepared inputs, and says whether to go on."""
     parts = {at: job.start() for at, job in enumerate(jobs) if job.prepare is None}
     sharing: dict[Encoder | None, list[int]] = {}
     for at, job in enumerate(jobs):
         sharing.setdefault(job.encoder, []).append(at)
-    for chunk in piece.chunks():
+    for chunk in chunks:
         inputs = {}
         for encoder, positions in sharing.items():
             rows = encoder.encode(chunk) if encoder else chunk
@@ -54,10 +56,24 @@ def fold_piece(piece: Any, jobs: Sequence[Job], report: Callable[[int, Prepared]
                     inputs[at] = prepare(rows)
                 else:
                     parts[at].update(rows)
-            del rows  # The next chunk then reuses this memory, which is still in the cache.
-        if not report(len(chunk) if isinstance(chunk, Rows) else chunk.rows, Prepared(inputs)):
+        count = len(chunk) if isinstance(chunk, Rows) else chunk.rows
+        del rows, chunk  # The next chunk then reuses this memory, which is still in the cache.
+        if not report(count, Prepared(inputs)):
             break
     return Folded(parts)
+
+
+def _read_by_idle_threads(chunks: Iterator[Any], pool: Executor) -> Iterator[Any]:
+    """The same chunks. While one is in use, a thread with no piece of its own may read the next.
+
+    So the last pieces of a pass do not leave cores idle, and the sums keep their order.
+    """
+    read = partial(next, chunks, None)
+    held = [read()]  # In a list, so that nothing here keeps a chunk that has been used.
+    while held[0] is not None:
+        offer = pool.submit(read)
+        yield held.pop()
+        held.append(read() if offer.cancel() else offer.result())
 
 
 def usable_cores() -> int:
@@ -83,7 +99,8 @@ def on_threads(
             return not stopped.is_set()
 
         try:
-            outcome: Any = None if stopped.is_set() else fold_piece(piece, jobs, report)
+            chunks = _read_by_idle_threads(piece.chunks(), pool)
+            outcome: Any = None if stopped.is_set() else fold_chunks(chunks, jobs, report)
         except BaseException as error:
             outcome = error
         if not stopped.is_set():

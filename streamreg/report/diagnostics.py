@@ -86,7 +86,7 @@ class Diagnostics:
         name += " (days since 1970)" * (recipe.kinds[name] is Kind.DATE)
         x = Axis.around(name, _span(values))
         grid = np.linspace(max(x.low, values.min()), min(x.high, values.max()), 200)
-        along = Rows(np.stack([grid, 0 * grid]), np.empty((0, 200), np.int32), UNWEIGHTED, grid)
+        along = Rows.of(np.stack([grid, 0 * grid]), np.empty((0, 200), np.int32), UNWEIGHTED, grid)
         if recipe.classes:
             chart = Chart(x, Axis.around(f"share with {self._positive}", [0, 1]))
             chart.dots(*self._grouped(values, y)[:2], "c0")

@@ -19,6 +19,8 @@ Stored: TypeAlias = "Column | pa.ChunkedArray | pl.Series"
 
 _CHUNK_VALUES = 2**19
 _PIECE_VALUES = 2**22
+_NUMERIC_KINDS = frozenset((Kind.NUMBER, Kind.SINGLE, Kind.BOOLEAN))
+_NUMBERS = (pa.FloatingPointArray, pa.IntegerArray, np.ndarray)
 
 
 def chunk_rows(reading: Reading) -> int:
@@ -101,8 +103,8 @@ def to_arrow(column: Stored) -> pa.Array:
 
 def conform(column: Stored, name: str, kind: Kind, notation: Notation, place: Place) -> Column:
     """A stored column as the `kind` that was asked for."""
-    numeric = kind in (Kind.NUMBER, Kind.SINGLE, Kind.BOOLEAN)
-    if numeric and isinstance(column, np.ndarray):
+    numeric = kind in _NUMERIC_KINDS
+    if numeric and isinstance(column, _NUMBERS):
         return column
     array = to_arrow(column)
     held = kind_of(array.type)

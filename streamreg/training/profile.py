@@ -9,6 +9,8 @@ import numpy as np
 from streamreg.accumulators.base import Starts
 from streamreg.accumulators.statistics import LevelMoments, Moments
 from streamreg.features.design import Block, Design
+from streamreg.features.numbers import Numbers
+from streamreg.features.rows import Rows
 from streamreg.features.space import Space
 from streamreg.features.terms import Terms
 from streamreg.kernels.compiler import Array
@@ -20,7 +22,11 @@ def profilers(design: Design) -> Starts:
     if design.width == len(design.recipe.numbers) + 2:
         return starts
     raw = Space(design, [], np.zeros(len(design.recipe.numbers) + 1))
-    return {**starts, "products": partial(Moments, design.width, raw.dense)}
+    return {**starts, "products": partial(Moments, design.width, partial(_dense_terms, raw))}
+
+
+def _dense_terms(space: Space, rows: Rows) -> Numbers:
+    return Numbers.of(space.dense(rows))
 
 
 @dataclass(frozen=True)

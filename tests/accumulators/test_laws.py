@@ -40,7 +40,7 @@ DESIGN = Design(
 SPACE = Space(DESIGN, [5, 3], np.array([10.0, 9.0, 11.0]))
 rng = np.random.default_rng(0)
 BETA = rng.normal(size=SPACE.size)
-ROWS = Rows(
+ROWS = Rows.of(
     rng.normal(10, 2, (3, COUNT)),
     np.array([np.sort(rng.integers(0, 5, COUNT)), rng.integers(0, 3, COUNT)], np.int32),
     rng.uniform(0.5, 2, COUNT),
@@ -99,13 +99,13 @@ def test_merged_parts_equal_the_whole(kind, cuts, travel):
 
 def test_moments_against_numpy():
     moments = Moments(3)
-    shifted = Rows(ROWS.numbers + 1e9, *ROWS.arrays[1:])
+    shifted = Rows.of(ROWS.numbers.matrix + 1e9, *ROWS.arrays[1:])
     for chosen in np.array_split(np.arange(COUNT), 7):
         moments.update(shifted.take(chosen))
-    exact = shifted.numbers - 1e9
+    exact = shifted.numbers.matrix - 1e9
     assert_allclose(moments.mean, 1e9 + np.average(exact, axis=1, weights=ROWS.weights), rtol=1e-15)
     assert_allclose(moments.variance, np.cov(exact, aweights=ROWS.weights, ddof=0).diagonal(), 1e-7)
-    assert (moments.high == shifted.numbers.max(axis=1)).all()
+    assert (moments.high == shifted.numbers.matrix.max(axis=1)).all()
 
 
 def test_a_sample_estimates_sums_without_bias():

@@ -18,7 +18,7 @@ def parquet(job: Job) -> None:
     columns = [name for name in metadata.schema.names if name in needed]
 
     def read(reader: int) -> None:
-        file = pq.ParquetFile(job.path, metadata=metadata, pre_buffer=False, buffer_size=1 << 20)
+        file = pq.ParquetFile(job.path, metadata=metadata, pre_buffer=False, buffer_size=1 << 16)
         share = groups[reader::readers]
         batches = file.iter_batches(
             row_groups=share, columns=columns, use_threads=readers < threads
