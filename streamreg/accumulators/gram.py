@@ -1,6 +1,7 @@
 """XᵀX, Xᵀy and yᵀy in a shifted basis, with categories as counts and per-level sums."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Self
@@ -89,12 +90,13 @@ class Gram(Accumulator):
         if self.design.width < _BLAS_WIDTH:
             kernels.add_products(numbers, lead, basis, self.dense)
             return
-        tile = np.empty((self.design.width, min(_BLAS_ROWS, numbers[2])))
-        for start in range(0, numbers[2], _BLAS_ROWS):
+        rows = numbers[2]
+        band = math.ceil(rows / max(1, round(rows / _BLAS_ROWS)))
+        tile = np.empty((self.design.width, band))
+        for start in range(0, rows, band):
             terms = tile[:, : expand(numbers, lead, basis, start, tile)]
             with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
-                kernels.add_lower_triangle(self.dense, terms @ terms.T)
-        kernels.mirror(self.dense)
+                kernels.add_sums(self.dense, terms @ terms.T, True)
 
     def merge(self, other: Self) -> None:
         if not other.weight:

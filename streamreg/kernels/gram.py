@@ -34,20 +34,21 @@ def add_products(numbers: View, lead: Array, basis: Basis, total: Array) -> None
                 for i in range(count):
                     s00, s01, s02 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i]
                 sums[a, b], sums[a, b + 1], sums[a, b + 2] = s00, s01, s02
-        add_lower_triangle(total, sums)
-    mirror(total)
+        add_sums(total, sums, np.bool_(False))
+    _mirror(total)
 
 
 @kernel
-def add_lower_triangle(total: Array, sums: Array) -> None:
+def add_sums(total: Array, sums: Array, whole: bool | np.bool_) -> None:
+    """Add float64 `sums`: the whole matrix, or its lower triangle."""
     for a in range(total.shape[1]):
         high, low, row = total[0, a], total[1, a], sums[a]
-        for b in range(a + 1):
+        for b in range(len(high) if whole else a + 1):
             high[b], low[b] = add(high[b], low[b], row[b], 0.0)
 
 
 @kernel
-def mirror(total: Array) -> None:
+def _mirror(total: Array) -> None:
     width = total.shape[1]
     for first in range(0, width, 16):  # A few rows at once, so that each write fills a cache line.
         for b in range(min(first + 16, width)):
@@ -67,7 +68,7 @@ def add_products_precisely(numbers: View, weights: Array, basis: Basis, total: A
             for b in range(a + 1):
                 part, part_low = dot(high, low, tile[0, b], tile[1, b], count, norms[a] * norms[b])
                 total[0, a, b], total[1, a, b] = add(total[0, a, b], total[1, a, b], part, part_low)
-    mirror(total)
+    _mirror(total)
 
 
 @kernel

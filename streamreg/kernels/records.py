@@ -1,4 +1,4 @@
-"""Finding and checking CSV records, 64 bytes at a time.
+"""Finding and checking the records of CSV and NDJSON, 64 bytes at a time.
 
 Each kind of byte becomes a 64-bit mask, and a running XOR of the quotes marks what lies between
 them, as in Langdale and Lemire, "Parsing gigabytes of JSON per second" (2019).
@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from streamreg.kernels.compiler import Array, kernel
 
-_QUOTE, _FEED, _RETURN, _SPACE, _TAB = b'"\n\r \t'
+_QUOTE, _FEED, _RETURN, _SPACE, _TAB, _BRACE = b'"\n\r \t{'
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -93,3 +93,19 @@ def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[i
         filled |= content
         feeds_seen += _count(feed)
     return size, rows, feeds
+
+
+@kernel
+def count_objects(data: Array) -> int:
+    """The number of lines, if each starts with a brace and ends in LF; or else zero."""
+    lines, start = 1, 0
+    while start + 64 < len(data):
+        feed = _equal(data, start, _FEED)
+        if feed & ~_equal(data, start + 1, _BRACE):
+            return 0
+        lines, start = lines + _count(feed), start + 64
+    for at in range(start, len(data) - 1):
+        if data[at] == _FEED and data[at + 1] != _BRACE:
+            return 0
+        lines += data[at] == _FEED
+    return lines if data[0] == _BRACE and data[-1] == _FEED else 0

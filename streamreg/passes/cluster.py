@@ -9,7 +9,7 @@ from typing import Any
 
 from streamreg.errors import StorageError, UsageError
 from streamreg.passes.transfer import pack, unpack
-from streamreg.passes.workers import Folded, Job, fold_chunks, thread_pools
+from streamreg.passes.workers import Folded, Job, blas_threads, fold_chunks
 from streamreg.sources.download import ahead
 from streamreg.storage import redact
 
@@ -76,12 +76,8 @@ class Cluster:
 
 
 def _fold_remotely(piece: bytes, orders: bytes) -> tuple[int, list[bytes]]:
-    jobs, sizes = pickle.loads(orders), []
-
-    def report(rows: int, prepared: object) -> bool:
-        sizes.append(rows)
-        return True
-
-    with thread_pools().limit(limits=1, user_api="blas"):
-        parts = fold_chunks(pickle.loads(piece).chunks(), jobs, report).parts
-    return sum(sizes), list(map(pack, jobs, parts.values()))
+    jobs, sizes = pickle.loads(orders), list[int]()
+    with blas_threads(1):
+        (folded,) = fold_chunks(pickle.loads(piece).chunks(), jobs, sizes.append)
+    assert isinstance(folded, Folded)
+    return sum(sizes), list(map(pack, jobs, folded.parts.values()))

@@ -1,9 +1,10 @@
 """Runs plans. Threads, the cluster, progress, checkpoints and shared passes all meet here."""
 
 import hashlib
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import islice
+from itertools import chain, islice
 from types import TracebackType
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import Plan, Replay, Request, Result, resume
 from streamreg.passes.progress import progress
-from streamreg.passes.workers import Folded, Job, on_threads, usable_cores
+from streamreg.passes.workers import Folded, Job, alone, on_threads, usable_cores
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
 from streamreg.sources.spool import SpoolFile
@@ -133,23 +134,26 @@ class Driver:
     def _fold(
         self, data: Source | Replay, jobs: list[Job], skip: int, label: str
     ) -> Generator[Any, None, None]:
-        pieces: Iterator[Any]
-        if isinstance(data, Replay):
-            pieces = data.pieces()
-        else:
-            encoders = [job.encoder for job in jobs if job.encoder]
-            needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
-            keep_empty = encoders[0].part == "unlabelled"
-            pieces = data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty))
-        pieces = islice(pieces, skip, None)
+        pieces, threads = self._pieces(data, jobs), self._settings.threads or usable_cores()
         local = isinstance(data, Replay) or any(job.prepare for job in jobs)
         with progress(label, lambda: data.estimated_rows) as advance:
             if self._cluster and not local:
-                yield from self._cluster.fold(pieces, jobs, advance)
+                yield from self._cluster.fold(islice(pieces, skip, None), jobs, advance)
+                return
+            first = deque(islice(pieces, 2))
+            if len(first) == 1 and not skip:
+                yield from alone(first[0], jobs, threads, advance)
             else:
-                yield from on_threads(
-                    pieces, jobs, self._settings.threads or usable_cores(), advance
-                )
+                every = chain((first.popleft() for _ in range(len(first))), pieces)
+                yield from on_threads(islice(every, skip, None), jobs, threads, advance)
+
+    def _pieces(self, data: Source | Replay, jobs: list[Job]) -> Iterator[Any]:
+        if isinstance(data, Replay):
+            return data.pieces()
+        encoders = [job.encoder for job in jobs if job.encoder]
+        needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
+        keep_empty = encoders[0].part == "unlabelled"
+        return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty))
 
     def _check_unchanged(self, data: Source | Replay) -> None:
         if (

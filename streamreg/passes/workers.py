@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache, partial
+from contextlib import AbstractContextManager, suppress
+from functools import cache
 from queue import Empty, Queue
 from typing import Any, NamedTuple
 
@@ -40,9 +40,9 @@ class Folded(NamedTuple):
 
 
 def fold_chunks(
-    chunks: Iterable[Any], jobs: Sequence[Job], report: Callable[[int, Prepared], bool]
-) -> Folded:
-    """`report` hears of each chunk's size and prepared inputs, and says whether to go on."""
+    chunks: Iterable[Any], jobs: Sequence[Job], advance: Callable[[int], object]
+) -> Iterator[Prepared | Folded]:
+    """Each chunk's prepared inputs, if any, and then the filled accumulators."""
     parts = {at: job.start() for at, job in enumerate(jobs) if job.prepare is None}
     sharing: dict[Encoder | None, list[int]] = {}
     for at, job in enumerate(jobs):
@@ -56,19 +56,24 @@ def fold_chunks(
                     inputs[at] = prepare(rows)
                 else:
                     parts[at].update(rows)
-        count = len(chunk) if isinstance(chunk, Rows) else chunk.rows
+        advance(len(chunk) if isinstance(chunk, Rows) else chunk.rows)
         del rows, chunk  # The next chunk then reuses this memory, which is still in the cache.
-        if not report(count, Prepared(inputs)):
-            break
-    return Folded(parts)
+        if inputs:
+            yield Prepared(inputs)
+    yield Folded(parts)
 
 
-def _read_by_idle_threads(chunks: Iterator[Any], pool: Executor) -> Iterator[Any]:
+def _read_by_idle_threads(
+    chunks: Iterator[Any], pool: Executor, stopped: threading.Event
+) -> Iterator[Any]:
     """The same chunks. While one is in use, a thread with no piece of its own may read the next.
 
     So the last pieces of a pass do not leave cores idle, and the sums keep their order.
     """
-    read = partial(next, chunks, None)
+
+    def read() -> Any:
+        return None if stopped.is_set() else next(chunks, None)
+
     held = [read()]  # In a list, so that nothing here keeps a chunk that has been used.
     while held[0] is not None:
         offer = pool.submit(read)
@@ -81,8 +86,21 @@ def usable_cores() -> int:
 
 
 @cache
-def thread_pools() -> ThreadpoolController:
+def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=count, user_api="blas")
+    return limit
+
+
+def alone(
+    piece: Any, jobs: Sequence[Job], threads: int, advance: Callable[[int], None]
+) -> Iterator[Prepared | Folded]:
+    """A pass of one piece needs no workers. If it has many terms, BLAS can use the cores."""
+    with blas_threads(threads):
+        yield from fold_chunks(piece.chunks(), jobs, advance)
 
 
 def on_threads(
@@ -92,26 +110,23 @@ def on_threads(
     mailboxes: deque[Queue[Any]] = deque()
 
     def work(piece: Any, mailbox: Queue[Any]) -> None:
-        def report(rows: int, prepared: Prepared) -> bool:
-            advance(rows)
-            if prepared.inputs and not stopped.is_set():
-                mailbox.put(prepared)
-            return not stopped.is_set()
+        def deliver(message: object) -> None:
+            if not stopped.is_set():
+                mailbox.put(message)
 
         try:
-            chunks = _read_by_idle_threads(piece.chunks(), pool)
-            outcome: Any = None if stopped.is_set() else fold_chunks(chunks, jobs, report)
+            chunks = _read_by_idle_threads(piece.chunks(), pool, stopped)
+            for message in fold_chunks(chunks, jobs, advance):
+                deliver(message)
         except BaseException as error:
-            outcome = error
-        if not stopped.is_set():
-            mailbox.put(outcome)
+            deliver(error)
 
     def start(piece: Any) -> Queue[Any]:
         mailboxes.append(mailbox := Queue[Any](maxsize=min(job.backlog for job in jobs)))
         pool.submit(work, piece, mailbox)
         return mailbox
 
-    with thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+    with blas_threads(1), ThreadPoolExecutor(threads) as pool:
         try:
             for mailbox in ahead(map(start, pieces), threads + 1):
                 while isinstance(message := mailbox.get(), Prepared):

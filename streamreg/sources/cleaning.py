@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import filterfalse, product
 from typing import Self
 
 import polars as pl
@@ -15,6 +17,11 @@ from streamreg.sources.base import Kind
 Place = Callable[[int], str]
 
 MARKERS = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>", "\\n")
+_SPELLED_MARKERS = frozenset(
+    "".join(letters)
+    for marker in MARKERS
+    for letters in product(*zip(marker, marker.upper(), strict=True))
+)
 _TRUTHS = {"true": True, "false": False}
 _SPACES = "[ \u00a0\u202f\u2009'’]"  # As thousands separators, which no one reads as decimal marks.
 _PLAIN = re.compile(
@@ -27,7 +34,10 @@ _DECORATED = re.compile(
     rf"[-+−(]?(?:[A-Z]{{0,2}}[$€£¥₹]|USD |EUR |GBP )\s?{_DIGITS}\)?"
     rf"|{_DIGITS}(?:\s?[$€£¥₹%]|\s[^\d\s]{{1,4}})|\({_DIGITS}\)|[\d.,]*\d-"
 )
-_EITHER_MARK = r"[-+−]?[1-9]\d{0,2}[.,]\d{3}"
+# The usual spelling comes first, as it takes a third of the time to match.
+_NUMBER_LIKE = re.compile(rf"-?[0-9]+\.?[0-9]*|(?i:{_PLAIN.pattern})|{_DECORATED.pattern}")
+_EITHER_MARK = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED_BY_POINTS = re.compile(r"\.\d{3}\.")
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,10 @@ class Notation:
         na_values = tuple(value.strip() for value in settings.na_values)
         return cls(decimal, grouped, na_values, settings.date_format)
 
-    def is_missing(self, cell: str) -> bool:
-        return cell.lower() in MARKERS or cell in self.na_values
+    @cached_property
+    def missing(self) -> frozenset[str]:
+        """Every trimmed cell that means a missing value."""
+        return _SPELLED_MARKERS.union(self.na_values)
 
     def without_sentinels(self, numbers: pl.Series) -> pl.Series:
         """A number among `na_values`, such as -999, is missing however it is spelled."""
@@ -60,10 +72,14 @@ class Notation:
 
 def _marks(sample: Iterable[str]) -> tuple[str, bool]:
     """The decimal mark that most cells show, and whether any shows thousands beside it."""
+    cells = list(sample)
+    joined = " ".join(cells)
+    if "," not in joined and not _GROUPED_BY_POINTS.search(joined):
+        return ".", False
     votes, grouping = {".": 0, ",": 0}, set()
-    for cell in sample:
+    for cell in cells:
         last = max(cell.rfind("."), cell.rfind(","))
-        if last < 0 or not _PLAIN.fullmatch(cell) or re.fullmatch(_EITHER_MARK, cell):
+        if last < 0 or not _PLAIN.fullmatch(cell) or _EITHER_MARK.fullmatch(cell):
             continue
         mark, other = (".", ",") if cell[last] == "." else (",", ".")
         if cell.count(mark) > 1:
@@ -82,7 +98,7 @@ def is_number(cell: str) -> bool:
 
 def infer_kind(cells: Iterable[str], notation: Notation, categorical: bool = False) -> Kind | None:
     """What most of a column's trimmed cells are, so that a few odd ones cannot change its kind."""
-    values = [cell for cell in cells if not notation.is_missing(cell)]
+    values = list(filterfalse(notation.missing.__contains__, cells))
     if not values:
         return None
     distinct = set(values)
@@ -97,7 +113,7 @@ def infer_kind(cells: Iterable[str], notation: Notation, categorical: bool = Fal
         sample = pl.Series(list(distinct))
         if most(sample.filter(_parse_in_format(sample, notation.date_format).is_not_null())):
             return Kind.DATE
-    if most(cell for cell in distinct if is_number(cell) or _DECORATED.fullmatch(cell)):
+    if most(filter(_NUMBER_LIKE.fullmatch, distinct)):
         return Kind.NUMBER
     if most(filter(dates.SPELLING.fullmatch, distinct)):
         return Kind.DATE
@@ -126,12 +142,13 @@ def clean(cells: pl.Series, kind: Kind, notation: Notation, place: Place) -> pl.
 def _present(cells: pl.Series, notation: Notation) -> pl.Series:
     """Trimmed cells, with null for each spelling of a missing value."""
     cells = cells.str.strip_chars()
-    missing = cells.str.to_lowercase().is_in(MARKERS) | cells.is_in(notation.na_values)
-    return cells.set(missing.fill_null(False), None)
+    return cells.set(cells.is_in(list(notation.missing)).fill_null(False), None)
 
 
 def parse_numbers(cells: pl.Series, notation: Notation) -> pl.Series:
     """Trimmed cells as floats, with null for whatever is not a number in this notation."""
+    if (numbers := _cast(cells, notation)).null_count() == cells.null_count():
+        return numbers
     separator = "," if notation.decimal == "." else r"\."
     separators = f"{_SPACES}|{separator}" if notation.grouped else _SPACES
     whole = rf"^[-+−]?[1-9]\d{{0,2}}(?:(?:{separators})\d{{3}})+(?:[{notation.decimal}]\d*)?$"
@@ -151,9 +168,7 @@ def _numbers(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
         rows = (numbers.is_null() & cells.is_not_null()).arg_true()
         odd = _present(cells.gather(rows), notation)
         if odd.null_count() < len(odd):
-            mended = _cast(odd, notation)
-            if mended.null_count() > odd.null_count():
-                mended = parse_numbers(odd, notation)
+            mended = parse_numbers(odd, notation)
             for index in (mended.is_null() & odd.is_not_null()).arg_true().head(1):
                 raise _refusal(cells, rows[index], place, _why_no_number(odd[index], cells.name))
             numbers = numbers.scatter(rows, mended)
@@ -161,7 +176,7 @@ def _numbers(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
 
 
 def _why_no_number(cell: str, column: str) -> str:
-    if re.fullmatch(_EITHER_MARK, cell):
+    if _EITHER_MARK.fullmatch(cell):
         return (
             f"is ambiguous: its {cell[-4]!r} may separate thousands or decimals. "
             "Set decimal to '.' or ',' to say which is the decimal mark."

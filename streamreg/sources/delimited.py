@@ -19,11 +19,11 @@ from streamreg.sources.base import Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import infer_kind, is_number
 from streamreg.sources.dialect import Record, find_header, find_separator, records
 from streamreg.sources.file import File
-from streamreg.sources.text import HEAD_ROWS, Block, Cut, Syntax, TextReader, decode
+from streamreg.sources.text import HEAD_ROWS, KERNEL_BYTES, Block, Cut, Syntax, TextReader
 from streamreg.sources.totals import ends_with_sums, is_total_label
 from streamreg.sources.typed import Header
+from streamreg.sources.unpacking import decode
 
-_KERNEL_BYTES = 2**15  # Below this, the csv module is done before the kernel has been loaded.
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -43,15 +43,15 @@ class CsvSyntax(Syntax):
     na_values: tuple[str, ...]
     marker: str | None  # The head's usual spelling of a missing value. polars takes one a column.
 
-    def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut:
-        if len(text) >= _KERNEL_BYTES:
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        if len(text) >= KERNEL_BYTES:
             data = np.frombuffer(text, np.uint8)
             size, rows, breaks = scan_records(data, ord(self.separator), self.named, self.width)
             if 2 * size > len(text):  # Whatever stopped the scan opens the next block.
                 if breaks == rows:
                     return Cut(size, rows, range(line, line + rows))
                 return Cut(size, breaks, (line + _starting_lines(data[:size])).tolist())
-        return self._rewrite(bytes(text), line, final, keep_empty)
+        return self._rewrite(text, line, final, keep_empty)
 
     def _rewrite(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         lines = text.splitlines(keepends=True)[: None if final else -1]
@@ -166,8 +166,8 @@ class CsvReader(TextReader):
         if all(row.extent <= header.extent for row in self._rows):
             named = header.extent
         notation = self.notation
-        cells = Counter(chain.from_iterable(self.sample[: 20_000 // usual + 1]))
-        markers = (cell for cell, _ in cells.most_common() if cell and notation.is_missing(cell))
+        cells = chain.from_iterable(self.sample[: 20_000 // usual + 1])
+        markers = Counter(filter(notation.missing.__contains__, filter(None, cells)))
         self.syntax = CsvSyntax(
             file,
             separator,
@@ -175,7 +175,7 @@ class CsvReader(TextReader):
             max(usual, named),
             notation.decimal,
             notation.na_values,
-            next(markers, None),
+            max(markers, key=markers.__getitem__, default=None),
         )
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from streamreg.errors import DataError, UsageError
 from streamreg.sources.cleaning import MARKERS, is_number
 from streamreg.sources.file import File
-from streamreg.sources.text import LONGEST_RECORD, decode
+from streamreg.sources.text import LONGEST_RECORD
+from streamreg.sources.unpacking import decode
 
 _SEPARATORS = "\t;|,"  # The comma is last, as it loses ties: it may be a decimal mark.
 _YEAR = re.compile(r"(?:19|20)\d\d")  # The numbers that columns are named by.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pyarrow as pa
+from isal.igzip_lib import IsalError
 
 from streamreg import storage
 from streamreg.errors import DataError
@@ -81,7 +82,7 @@ class File:
         """Explain a library's failure to decode the file, and see that it stayed the same."""
         try:
             yield
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        except (pa.ArrowException, IsalError, OSError, EOFError, UnicodeDecodeError) as error:
             self.check_unchanged()
             if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
                 with storage.storage_errors(f"read {self.name}"):

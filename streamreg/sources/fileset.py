@@ -20,7 +20,8 @@ from streamreg.sources.file import File, Reader
 from streamreg.sources.ipc import IpcReader
 from streamreg.sources.ndjson import NdjsonReader
 from streamreg.sources.parquet import ParquetReader
-from streamreg.sources.text import TextReader, first_bytes
+from streamreg.sources.text import TextReader
+from streamreg.sources.unpacking import first_bytes
 
 READERS: dict[str, type[Reader]] = {
     "csv": CsvReader,

@@ -10,11 +10,13 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
+from streamreg.kernels.records import count_objects
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
 from streamreg.sources.file import File
-from streamreg.sources.text import HEAD_ROWS, Block, Cut, Syntax, TextReader, decode
+from streamreg.sources.text import HEAD_ROWS, KERNEL_BYTES, Block, Cut, Syntax, TextReader
 from streamreg.sources.typed import Header
+from streamreg.sources.unpacking import decode
 
 _SEARCHED_BLOCKS = 16  # So that a misspelt name is not looked for through the whole file.
 
@@ -49,15 +51,11 @@ class NdjsonSyntax(Syntax):
     keys: tuple[str, ...]
     decimal: str = "."  # Of numbers within strings.
 
-    def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut:
-        data = bytes(text)
-        size = len(data) if final else data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-        content = np.frombuffer(data, np.uint8, size)
-        ends = np.flatnonzero(content == ord("\n"))
-        tidy = data.startswith(b"{") and data.endswith(b"\n", 0, size)
-        if tidy and (content[ends[:-1] + 1] == ord("{")).all():
-            return Cut(size, len(ends), range(line, line + len(ends)))
-        lines = data[:size].splitlines()
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        size = len(text) if final else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        if size >= KERNEL_BYTES and (rows := count_objects(np.frombuffer(text, np.uint8, size))):
+            return Cut(size, rows, range(line, line + rows))
+        lines = text[:size].splitlines()
         filled = _numbered(lines, line)
         return Cut(size, len(lines), list(filled), b"\n".join(filled.values()))
 

@@ -1,11 +1,8 @@
 """What CSV and NDJSON share: a stream of bytes cut into blocks of records, and kinds from cells."""
 
 import codecs
-import io
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,78 +10,19 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from streamreg.errors import DataError, UsageError
+from streamreg.errors import DataError
 from streamreg.sources import dates
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation, clean, infer_kind
 from streamreg.sources.file import File, Reader
 from streamreg.sources.typed import chunk_rows
+from streamreg.sources.unpacking import open_text
 
 BLOCK_BYTES = 2**23
 LONGEST_RECORD = 2**24
+KERNEL_BYTES = 2**15  # Less than this is cut in Python before a kernel has been loaded.
 HEAD_BYTES = 2**18
 HEAD_ROWS = 1000
-
-_CODECS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": "zstd", rb"BZh\d1AY": "bz2"}
-
-
-class _Bytes(io.RawIOBase):
-    """A file read by offset, so that a failed request to an object store can be made again."""
-
-    def __init__(self, file: File, handle: pa.NativeFile) -> None:
-        self._read_at, self._size, self.offset = partial(file.read_at, handle), file.size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._read_at(self.offset, len(buffer)) if self.offset < self._size else b""
-        buffer[: len(data)] = data
-        self.offset += len(data)
-        return len(data)
-
-
-def _codec(file: File, handle: pa.NativeFile) -> str | None:
-    start = file.read_at(handle, 0, 8)
-    return next((name for mark, name in _CODECS.items() if re.match(mark, start)), None)
-
-
-@contextmanager
-def open_text(file: File, encoding: str) -> Iterator[tuple[Any, bool]]:
-    """The file's text in UTF-8, and whether that is its bytes just as they are stored."""
-    try:
-        "".encode(encoding)
-        recoded = codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig")
-    except LookupError:
-        raise UsageError(f"There is no encoding {encoding!r}.", "encoding") from None
-    with file.decoding("compressed as it claims"), file.open() as handle:
-        codec = _codec(file, handle)
-        handle.seek(0)
-        stream = io.BufferedReader(_Bytes(file, handle), BLOCK_BYTES) if file.remote else handle
-        stream = pa.input_stream(stream, compression=codec)
-        try:
-            yield (
-                pa.transcoding_input_stream(stream, encoding, "utf-8") if recoded else stream,
-                not (codec or recoded),
-            )
-        except UnicodeError:
-            raise DataError(f"{file.name} is not in {encoding}. Set encoding to its own.") from None
-
-
-def first_bytes(file: File) -> bytes:
-    with open_text(file, "utf-8") as (stream, _):
-        return bytes(stream.read(64))
-
-
-def decode(line: bytes, file: File, number: int) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError as error:
-        around = repr(line[max(error.start - 12, 0) : error.end + 12].strip())[1:]
-        raise DataError(
-            f"{file.name}, line {number}: {around} is not UTF-8. "
-            "Set encoding, such as cp1252, latin-1 or utf-16."
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -115,7 +53,7 @@ class Syntax(ABC):
     file: File
 
     @abstractmethod
-    def cut(self, text: memoryview, line: int, final: bool, keep_empty: bool) -> Cut: ...
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut: ...
 
     @abstractmethod
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
@@ -185,24 +123,23 @@ class TextReader(Reader):
 
     def read_head(self) -> tuple[bytes, int]:
         """Enough lines to tell the layout by, and the offset at which they start."""
-        with open_text(self.file, self.settings.encoding) as (stream, _):
-            head = stream.read(HEAD_BYTES)
+        with open_text(self.file, self.settings.encoding) as text:
+            head = text.stream.read(HEAD_BYTES)
             while max(map(head.count, (b"\n", b"\r"))) < 50 and len(head) <= LONGEST_RECORD:
-                if not (more := stream.read(len(head))):
+                if text.at_end:
                     break
-                head += more
-            self.head_is_all = not stream.read(1)
+                head += text.stream.read(len(head))
+            self.head_is_all = text.at_end
         lines = head.splitlines(keepends=True)
         if not self.head_is_all and len(lines) == 1:
             raise self._too_long(1)
         offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        self.estimated_rows = len(lines) if self.head_is_all else self._scale(len(lines), head)
-        return head[offset : len(head) - (0 if self.head_is_all else len(lines[-1]))], offset
-
-    def _scale(self, lines: int, head: bytes) -> int:
-        with self.file.open() as handle:
-            stored = pa.compress(head, "zstd") if _codec(self.file, handle) else head
-        return max(lines * self.file.size // len(stored), lines)
+        self.estimated_rows = len(lines)
+        if self.head_is_all:
+            return head[offset:], offset
+        stored = pa.compress(head, "zstd") if text.compressed else head
+        self.estimated_rows = max(len(lines) * self.file.size // len(stored), len(lines))
+        return head[offset : -len(lines[-1])], offset
 
     def _too_long(self, line: int) -> DataError:
         return DataError(
@@ -211,31 +148,20 @@ class TextReader(Reader):
         )
 
     def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
-        offset, line = self.start
-        buffer, filled, final = (
-            memoryview(bytearray(min(BLOCK_BYTES, 64 * self.file.size))),
-            0,
-            False,
-        )
-        with open_text(self.file, self.settings.encoding) as (stream, stored):
-            stream.read(offset)
-            while filled or not final:
-                while filled < len(buffer) and not final:
-                    count = stream.readinto(buffer[filled:])
-                    filled, final = filled + count, not count
-                cut = self.syntax.cut(buffer[:filled], line, final, keep_empty)
+        (offset, line), data = self.start, b""
+        with open_text(self.file, self.settings.encoding) as text:
+            text.stream.read(offset)
+            while data or not text.at_end:
+                if len(data) >= LONGEST_RECORD:
+                    raise self._too_long(line)
+                data += text.lines(BLOCK_BYTES - len(data) % BLOCK_BYTES)
+                cut = self.syntax.cut(data, line, text.at_end, keep_empty)
                 if cut.lines and cut.rewritten is not None:
                     yield Block(cut.rewritten, cut.lines)
                 elif cut.lines:
-                    extent = (offset, cut.size) if stored else None
-                    yield Block(bytes(buffer[: cut.size]), cut.lines, extent)
-                rest = bytes(buffer[cut.size : filled])
-                if len(rest) >= LONGEST_RECORD:
-                    raise self._too_long(line)
-                if not final and (not cut.size or len(buffer) < BLOCK_BYTES):
-                    buffer = memoryview(bytearray(min(4 * len(buffer), LONGEST_RECORD)))
-                buffer[: len(rest)] = rest
-                offset, line, filled = offset + cut.size, line + cut.line_count, len(rest)
+                    extent = (offset, cut.size) if text.verbatim else None
+                    yield Block(data[: cut.size], cut.lines, extent)
+                offset, line, data = offset + cut.size, line + cut.line_count, data[cut.size :]
         self.file.check_unchanged()
 
     @cached_property

@@ -84,7 +84,8 @@ def _sums_of(fit: Fit, name: str) -> Sums:
     for applies, reason in _OBSTACLES:
         if applies(fit):
             raise DataError(f"{name} cannot be combined with other rows: it {reason}.")
-    return Sums.of_fit(fit)
+    sums = Sums.of_fit(fit)
+    return replace(sums, parts=sums.digests)
 
 
 def _outline(fit: Fit) -> dict[str, object]:

@@ -24,7 +24,7 @@ class Sums:
     moments: Moments
     tally: Tally
     folds: Sequence[Gram] = ()  # The same rows in cross-validation folds, about the same shift.
-    parts: Sequence[str] = ()  # Digests of the fits that were joined to make it.
+    parts: Sequence[str] = ()  # Digests of the fits that were joined to make it, if any were.
 
     @classmethod
     def of_folds(
@@ -65,7 +65,7 @@ class Sums:
 
     def state(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state() for name in ("gram", "moments", "tally")}
-        return states | {"parts": self.digests}
+        return states | {"parts": list(self.parts)}
 
     def restricted(self, design: Design) -> "Sums":
         """The sums for a design whose terms are all among ours, in any order."""

@@ -48,7 +48,8 @@ def small_blocks(monkeypatch):
     """Make a few kilobytes behave like a large file: a short head, many blocks, and the kernel."""
     monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 512)
     monkeypatch.setattr("streamreg.sources.text.HEAD_BYTES", 512)
-    monkeypatch.setattr("streamreg.sources.delimited._KERNEL_BYTES", 1)
+    monkeypatch.setattr("streamreg.sources.delimited.KERNEL_BYTES", 1)
+    monkeypatch.setattr("streamreg.sources.ndjson.KERNEL_BYTES", 1)
 
 
 @pytest.fixture(scope="module")
