@@ -21,11 +21,19 @@ from streamreg.kernels.losses import (
     loss_at,
 )
 from streamreg.kernels.online_exact import least_squares
-from streamreg.kernels.online_layout import FAST, MAIN, SCALARS, SETUP, SIZES, TERM, WORK
-from streamreg.kernels.online_scales import review, set_aside, shrink, standardize
-from streamreg.kernels.online_terms import (
+from streamreg.kernels.online_layout import (
+    FAST,
     HUGE,
+    MAIN,
+    SCALARS,
+    SETUP,
+    SIZES,
+    TERM,
     TINY,
+    WORK,
+)
+from streamreg.kernels.online_scales import forgets, review, set_aside, shrink, standardize, watch
+from streamreg.kernels.online_terms import (
     begin,
     expand,
     level_of,
@@ -47,59 +55,65 @@ def learn_rows(table: Array, state: Array, layout: Array, start: int) -> int:
     It stops before a record with a value out of range; and after one that makes a rebuild due, in
     which case the result is negated.
     """
-    numbers, kind = layout[SIZES, at.NUMBERS], layout[SIZES, at.LOSS]
     for i in range(max(start, 0), table.shape[1]):  # So no index is checked for wrapping round.
-        y, weight = table[numbers, i], table[numbers + 1, i]
+        weight = table[layout[SIZES, at.NUMBERS] + 1, i]
         if weight == at.IGNORE:
             table[-1, i] = np.nan
             continue
         if not expand(table, state, layout, i):
             return i
-        fast, main = (
-            score_of(table, state, layout, i, FAST),
-            score_of(table, state, layout, i, MAIN),
-        )
+        fast = score_of(table, state, layout, i, FAST)
+        main = score_of(table, state, layout, i, MAIN)
         score = fast if state[SCALARS, at.TRACKING] else main
-        table[-1, i] = 1.0 / (1.0 + np.exp(-score)) if kind == LOGISTIC else score
-        if weight == at.PREDICT:
-            continue
-
-        if state[SCALARS, at.ROWS] == 0:
-            fast = begin(table, state, layout, i)
-        elif state[SCALARS, at.ROWS] == 1:
-            move_shift(table, state, layout, i)
-        state[SCALARS, at.ROWS] += 1
-        state[SCALARS, at.WEIGHT] += weight
-        share = weight / state[SCALARS, at.WEIGHT]
-        importance = share * state[SCALARS, at.ROWS]  # The weight, over the mean weight.
-        parameter = _loss_parameter(state, kind)
-        cost = loss_at(kind, parameter, score, y)[0]
-        _add_figures(state, at.OVERALL, 1.0, weight, kind, cost, score, y)
-        _add_figures(state, at.RECENT, state[SETUP, at.RECENT_DECAY], weight, kind, cost, score, y)
-
-        if layout[SIZES, at.FILLS]:
-            update_fill(table, state, layout, i)
-        if state[SETUP, at.SCALE_RATE] * state[SCALARS, at.ROWS] > 1:
-            share = max(share, min(0.5, state[SETUP, at.SCALE_RATE] * importance))
-        length, jumped = standardize(state, layout, share)
-        if jumped and not layout[SIZES, at.EXACT] and set_aside(state, layout, share):
-            for block in range(layout[SIZES, at.BLOCKS]):
-                state[at.LEVEL_WEIGHT, level_of(table, state, layout, i, block)[0]] += weight
-            continue
-        _contest(state, layout, parameter, importance, fast, main, y)
-        if jumped and share < 1:
-            shrink(state, layout, share, parameter, fast, y)
-            fast = score_of(table, state, layout, i, FAST)
-        _track(table, state, layout, i, parameter, importance, length, fast)
-        if layout[SIZES, at.EXACT]:
-            least_squares(table, state, layout, i, y - main)
-            if jumped or state[SCALARS, at.ROWS] >= state[SCALARS, at.DUE]:
-                return -(i + 1)
-        else:
-            _average(table, state, layout, i)
-            if state[SETUP, at.SCALE_RATE] and state[SCALARS, at.ROWS] >= state[SCALARS, at.DUE]:
-                review(state, layout)
+        table[-1, i] = 1.0 / (1.0 + np.exp(-score)) if layout[SIZES, at.LOSS] == LOGISTIC else score
+        if weight != at.PREDICT and _learn(table, state, layout, i, fast, main):
+            return -(i + 1)
     return int(table.shape[1])
+
+
+@helper
+def _learn(table: Array, state: Array, layout: Array, i: int, fast: float, main: float) -> bool:
+    """Learn from a record that the two models have scored, and say whether a rebuild is due."""
+    numbers, kind, exact = (
+        layout[SIZES, at.NUMBERS],
+        layout[SIZES, at.LOSS],
+        layout[SIZES, at.EXACT],
+    )
+    y, weight = table[numbers, i], table[numbers + 1, i]
+    parameter = _loss_parameter(state, kind)
+    _add_figures(state, kind, parameter, weight, fast if state[SCALARS, at.TRACKING] else main, y)
+
+    if state[SCALARS, at.ROWS] == 0:
+        fast = begin(table, state, layout, i)
+    elif state[SCALARS, at.ROWS] == 1:
+        move_shift(table, state, layout, i)
+    if layout[SIZES, at.FILLS]:
+        update_fill(table, state, layout, i)
+    state[SCALARS, at.ROWS] += 1
+    state[SCALARS, at.WEIGHT] += weight
+    share = weight / state[SCALARS, at.WEIGHT]
+    importance = share * state[SCALARS, at.ROWS]  # The weight, over the mean weight.
+    if forgets(state):
+        share = max(share, min(0.5, state[SETUP, at.SCALE_RATE] * importance))
+
+    length, jumped = standardize(state, layout, share)
+    if jumped and not exact and set_aside(state, layout, share):
+        for block in range(layout[SIZES, at.BLOCKS]):
+            state[at.LEVEL_WEIGHT, level_of(table, state, layout, i, block)[0]] += weight
+        return False
+    _contest(state, layout, parameter, importance, fast, main, y)
+    if jumped and share < 1:
+        shrink(state, layout, share, parameter, fast, y)
+        fast = score_of(table, state, layout, i, FAST)
+    move = _track(table, state, layout, i, parameter, importance, length, fast)
+    if exact:
+        least_squares(table, state, layout, i, y - main)
+        return bool(jumped or state[SCALARS, at.ROWS] >= state[SCALARS, at.DUE])
+    _average(table, state, layout, i)
+    watch(state, layout, move)
+    if state[SCALARS, at.ROWS] >= state[SCALARS, at.DUE]:
+        review(state, layout)
+    return False
 
 
 @helper
@@ -112,24 +126,19 @@ def _loss_parameter(state: Array, kind: int) -> float:
 
 @helper
 def _add_figures(
-    state: Array,
-    k: int,
-    decay: float,
-    weight: float,
-    kind: int,
-    cost: float,
-    score: float,
-    y: float,
+    state: Array, kind: int, parameter: float, weight: float, score: float, y: float
 ) -> None:
-    state[SCALARS, k] = decay * state[SCALARS, k] + weight
-    share = weight / state[SCALARS, k]
-    first, second = errors_at(kind, score, y)
-    gap = y - state[SCALARS, k + 4]
-    state[SCALARS, k + 1] += share * (cost - state[SCALARS, k + 1])
-    state[SCALARS, k + 2] += share * (first - state[SCALARS, k + 2])
-    state[SCALARS, k + 3] += share * (second - state[SCALARS, k + 3])
-    state[SCALARS, k + 4] += share * gap
-    state[SCALARS, k + 5] = (1.0 - share) * (state[SCALARS, k + 5] + share * gap * gap)
+    cost, (first, second) = loss_at(kind, parameter, score, y)[0], errors_at(kind, score, y)
+    for start, decay in ((at.OVERALL, 1.0), (at.RECENT, state[SETUP, at.RECENT_DECAY])):
+        figures = state[SCALARS, start:]
+        figures[at.TOTAL_WEIGHT] = decay * figures[at.TOTAL_WEIGHT] + weight
+        share, gap = weight / figures[at.TOTAL_WEIGHT], y - figures[at.TARGET_MEAN]
+        figures[at.COST] += share * (cost - figures[at.COST])
+        figures[at.FIRST_ERROR] += share * (first - figures[at.FIRST_ERROR])
+        figures[at.SECOND_ERROR] += share * (second - figures[at.SECOND_ERROR])
+        figures[at.TARGET_MEAN] += share * gap
+        variance = figures[at.TARGET_VARIANCE]
+        figures[at.TARGET_VARIANCE] = (1.0 - share) * (variance + share * gap * gap)
 
 
 @helper
@@ -174,13 +183,15 @@ def _track(
     importance: float,
     length: float,
     score: float,
-) -> None:
-    """One step of the tracker. `length` becomes how far a unit step moves the record's score."""
+) -> float:
+    """Make one step of the tracker, and return its size.
+
+    `length` is how far a unit step of the dense terms moves the record's score.
+    """
     numbers, kind = layout[SIZES, at.NUMBERS], layout[SIZES, at.LOSS]
     y, weight = table[numbers, i], table[numbers + 1, i]
-    step = max(
-        state[SETUP, at.STEP_FLOOR], state[SETUP, at.STEP] / np.sqrt(state[SCALARS, at.ROWS])
-    )
+    rows = state[SCALARS, at.ROWS]
+    step = max(state[SETUP, at.STEP_FLOOR], state[SETUP, at.STEP] / np.sqrt(rows))
     for block in range(layout[SIZES, at.BLOCKS]):
         place, value = level_of(table, state, layout, i, block)
         length += value * _level_direction(state, layout, block, place, step)
@@ -192,7 +203,6 @@ def _track(
     move = rate * slope / (1.0 + rate * length * curvature)
     if kind != LOGISTIC and abs(move) * length > abs(score - y):  # Never past a corner.
         move = (score - y) / length
-    state[SCALARS, at.MOVES] += move * move
 
     offset = zeros()
     for j in range(0, layout[SIZES, at.PADDED], LANES):
@@ -204,6 +214,7 @@ def _track(
         place = level_of(table, state, layout, i, block)[0]
         state[FAST, place] -= move * _level_direction(state, layout, block, place, step)
         state[at.LEVEL_WEIGHT, place] += weight
+    return float(move)
 
 
 @helper

@@ -5,12 +5,8 @@ import numpy as np
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.lanes import LANES, fused, get, put, split, total, zeros
-from streamreg.kernels.online_layout import MAIN, SCALARS, SETUP, SIZES, TERM, WORK
-from streamreg.kernels.online_terms import (
-    HUGE,
-    TINY,
-    level_of,
-)
+from streamreg.kernels.online_layout import HUGE, MAIN, SCALARS, SETUP, SIZES, TERM, TINY, WORK
+from streamreg.kernels.online_terms import level_of
 
 
 @helper

@@ -25,11 +25,11 @@ PREDICT, IGNORE = 0.0, -1.0
     LEVEL_SEEN,  # The row count when a level was last met.
     FAST,  # The coefficients of the tracker, which takes large steps.
     MAIN,  # Those of least squares, or the tracker's average.
-    CENTRE,  # What least squares subtracts from each dense term.
+    CENTRE,  # A dense term's mean: at the last rebuild; or with sgd, since the last review.
     HELD,  # Added to a variance, so that a quiet term keeps some of its scale. Never zero.
     EVIDENCE,  # That a quiet term still moves the target: a fading sum of t-values.
-    REVIEWED_FAST,  # The tracker's coefficient at the last review of the scales...
-    REVIEWED_SCALE,  # ...and the term's squared scale.
+    SQUARES,  # Since the last review: the sum of its squared deviations...
+    PULL,  # ...and of its deviations times the tracker's moves.
     LAST_WILD,  # The row count at a term's last wild value.
 ) = range(18)
 LEARNED_ROWS = 18
@@ -50,9 +50,11 @@ SETUP, MOVABLE, WANTED, TERM, WORK, OLD_MEAN, OLD_VARIANCE, INVERSE = range(18, 
     TRACKING,  # Whether the tracker answers.
     MOVES,  # The sum of the tracker's squared moves since the last review.
 ) = range(11)
+WATCHED = GROWTH  # sgd has no growth, and keeps there the rows since the last review.
 # Then two sets of progressive figures: the weight, the three means that `Metrics` keeps, and the
 # target's mean and variance.
 FIGURES = 6
+TOTAL_WEIGHT, COST, FIRST_ERROR, SECOND_ERROR, TARGET_MEAN, TARGET_VARIANCE = range(FIGURES)
 OVERALL, RECENT = 11, 11 + FIGURES
 SCALAR_COUNT = RECENT + FIGURES
 
@@ -68,3 +70,9 @@ NUMBERS, WIDTH, PADDED, BLOCKS, LOSS, EXACT, INTERCEPT, FILLS = range(8)
 
 LEVEL_PRIOR_ROWS = 3.0  # A new level starts as if this many rows had shown it to have no effect.
 LIGHTEST, HEAVIEST = 1e-30, 1e30  # Weights beyond these could take the sums out of float64.
+TINY = 1e-200  # Keeps a constant term's zero variance out of a divisor.
+HUGE = 1e120  # A score whose square is still finite.
+
+
+def table_height(numbers: int, factors: int) -> int:
+    return numbers + factors + 3  # With the target, the weight and the prediction.

@@ -1,8 +1,10 @@
 """The running scales by which the online tracker standardizes its terms.
 
-A term that shrinks may have changed its unit, and then its scale should follow. Or it may have gone
-quiet, and then a coefficient fitted to its jitter would give a wild answer when it returns. So part
-of its old scale is held until the residuals show that the term still matters.
+A term's recent values may be far smaller than its scale, which leaves its steps too small to learn
+from. If the scale came from wild values or an old unit, it should follow them. But the term may
+have gone quiet, and then a coefficient fitted to its jitter would give a wild answer when it
+returns. So it keeps its scale, or part of one that is being forgotten, until a review of the
+residuals shows that it still matters.
 """
 
 import numpy as np
@@ -11,14 +13,20 @@ from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.lanes import LANES, get, greatest, least, put, total, zeros
 from streamreg.kernels.losses import loss_at
-from streamreg.kernels.online_layout import FAST, SCALARS, SETUP, SIZES, TERM, WORK
-from streamreg.kernels.online_terms import TINY
+from streamreg.kernels.online_layout import FAST, SCALARS, SETUP, SIZES, TERM, TINY, WORK
 
 _WILD = 20.0**2  # In variances.
 _HELD_SHARE = 1 / 64  # Of a term's largest variance.
-_QUIET = 1 / 16  # Of what is held. A rare term stays above this for one review after it occurs.
+_QUIET = 1 / 16  # Of a term's scale. From one review to the next, a trend stays above this.
+_FEWEST_WATCHED = 256  # Rows between reviews; a t-value is at most their square root.
 _FADING = 0.9
 _CONVINCING = 5.5 / (1 - _FADING**2) ** 0.5  # A t-value of 5.5, in the fading sum.
+
+
+@helper
+def forgets(state: Array) -> bool:
+    """Whether the scales have more rows than they remember."""
+    return bool(state[SETUP, at.SCALE_RATE] * state[SCALARS, at.ROWS] > 1)
 
 
 @helper
@@ -78,45 +86,59 @@ def shrink(
     Forgotten scales jump at every long tail, so there it must also have predicted the record badly.
     """
     kind = layout[SIZES, at.LOSS]
-    forgetting = state[SETUP, at.SCALE_RATE] * state[SCALARS, at.ROWS] > 1
     for j in range(1, layout[SIZES, at.WIDTH] - 1):
         gap = state[TERM, j] - state[at.OLD_MEAN, j]
         variance = state[at.VARIANCE, j]
         new = (1.0 - share) * share * gap * gap / (variance + state[at.HELD, j])
         if new > 0.5:
             lost = state[FAST, j] * (1.0 - np.sqrt(max(0.0, 1.0 - new)))
-            if forgetting:
+            if forgets(state):
                 state[at.HELD, j] = 2.0 * variance  # Or a rare term would jump each time it occurs.
                 shrunk = loss_at(kind, parameter, score - lost * gap, y)[0]
                 if shrunk >= loss_at(kind, parameter, score, y)[0]:
                     continue
             state[FAST, j] -= lost
             state[FAST, 0] += lost * state[at.OLD_MEAN, j] * layout[SIZES, at.INTERCEPT]
-            state[at.REVIEWED_FAST, j] -= lost
+
+
+@helper
+def watch(state: Array, layout: Array, move: float) -> None:
+    """Add the record, and the tracker's move on it, to the sums for the next review."""
+    state[SCALARS, at.WATCHED] += 1
+    state[SCALARS, at.MOVES] += move * move
+    centred, share = float(layout[SIZES, at.INTERCEPT]), 1.0 / state[SCALARS, at.WATCHED]
+    for j in range(0, layout[SIZES, at.PADDED], LANES):
+        term, centre = get(state, TERM, j) * get(state, at.WANTED, j), get(state, at.CENTRE, j)
+        centre = centre + share * (term - centre)
+        deviation = term - centred * centre
+        put(state, at.CENTRE, j, centre)
+        put(state, at.SQUARES, j, get(state, at.SQUARES, j) + deviation * deviation)
+        put(state, at.PULL, j, get(state, at.PULL, j) + move * deviation)
 
 
 @helper
 def review(state: Array, layout: Array) -> None:
-    """Hold part of each term's scale, and let go of it for a quiet term that still matters.
+    """Give a quiet term the scale of its recent values, once it is clear that it still matters.
 
-    A coefficient's change, times its divisor, is the sum of the moves times the term's deviations.
-    Over that sum's standard error, it is a t-value for the term's effect on the residuals.
+    Its pull, over that sum's standard error, is a t-value for its effect on the residuals.
     """
+    rate, uncentred = state[SETUP, at.SCALE_RATE], 1 - layout[SIZES, at.INTERCEPT]
     for j in range(1, layout[SIZES, at.WIDTH]):
-        mean, held = state[at.MEAN, j], state[at.HELD, j]
-        now = state[at.VARIANCE, j] + (1 - layout[SIZES, at.INTERCEPT]) * mean * mean
-        scale, evidence = max(now, state[at.REVIEWED_SCALE, j]), 0.0
-        if 1e-20 * mean * mean + TINY < scale < _QUIET * held:  # Any less is rounding.
-            pull = (state[FAST, j] - state[at.REVIEWED_FAST, j]) * held
-            error = np.sqrt(scale) * np.sqrt(state[SCALARS, at.MOVES]) + TINY
-            evidence = _FADING * state[at.EVIDENCE, j] + pull / error
+        mean, variance, held = state[at.MEAN, j], state[at.VARIANCE, j], state[at.HELD, j]
+        centre, recent = state[at.CENTRE, j], state[at.SQUARES, j] / state[SCALARS, at.WATCHED]
+        varies = recent > 1e-28 * centre**2 + TINY  # Any less is rounding.
+        evidence = 0.0
+        if varies and recent < _QUIET * (variance + uncentred * mean**2 + held):
+            error = np.sqrt(recent) * np.sqrt(state[SCALARS, at.MOVES]) + TINY
+            evidence = _FADING * state[at.EVIDENCE, j] + state[at.PULL, j] / error
         if abs(evidence) > _CONVINCING:
-            held = evidence = 0.0
-        state[at.HELD, j], state[at.EVIDENCE, j] = max(held, _HELD_SHARE * now, TINY), evidence
-        state[at.REVIEWED_FAST, j], state[at.REVIEWED_SCALE, j] = state[FAST, j], now
-        if mean * mean < TINY:  # Subnormal numbers are slow.
-            state[at.MEAN, j] = 0.0
-        if state[at.VARIANCE, j] < TINY:
-            state[at.VARIANCE, j] = 0.0
-    state[SCALARS, at.MOVES] = 0.0
-    state[SCALARS, at.DUE] = state[SCALARS, at.ROWS] + 2.0 / state[SETUP, at.SCALE_RATE]
+            mean, variance, held, evidence = centre, recent - uncentred * centre**2, TINY, 0.0
+        if rate:
+            held = max(held, _HELD_SHARE * (variance + uncentred * mean**2))
+        state[at.MEAN, j] = mean if mean**2 > TINY else 0.0  # Subnormal numbers are slow.
+        state[at.VARIANCE, j] = variance if variance > TINY else 0.0
+        state[at.HELD, j], state[at.EVIDENCE, j] = held, evidence
+        state[at.CENTRE, j] = state[at.SQUARES, j] = state[at.PULL, j] = 0.0
+    rows = state[SCALARS, at.ROWS]
+    state[SCALARS, at.DUE] = rows + max(_FEWEST_WATCHED, 2.0 / rate if rate else rows / 2)
+    state[SCALARS, at.WATCHED] = state[SCALARS, at.MOVES] = 0.0

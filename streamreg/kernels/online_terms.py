@@ -7,13 +7,8 @@ import numpy as np
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.lanes import LANES, get, total, zeros
-from streamreg.kernels.losses import (
-    LOGISTIC,
-)
-from streamreg.kernels.online_layout import FAST, SETUP, SIZES, TERM, WORK
-
-TINY = 1e-200  # Keeps a constant term's zero variance out of a divisor.
-HUGE = 1e120  # A score whose square is still finite.
+from streamreg.kernels.losses import LOGISTIC
+from streamreg.kernels.online_layout import FAST, HUGE, SETUP, SIZES, TERM, WORK
 
 
 @helper

@@ -82,13 +82,15 @@ def _continued(fit: Fit, settings: Settings, progress: _Progress) -> Learner:
         raise ValueError
     state.reserve(size)
     state.array[: at.LEARNED_ROWS, : progress.learned.shape[1]] = progress.learned
+    unchanged = settings.half_life == fit.settings.half_life
     if learner.history:
         state.array[at.INVERSE : at.INVERSE + size, :size] = progress.inverse.reshape(size, size)
-        unchanged = settings.half_life == fit.settings.half_life
-        learner.history.restore(Sums.of_fit(fit), progress.age * unchanged)
+        learner.history.restore(Sums.of_fit(fit), progress.age if unchanged else 0)
         if not unchanged:
             state.scalars[at.TRACKING] = False
             learner.rebuild()
+    elif not unchanged:
+        state.scalars[at.DUE] = 0  # The next review may have been far off.
     return learner
 
 

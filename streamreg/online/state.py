@@ -11,7 +11,6 @@ from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.lanes import LANES
 from streamreg.kernels.online import HUBER_THRESHOLD
-from streamreg.kernels.online_terms import TINY
 from streamreg.losses import Loss
 from streamreg.online.levels import Levels
 from streamreg.settings import Settings
@@ -46,7 +45,7 @@ class State:
         wanted = sorted(design.position[monomial] for monomial in design.wanted_monomials)
         self.dense = np.array([0] * settings.intercept + wanted, np.int64)  # The model's own terms.
         self.array[at.WANTED, wanted] = self.array[at.TERM, 0] = 1.0
-        self.array[at.HELD, : levels.first] = TINY
+        self.array[at.HELD, : levels.first] = at.TINY
         self.array[at.MOVABLE, : len(recipe.numbers) + 1] = _movable(design, self.dense)
         self.array[at.SCALARS, [at.USED, at.GROWTH]] = levels.first, 1.0
 

@@ -122,16 +122,35 @@ def test_sgd_outlives_a_wild_value(rng, half_life, row):
     assert learned(X, y, solver="sgd", half_life=half_life).coef["x0"] == pytest.approx(2, abs=0.25)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("wild", [9999, 1e12])
+@pytest.mark.parametrize("rows", [[0], [1], [0, 1], [10, 15], [400, 500], range(5, 50, 5)])
+def test_sgd_outlives_wild_values_that_it_believed(rng, rows, wild, intercept):
+    X = rng.normal(size=(5000, 2))
+    y = X @ [2, 1] + rng.normal(size=len(X))
+    X[rows, 0] = wild
+    coef = learned(X, y, solver="sgd", intercept=intercept).coef
+    assert [coef["x0"], coef["x1"]] == pytest.approx([2, 1], abs=0.15)
+
+
+def test_sgd_does_not_fit_the_jitter_of_a_quiet_feature(rng):
+    X = rng.normal(size=(50_000, 2))
+    X[1000:, 0] *= 1e-6
+    y = X @ [2, 1] + rng.normal(size=len(X))
+    assert learned(X, y, solver="sgd").coef["x0"] == pytest.approx(2, abs=0.5)
+
+
+@pytest.mark.parametrize("half_life", [None, 50])
 @pytest.mark.parametrize("unit", [1e-3, 30, 1e3, 1e6])
-def test_sgd_forgets_an_old_unit(rng, unit, tmp_path):
+def test_sgd_forgets_an_old_unit(rng, unit, half_life, tmp_path):
     X = rng.normal(size=(8000, 2))
     y = X @ [2, 1] + rng.normal(size=len(X))
     X[:400, 0] *= unit
-    learned(X[:1500], y[:1500], solver="sgd", half_life=50).save(tmp_path / "part.json")
+    learned(X[:1500], y[:1500], solver="sgd", half_life=half_life).save(tmp_path / "part.json")
     learner = OnlineRegressor.load(tmp_path / "part.json")
     learner.learn_many(columns(X[1500:]), y[1500:])
     assert learner.coef["x0"] == pytest.approx(2, abs=0.25)
-    assert learner.coef == learned(X, y, solver="sgd", half_life=50).coef
+    assert learner.coef == learned(X, y, solver="sgd", half_life=half_life).coef
 
 
 def test_forgetting_keeps_a_rare_number(rng):
