@@ -6,24 +6,24 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamreg.features.design import Block
-from streamreg.features.levels import JOIN
+from streamreg.accumulators.statistics import Tally
 from streamreg.features.recipe import Recipe
 from streamreg.features.space import Space
 from streamreg.features.terms import Terms
 from streamreg.fitted.record import Fit, Predictor
 from streamreg.fitted.summary import count_of, figures_line
 from streamreg.kernels import online_layout as at
-from streamreg.kernels.compiler import Array
 from streamreg.losses import Loss
 from streamreg.online import classes
+from streamreg.online.history import History
 from streamreg.online.learner import Learner, Unlearned
-from streamreg.online.state import figures
+from streamreg.online.state import State, figures
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
 from streamreg.training.exact import least_squares_fit
 from streamreg.training.inference import needs_sandwich
 from streamreg.training.least_squares import solve
+from streamreg.training.references import against_references
 from streamreg.training.task import assemble
 
 
@@ -38,21 +38,9 @@ def fit_of(learner: Learner, unlearned: Unlearned) -> Fit:
     }
     settings = settings.replace(reference=arrived)
     if learner.history:
-        sums = learner.history.sums(tally)
-        fit = least_squares_fit(sums, solve(sums, settings))
-        if state.scalars[at.OVERALL]:
-            fit = fit.noting(
-                f"Predicting before learning: {figures_line(state.figures(at.OVERALL))}."
-            )
-        if settings.half_life:
-            fit = fit.replace(std_error=None, inference=None, statistics={})
-            fit = fit.noting("Old rows are forgotten, so there are no standard errors.")
-        elif needs_sandwich(settings):
-            fit = fit.replace(std_error=None, inference=None).noting(
-                "Robust and clustered errors need all the rows, so there are no standard errors."
-            )
+        fit = _exact_fit(state, learner.history, settings, tally)
     else:
-        fit = _descent_fit(learner, Terms(learner.design, labels, settings), unlearned)
+        fit = _descent_fit(learner, Terms(learner.design, labels, settings), tally)
     fill = dict(zip(recipe.numbers, state.array[at.FILL].tolist(), strict=False))
     recipe = recipe.replace(
         classes=classes.pair(learner.classes), fill=fill if settings.missing == "mean" else None
@@ -106,54 +94,34 @@ def _progress(learner: Learner) -> dict[str, Any]:
     }
 
 
-def _descent_fit(learner: Learner, terms: Terms, unlearned: Unlearned) -> Fit:
+def _exact_fit(state: State, history: History, settings: Settings, tally: Tally) -> Fit:
+    sums = history.sums(tally)
+    fit = least_squares_fit(sums, solve(sums, settings))
+    if state.scalars[at.OVERALL + at.TOTAL_WEIGHT]:
+        fit = fit.noting(f"Predicting before learning: {figures_line(state.figures(at.OVERALL))}.")
+    if settings.half_life:
+        fit, reason = fit.replace(statistics={}), "Old rows are forgotten"
+    elif needs_sandwich(settings):
+        reason = "Robust and clustered errors need all the rows"
+    else:
+        return fit
+    fit = fit.replace(std_error=None, inference=None)
+    return fit.noting(f"{reason}, so there are no standard errors.")
+
+
+def _descent_fit(learner: Learner, terms: Terms, tally: Tally) -> Fit:
     state, design = learner.state, learner.design
-    space, beta, weights = Space(design, terms.sizes, state.shift), *np.zeros((2, terms.size))
+    space = Space(design, terms.sizes, state.shift)
+    beta, weights = np.zeros((2, terms.size))
     beta[state.dense] = state.coefficients[state.dense]
     for _, places, basis in learner.levels.locate(terms.levels):
-        beta[basis], weights[basis] = (
-            state.coefficients[places],
-            state.array[at.LEVEL_WEIGHT, places],
-        )
-    raw = _against_references(terms, space.raw(beta))
+        beta[basis] = state.coefficients[places]
+        weights[basis] = state.array[at.LEVEL_WEIGHT, places]
+    # The learner has an effect for every level, as a new one can become the reference.
+    raw = against_references(terms, space.raw(beta))
     constant = np.flatnonzero(state.array[at.VARIANCE, 1 : design.target] == 0) + 1
     kept = ~np.isin(terms.places, constant) | (raw[terms.places] != 0)
-    moments = state.moments()
-    fit = assemble(
-        *(terms, kept, space, beta, state.loss, unlearned.tally(state.rows), moments),
-        *(weights[design.width :], state.figures(at.OVERALL), raw),
-    )
+    loss, moments, metrics = state.loss, state.moments(), state.figures(at.OVERALL)
+    level_weights = weights[design.width :]
+    fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)
     return fit.noting("The figures are progressive: each row was predicted before it was learned.")
-
-
-def _against_references(terms: Terms, raw: Array) -> Array:
-    """The same model, with each reference level's effect moved into the term that lacks it.
-
-    Descent learns an effect for every level, as the reference can change when a new one arrives.
-    """
-    design, recipe = terms.design, terms.design.recipe
-    starts = dict(zip(design.blocks, terms.blocks[:, 2].tolist(), strict=True))
-    first = next((name for name in recipe.features if name in recipe.categories), None)
-    for block in sorted(design.wanted_blocks, reverse=True):  # So crossed ones come first.
-        parts, names = design.factors[block.factor], design.categories(block.factor)
-        effects = raw[starts[block] :][: terms.sizes[block.factor]]
-        if len(parts) == 2:
-            cells = np.array([label.split(JOIN, 1) for label in terms.levels[block.factor]], object)
-            for own, other in ((0, 1), (1, 0)):
-                if names[other] in recipe.features:
-                    for cell in np.flatnonzero(cells[:, own] == terms.references[names[own]]):
-                        level, effect = cells[cell, other], effects[cell]
-                        effects[cells[:, other] == level] -= effect
-                        code = terms.levels[parts[other]].index(level)
-                        raw[starts[Block(parts[other], 0)] + code] += effect
-            continue
-        code = terms.levels[block.factor].index(terms.references[names[0]])
-        if starts[block] + code not in terms.places:
-            effect = effects[code]
-            effects -= effect
-            if block.multiplier or terms.settings.intercept:
-                raw[block.multiplier] += effect
-            else:  # The first category keeps every level, and so stands in for the intercept.
-                factor = recipe.categories.index(first or "")
-                raw[starts[Block(factor, 0)] :][: terms.sizes[factor]] += effect
-    return raw

@@ -38,7 +38,8 @@ def minimize_corners(
     least, infeasible = 1e-17 * (u @ s + v @ z), 1.0
     for _ in range(150):
         gap, cost = u @ s + v @ z, above @ u + below @ v
-        if closed := bool(gap <= max(1e-13 * cost, least) and infeasible < 1e-9):
+        closed = gap <= max(1e-13 * cost, least) and infeasible < 1e-9
+        if closed:
             break
         stiffness = 1.0 / (u / s + v / z)
         solve = solver_for(x.gram(stiffness) + np.diag(penalty.l2))
@@ -50,10 +51,9 @@ def minimize_corners(
             step = solve(x.transposed_times(wanted) - dual)
             da = wanted - stiffness * x.times(step)
             du, dv = du + u * da / s, dv - v * da / z
-            worst = max((-du / u).max(), (-dv / v).max()), max((da / s).max(), (-da / z).max())
+            forward, back = _reach(-du / u, -dv / v), _reach(da / s, -da / z)
             if penalty.l2.any():  # The dual's equations then involve θ, so both move alike.
-                worst = max(worst), max(worst)
-            forward, back = (0.9995 / max(value, 0.9995) for value in worst)
+                forward = back = min(forward, back)
             if not correcting:
                 after = (u + forward * du) @ (s - back * da) + (v + forward * dv) @ (z + back * da)
                 centre = (after / gap) ** 3 * gap / (2 * len(y))
@@ -62,9 +62,15 @@ def minimize_corners(
             break
         theta, u, v = theta + forward * step, u + forward * du, v + forward * dv
         s, z, infeasible = s - back * da, z + back * da, infeasible * (1.0 - back)
+    # A lasso term whose dual is clear of both bounds has no residual: its coefficient is zero.
     rows = slice(len(y) - len(lasso), None)
     theta[lasso[np.minimum(s[rows], z[rows]) > 1e-5 * above[rows]]] = 0.0
-    return theta, closed or bool(gap <= 1e-8 * cost)
+    return theta, bool(closed or gap <= 1e-8 * cost)
+
+
+def _reach(*losses: Array) -> float:
+    """How much of a step keeps every variable positive, given the share of each that it takes."""
+    return 0.9995 / max(0.9995, *(float(loss.max()) for loss in losses))
 
 
 def _with_unit_rows(x: Operator, count: int, terms: Array, size: int) -> Operator:

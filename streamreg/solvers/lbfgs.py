@@ -3,7 +3,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class Curvature:
     @property
     def complete(self) -> bool:
         return len(self.core) == len(self.diagonal)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, matrix=self.matrix * factor, diagonal=self.diagonal * factor)
 
     def minimum(self, point: Point, penalty: Penalty) -> Array:
         """The core's coefficients that would be best, were this the true Hessian."""
@@ -61,24 +65,23 @@ def lbfgs(
     The tolerance is a share of the cost, or of `floor` if that is more. Each of the at most
     `steps` evaluations is followed by a call of `record` with the best cost so far.
     """
-    (l1, l2), core, rescale = penalty, curvature.core, not curvature.quadratic
-    pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
-    free, share, gain = np.ones(len(l1), bool), 1.0, np.inf
+    (l1, l2), core = penalty, curvature.core
+    pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # Moves, and the gradient's changes.
+    free = np.ones(len(l1), bool)  # The terms that the lasso does not hold at zero.
     inverse = curvature.inverse(l2, free)
+    share, gain = 1.0, np.inf  # How much of the step to try, and what the last good one gained.
     while True:
         theta, cost = point.theta, point.cost + penalty.value(point.theta)
         smooth = point.gradient + l2 * theta
-        orthant = np.where(theta == 0, -np.sign(smooth) * (np.abs(smooth) > l1), np.sign(theta))
-        goal = theta[core]
-        if l1.any():  # Among correlated terms, only the model's own minimum has the right signs.
-            goal = curvature.minimum(point, penalty)
-            orthant[core] = np.sign(goal)
-            if (free != (now_free := (orthant != 0) | (l1 == 0))).any():
-                free, inverse = now_free, curvature.inverse(l2, now_free)
+        orthant, goal = _orthant(point, smooth, penalty, curvature)
+        if (free != (now_free := (orthant != 0) | (l1 == 0))).any():
+            free, inverse = now_free, curvature.inverse(l2, now_free)
         gradient = free * (smooth + l1 * orthant)
+        # While signs change in the core, it goes straight to its goal, and old steps are no guide.
         turning = ((orthant != np.sign(theta)) & (l1 > 0))[core].any()
         if share == 1.0:
-            step = -_two_loops(gradient, () if turning else pairs, free, inverse, rescale)
+            history = () if turning else pairs
+            step = -_two_loops(gradient, history, free, inverse, rescale=not curvature.quadratic)
             if turning:
                 step[core] = goal - theta[core]
         slope = smooth @ step + l1 @ (np.abs(theta + step) - np.abs(theta))
@@ -107,6 +110,21 @@ def lbfgs(
         record(cost + min(rise, 0.0) if np.isfinite(rise) else cost)
 
 
+def _orthant(
+    point: Point, smooth: Array, penalty: Penalty, curvature: Curvature
+) -> tuple[Array, Array]:
+    """The signs that the next step may reach, and the core's coefficients that have those signs."""
+    theta, core = point.theta, curvature.core
+    entering = -np.sign(smooth) * (np.abs(smooth) > penalty.l1)
+    orthant = np.where(theta == 0, entering, np.sign(theta))
+    if not penalty.l1.any():
+        return orthant, theta[core]
+    # Among correlated terms, only the model's own minimum has the right signs.
+    goal = curvature.minimum(point, penalty)
+    orthant[core] = np.sign(goal)
+    return orthant, goal
+
+
 def _two_loops(
     gradient: Array,
     history: Iterable[tuple[Array, Array]],
@@ -114,10 +132,10 @@ def _two_loops(
     inverse: Callable[[Array], Array],
     rescale: bool,
 ) -> Array:
-    masked = (
-        ((move * free, change * free) for move, change in history) if not free.all() else history
-    )
-    pairs = [(move, change, bend) for move, change in masked if (bend := move @ change) > 0]
+    """The inverse Hessian that the history implies among the free terms, times the gradient."""
+    if not free.all():
+        history = [(move * free, change * free) for move, change in history]
+    pairs = [(move, change, bend) for move, change in history if (bend := move @ change) > 0]
     vector, amounts = gradient.copy(), []
     for move, change, bend in reversed(pairs):
         amounts.append(move @ vector / bend)

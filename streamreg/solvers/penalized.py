@@ -5,13 +5,14 @@ an intercept. A result is a vector r such that the terms times r are the residua
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from streamreg.kernels.compiler import Array
 from streamreg.solvers.quadratic import Penalty, minimize_quadratic, penalty_path
 
-PATH_LENGTH = 100
+_PATH_LENGTH = 100
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Standardized:
     pull: Array
 
     @classmethod
-    def of(cls, gram: Array, variance: Array, intercept: bool) -> "Standardized":
+    def of(cls, gram: Array, variance: Array, intercept: bool) -> Self:
         moments = gram / gram[0, 0]
         mean = moments[0] * intercept
         kept = np.flatnonzero((variance > 0) if intercept else moments.diagonal() > 0)
@@ -51,11 +52,10 @@ class Standardized:
     def alphas(self, lasso_share: float, rows: int) -> Array:
         """From the penalty that leaves nothing, down to one that changes almost nothing."""
         if lasso_share == 0:
-            return np.geomspace(1e3, 1e-7, PATH_LENGTH)
+            return np.geomspace(1e3, 1e-7, _PATH_LENGTH)
         largest = float(np.abs(self.pull).max(initial=0.0)) / lasso_share or 1.0
-        return np.geomspace(
-            largest, largest * (1e-2 if rows < len(self.pull) else 1e-5), PATH_LENGTH
-        )
+        smallest = largest * (1e-2 if rows < len(self.pull) else 1e-5)
+        return np.geomspace(largest, smallest, _PATH_LENGTH)
 
 
 def variances(gram: Array) -> Array:

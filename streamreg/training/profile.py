@@ -45,21 +45,18 @@ class Profile:
     def of(cls, terms: Terms, survey: Survey) -> Self:
         design, totals = terms.design, survey.totals
         columns = totals["moments"]
-        dense = totals["products"] if "products" in totals.parts else columns
-        table = np.array(
-            [dense.mean, dense.variance, dense.low, dense.high, np.ones_like(dense.low)]
-        )
-        parts = [table if dense is not columns else np.column_stack([[1, 0, 1, 1, 1], table])]
-        sums = dict(zip(design.blocks, totals["levels"].sums, strict=True))
+        if "products" in totals.parts:
+            dense = _table(totals["products"])
+        else:  # The dense terms are just the constant and the columns.
+            dense = np.column_stack([[1, 0, 1, 1, 1], _table(columns)])
+        parts, sums = [dense], dict(zip(design.blocks, totals["levels"].sums, strict=True))
         for block, (total, squares) in sums.items():
             mean, share = total / columns.weight, sums[Block(block.factor, 0)][0] / columns.weight
-            _, spread, low, high, _ = parts[0][:, block.multiplier, None] + 0 * mean
-            variance = (
-                spread if len(mean) == 1 else np.maximum(squares / columns.weight - mean**2, 0)
-            )
+            _, variance, low, high, _ = dense[:, [block.multiplier] * len(mean)]
+            if len(mean) > 1:  # A lone level's term is its multiplier.
+                variance = np.maximum(squares / columns.weight - mean**2, 0)
             parts.append(np.array([mean, variance, low, high, share]))
-        mean, variance, low, high, share = np.concatenate(parts, axis=1)
-        return cls(terms, columns, mean, variance, low, high, share)
+        return cls(terms, columns, *np.concatenate(parts, axis=1))
 
     def varying(self) -> Array:
         """Which of the model's terms to fit. Without an intercept, one nonzero constant stays."""
@@ -75,3 +72,8 @@ class Profile:
         dense = np.array([squares[list(monomial)].prod() for monomial in design.monomials])
         mass: Array = self.share * dense[self.terms.multipliers]
         return np.where(mass > 0, mass, 1.0)
+
+
+def _table(dense: Moments) -> Array:
+    """A row for each of a profile's arrays."""
+    return np.array([dense.mean, dense.variance, dense.low, dense.high, np.ones_like(dense.low)])

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,8 @@ class Scaling:
     """Descent steps on z = (term − centre)·factor, for each term of the basis.
 
     Only dense terms are centred, so that a level costs nothing in rows that lack it. A term that
-    is not fitted has a factor of zero. With `root`, the dense z are then multiplied by its inverse.
+    is not fitted has a factor of zero. With `root`, nothing is centred, and the dense z are
+    multiplied by its inverse.
     """
 
     centre: Array
@@ -106,11 +106,9 @@ class _Preparation:
         self._factor = scaling.factor[: len(scaling.centre)]
         self._whitening = None
         if scaling.root is not None:
-            centred = np.diag(self._factor)
-            centred[:, 0] -= scaling.centre * self._factor
-            self._whitening = np.linalg.solve(scaling.root, centred).T
+            self._whitening = np.linalg.solve(scaling.root, np.diag(self._factor)).T
 
-    def __call__(self, rows: Rows) -> Any:
+    def __call__(self, rows: Rows) -> tuple[Array, ...]:
         space, scaling = self._space, self._scaling
         terms, slots = space.dense(rows), space.slots(rows)
         values = terms[space.blocks[:, 1]] * scaling.factor[slots]

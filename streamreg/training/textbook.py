@@ -1,6 +1,7 @@
 """Gradient descent as the textbook has it, with a rate that the user chooses, and AdaGrad."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamreg.passes.plan import Plan
 from streamreg.solvers.search import Point
 from streamreg.training.objective import Objective
 from streamreg.training.profile import Profile
+from streamreg.training.rehearsal import second_moments, warm_start
 from streamreg.training.stochastic import Descender, Scaling, rule_for
 from streamreg.training.task import Survey
 
@@ -19,7 +21,25 @@ DEFAULT_EPOCHS = 100
 _DEFAULT_TOL = 1e-6
 
 
-def textbook_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
+class Descended(NamedTuple):
+    objective: Objective
+    point: Point
+    history: Descent
+    converged: bool
+
+
+def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Descended]:
+    settings = profile.terms.settings
+    space, scaling = _scaled_space(profile, places)
+    objective = Objective.of(space, places, profile.variance, settings)
+    if settings.loss == "huber" and not settings.huber_delta:  # The sample's fit sets it.
+        sample, start = survey.sample(), objective.start(profile.columns)
+        moments = second_moments(objective, sample, profile.mass(space))
+        objective, _ = yield from warm_start(objective, sample, moments, start)
+    return (yield from _descend(objective, scaling, profile, survey))
+
+
+def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
     """The scaling that the settings ask for, with as much of it as can be in the space's shift."""
     terms = profile.terms
     settings, width = terms.settings, terms.design.width
@@ -37,9 +57,9 @@ def textbook_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
     return Space(terms.design, terms.sizes, shift), Scaling(centre, factor)
 
 
-def descend_as_told(
+def _descend(
     objective: Objective, scaling: Scaling, profile: Profile, survey: Survey
-) -> Plan[tuple[Point, Descent, bool]]:
+) -> Plan[Descended]:
     settings, penalty = profile.terms.settings, objective.penalty
     safe = _safe_rate(objective, scaling, profile)
     rule = rule_for(settings, objective, survey, settings.learning_rate or safe)
@@ -49,8 +69,8 @@ def descend_as_told(
     # Whoever gives a number of epochs and no tolerance expects those epochs.
     tol = settings.tol if settings.tol is not None else 0.0 if settings.epochs else _DEFAULT_TOL
     # A constant rate that is small enough never raises the squared cost over all the rows.
-    steady = not settings.stochastic and rule.decay == 0 and settings.optimizer == "plain"
-    steady &= settings.loss == "squared"
+    constant = settings.optimizer == "plain" and settings.schedule == "constant"
+    steady = constant and settings.loss == "squared" and not settings.stochastic
     at_zero = _cost_at_zero(objective, profile)
     costs, change = [at_zero], math.inf
 
@@ -80,7 +100,7 @@ def descend_as_told(
     far = _sure_gain(objective, profile, point) > max(0.01, 10 * tol) * point.cost + 1e-12 * at_zero
     stopped = "epochs" if not change < tol else "stalled" if far else "tol"
     converged = change < (tol or _DEFAULT_TOL) and not far
-    return point, Descent(costs[1:], descender.trace, stopped), converged
+    return Descended(objective, point, Descent(costs[1:], descender.trace, stopped), converged)
 
 
 def _sure_gain(objective: Objective, profile: Profile, point: Point) -> float:
