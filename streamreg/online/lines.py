@@ -25,6 +25,7 @@ Parsed = dict[str, Any] | Slots | str  # A record, or why the line is not one.
 _INPUT = File("-", "The input", 0, 0)
 _decode_object = msgspec.json.Decoder(dict).decode
 _NOT_JSON = (ValueError, RecursionError, msgspec.DecodeError)
+_NO_FORMAT = "The line is neither a JSON object nor a CSV header."
 _NOT_TEXT = "The line is not text in the stream's encoding. Set encoding, such as cp1252."
 
 
@@ -74,9 +75,17 @@ class Parser:
             self._decoders = [msgspec.json.Decoder(Slots.named(names)).decode, _decode_object]
 
     def parse(self, lines: list[bytes]) -> list[Parsed]:
-        preamble = list(takewhile(self._is_preamble, lines))
-        reason = "The line is neither a JSON object nor a CSV header."
-        return [reason for _ in preamble] + self._parse(lines[len(preamble) :])
+        """`Slots` come only where every line gives one; otherwise records are dicts."""
+        preamble: list[Parsed] = [_NO_FORMAT for _ in takewhile(self._is_preamble, lines)]
+        rest = lines[len(preamble) :]
+        if self._format != "ndjson":
+            return preamble + self._rows(rest)
+        if not preamble and max(map(len, rest), default=0) <= LONGEST_LINE:
+            for decode in self._decoders:
+                with suppress(*_NOT_JSON):
+                    b"\n".join(rest).decode()  # The unwanted columns must be text too.
+                    return list(map(decode, rest))
+        return preamble + [_too_long(line) or _object(line) for line in rest]
 
     def _is_preamble(self, line: bytes) -> bool:
         """Settle the format, unless the line is one cell, such as a title or a bad record."""
@@ -88,16 +97,8 @@ class Parser:
                 self._format = "csv"
         return self._format is None
 
-    def _parse(self, lines: list[bytes]) -> list[Parsed]:
-        if not lines:
-            return []
-        if self._format == "ndjson":
-            for decode in self._decoders if max(map(len, lines)) <= LONGEST_LINE else ():
-                with suppress(*_NOT_JSON):
-                    b"\n".join(lines).decode()  # The unwanted columns must be text too.
-                    return list(map(decode, lines))
-            return [_too_long(line) or _object(line) for line in lines]
-        if self.columns is None:
+    def _rows(self, lines: list[bytes]) -> list[Parsed]:
+        if lines and self.columns is None:
             self._read_header(lines[0])
         rows = (_too_long(line) or self._row(line) for line in lines)
         return [row for row in rows if row]

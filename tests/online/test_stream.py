@@ -114,6 +114,13 @@ def test_a_bad_first_line_does_not_choose_the_format(run, records):
     assert ["error" in answer for answer in answers] == [True, False, False]
 
 
+def test_a_resumed_stream_outlives_a_bad_first_line(run):
+    run(line(0), "--target", "y")
+    answers, _ = run(b"# exported today\n" + line(1) + line(2), "--keep", "g")
+    assert ["error" in answer for answer in answers] == [True, False, False]
+    assert [answer["g"] for answer in answers] == [None, "b", "c"]
+
+
 def test_a_bad_first_value_does_not_silently_make_numbers_a_category(run):
     answers, _ = run(b"x,y\n#DIV/0!,1\n2.5,3\n", "--target", "y")
     assert "made it a category" in answers[1]["error"]
