@@ -1,118 +1,26 @@
-"""From records, which are dicts of Python values, to the chunks that a source would give."""
+"""From records to the chunk that a source would give."""
 
 import datetime as dt
-import numbers
 import reprlib
 import struct
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import lru_cache
-from operator import itemgetter
-from typing import Any, ClassVar, Self, cast
+from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
 from streamreg.features.values import as_labels
 from streamreg.kernels.compiler import Array
-from streamreg.settings import Settings
+from streamreg.online.records import NAME, Record, columns_of, kind_of
 from streamreg.sources import dates
-from streamreg.sources.base import Chunk, Column, Kind, find_column
-from streamreg.sources.cleaning import Notation, Place, clean, infer_kind
-
-Record = Mapping[str, Any]
-NAME = "The record"
+from streamreg.sources.base import Chunk, Column, Kind
+from streamreg.sources.cleaning import Notation, Place, clean
 
 _NO_NUMBER = (struct.error, TypeError, ValueError, OverflowError)
-_KINDS: tuple[tuple[Any, Kind], ...] = (
-    (str, Kind.TEXT),
-    (bool | np.bool_, Kind.BOOLEAN),
-    (np.float32 | np.float16, Kind.SINGLE),
-    (numbers.Real | Decimal | dt.timedelta, Kind.NUMBER),
-    (dt.date | np.datetime64, Kind.DATE),
-)
-
-
-@dataclass(frozen=True)
-class RecordSchema:
-    """The columns of records. A kind of None is one that a missing value could not show."""
-
-    kinds: Mapping[str, Kind | None]
-    name: str = NAME
-
-    @classmethod
-    def of(cls, record: Record, settings: Settings, parsed: bool) -> Self:
-        """With `parsed`, the record was text, so its strings may be numbers or dates."""
-        notation, kinds = Notation.of(settings), {}
-        for key, value in record.items():
-            if not isinstance(key, str):
-                raise DataError(f"{NAME}'s keys must be column names, and {key!r} is not text.")
-            kind = kind_of(value)
-            if isinstance(value, str) and (parsed or not value.strip()):
-                categorical = find_column(key, settings.categorical) is not None
-                kind = infer_kind([value.strip()], notation, categorical)
-            elif kind is None and find_column(key, settings.categorical):
-                kind = Kind.TEXT
-            kinds[key.strip()] = kind
-        return cls({name: kind for name, kind in kinds.items() if name})
-
-    @property
-    def columns(self) -> list[str]:
-        return list(self.kinds)
-
-    def kind(self, column: str) -> Kind:
-        return self.kinds[column] or Kind.NUMBER
-
-    def without_text(self, names: Collection[str]) -> Self:
-        unwanted = {find_column(name, self.kinds) for name in names}
-        kinds = self.kinds.items()
-        return type(self)(
-            {n: kind for n, kind in kinds if not (n in unwanted and kind is Kind.TEXT)}
-        )
-
-
-def kind_of(value: Any) -> Kind | None:
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # The last two are pandas'.
-        return None
-    return next((kind for types, kind in _KINDS if isinstance(value, types)), Kind.OTHER)
-
-
-class Slots(msgspec.Struct, gc=False):
-    """A record of just the wanted columns. JSON decodes to it much faster than to a dict."""
-
-    names: ClassVar[Sequence[str]] = ()
-
-    @staticmethod
-    def named(names: Iterable[str]) -> "type[Slots]":
-        names = list(dict.fromkeys(names))
-        keys = {f"slot{position}": name for position, name in enumerate(names)}
-        options: dict[str, Any] = {"rename": keys, "namespace": {"names": names}}
-        return cast(type[Slots], msgspec.defstruct("Slots", keys, bases=(Slots,), **options))
-
-
-def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Sequence[Any]]:
-    """The values of at least these columns, None where a record lacks one."""
-    if records and isinstance(records[0], Slots):
-        columns = zip(*map(msgspec.structs.astuple, records), strict=True)
-        return dict(zip(records[0].names, columns, strict=True))
-    return {name: values_of(records, name) for name in names}
-
-
-def values_of(records: Sequence[Record], name: str) -> list[Any]:
-    """Names match as they do in a file."""
-    try:
-        return list(map(itemgetter(name), records))
-    except KeyError:
-        return [r[name] if name in r else r.get(_spelling(name, tuple(r))) for r in records]
-
-
-@lru_cache(maxsize=64)
-def _spelling(name: str, keys: tuple[Any, ...]) -> str:
-    return find_column(name, (key for key in keys if isinstance(key, str))) or name
 
 
 def as_chunk(
@@ -155,19 +63,18 @@ class _Values:
         texts, others = self._split()
         floats = self._cleaned(texts).to_numpy(writable=True)
         for row, value in others.items():
+            number = value.total_seconds() if isinstance(value, dt.timedelta) else value
             try:
-                seconds = isinstance(value, dt.timedelta)
-                struct.pack_into(
-                    "d", floats.data, 8 * row, value.total_seconds() if seconds else value
-                )
+                struct.pack_into("d", floats.data, 8 * row, number)
             except _NO_NUMBER:
                 raise self._refusal(row, "is not a number.") from None
         return floats
 
     def _labels(self) -> pl.Series:
         texts, others = self._split()
-        for row in (row for row, value in others.items() if kind_of(value) is Kind.OTHER):
-            raise self._refusal(row, "cannot be a category's level.")
+        for row, value in others.items():
+            if kind_of(value) is Kind.OTHER:
+                raise self._refusal(row, "cannot be a category's level.")
         if not others:
             return self._cleaned(texts)
         spelled = pl.Series([_label(value) for value in others.values()], dtype=pl.String)
@@ -176,9 +83,9 @@ class _Values:
 
     def _dates(self) -> pl.Series:
         texts, others = self._split()
-        if not self.notation.date_format:  # In a file, later rows could settle the order.
-            for row in dates.order_matters(texts).arg_true().head(1):
-                raise self._refusal(row, "needs date_format, such as %d/%m/%Y or %m/%d/%Y.")
+        # In a file, later rows could settle the order of day and month.
+        if not self.notation.date_format and len(unsure := dates.order_matters(texts).arg_true()):
+            raise self._refusal(unsure[0], "needs date_format, such as %d/%m/%Y or %m/%d/%Y.")
         stamps = self._cleaned(texts).to_numpy(writable=True)
         for row, value in others.items():
             if kind_of(value) is Kind.DATE:

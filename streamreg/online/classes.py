@@ -6,7 +6,6 @@ import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.features.levels import sorted_labels
-from streamreg.kernels.compiler import Array
 from streamreg.online.reader import Batch
 
 _LIKELY_POSITIVE = ("1", "true", "yes")
@@ -20,17 +19,15 @@ def pair(seen: Sequence[str]) -> tuple[str, ...]:
     return (_UNKNOWN, *seen) if seen[0].lower() in _LIKELY_POSITIVE else (*seen, _UNKNOWN)
 
 
-def encode(batch: Batch, seen: list[str], target: str, y: Array) -> tuple[list[str], int | None]:
-    """Fill `y` with zeros and ones. Returns the classes after this batch and, if the guess about
-    the first turns out wrong, the record from which the two change places.
+def encode(batch: Batch, seen: Sequence[str], target: str) -> tuple[list[str], int | None]:
+    """Fill the batch's `y` with zeros and ones.
+
+    Returns the classes after this batch and, if the guess about the first turns out wrong, the
+    record from which the two change places.
     """
     assert batch.classes
-    positions, labels = batch.classes
-    learned = np.flatnonzero(batch.weights > 0)
-    firsts = learned[np.sort(np.unique(positions[learned], return_index=True)[1])]
     seen, swap = list(seen), None
-    for row in firsts.tolist():
-        label = labels[positions[row]] or ""
+    for label, row in batch.classes.firsts(among=batch.weights > 0).items():
         if label in seen:
             continue
         if len(seen) == 2:
@@ -41,6 +38,8 @@ def encode(batch: Batch, seen: list[str], target: str, y: Array) -> tuple[list[s
         if seen and pair(seen).index(seen[0]) != pair([*seen, label]).index(seen[0]):
             swap = row
         seen.append(label)
-    y[:] = np.array([label in pair(seen)[1:] for label in labels]).take(positions)
-    y[: swap or 0] = 1.0 - y[: swap or 0]
+    positions, labels = batch.classes
+    batch.y[:] = np.array([label in pair(seen)[1:] for label in labels]).take(positions)
+    if swap is not None:
+        batch.y[:swap] = 1.0 - batch.y[:swap]
     return seen, swap

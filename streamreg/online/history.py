@@ -55,10 +55,17 @@ class History:
         self.gram.update(rows)
         self._moments.update(rows)
 
+    def flush(self) -> None:
+        if self.pending:
+            height = at.table_height(len(self._design.recipe.numbers), len(self._design.factors))
+            table = np.frombuffer(bytes(self.pending)).reshape(-1, height).T
+            self.pending.clear()
+            self.add(table)
+
     def renew(self) -> None:
         self.flush()
         self.gram.reserve(self._levels.sizes)
-        _scale(self.gram, self._moments, 1 / Fraction(float(self._growth(self.age))))
+        _scale(self.gram, self._moments, 1 / self._newest)
         self.age = 0
         self._state.scalars[at.GROWTH] = 1.0
 
@@ -69,7 +76,7 @@ class History:
         gram.error, tally.log_weight = self._error, self._log_weight
         pairs = zip(labels, self._levels.places, strict=True)
         gram.recode([Vocabulary(ordered).find(arrived) for ordered, arrived in pairs])
-        _scale(gram, moments, 1 / Fraction(float(self._growth(self.age))))
+        _scale(gram, moments, 1 / self._newest)
         return Sums(labels, gram, moments, tally)
 
     def restore(self, sums: Sums, age: int) -> None:
@@ -79,18 +86,16 @@ class History:
         pairs = zip(sums.levels, self._levels.places, strict=True)
         self.gram.recode([Vocabulary(arrived).find(ordered) for ordered, arrived in pairs])
         self.gram.rebase(self._state.shift)
-        _scale(self.gram, self._moments, Fraction(float(self._growth(age))))
+        _scale(self.gram, self._moments, self._newest)
+
+    @property
+    def _newest(self) -> Fraction:
+        """The newest row's extra weight. As a fraction, it can be divided out and restored."""
+        return Fraction(float(self._growth(self.age)))
 
     def _growth(self, age: "int | Array") -> Array:
         growth: Array = np.exp2(age / (self._half_life or np.inf))
         return growth
-
-    def flush(self) -> None:
-        if self.pending:
-            height = len(self._design.recipe.numbers) + len(self._design.factors) + 3
-            table = np.frombuffer(bytes(self.pending)).reshape(-1, height).T
-            self.pending.clear()
-            self.add(table)
 
 
 def _scale(gram: Gram, moments: Moments, factor: Fraction) -> None:

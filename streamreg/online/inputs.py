@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from streamreg.errors import DataError, UsageError
 from streamreg.kernels.compiler import Array
-from streamreg.online.cells import Record, RecordSchema, as_chunk, kind_of
+from streamreg.online.cells import as_chunk
 from streamreg.online.learner import Learner
 from streamreg.online.reader import Batch, Purpose, Reader
+from streamreg.online.records import Record, RecordSchema, kind_of
 from streamreg.settings import Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Chunk, Kind, Reading, Source, find_column
@@ -71,7 +71,7 @@ class Records:
         settings = with_target(self.settings, (), has_y=False)
         gaps: Gaps = defaultdict(lambda: np.zeros(len(self.records), bool))
         for row, record in enumerate(self.records):
-            learner = Learner.plan(RecordSchema.of(record, settings, parsed=False), settings)
+            learner = Learner.plan(RecordSchema.of(record, settings), settings)
             batch = learner.read([record], "learn")
             if batch.weights[0] > 0:
                 break
@@ -113,23 +113,10 @@ class Table:
 @contextmanager
 def opened(data: Any, y: Any, settings: Settings) -> Iterator[Records | Table]:
     if isinstance(data, list | tuple) and all(map(_is_record, data[:1])):
-        records = list(map(as_record, data))
-        if y is not None and records:
-            if len(y) != len(records):
-                raise DataError(f"There are {len(records):,} records, but y has {len(y):,} values.")
-            settings = with_target(settings, records[0], has_y=True)
-            pairs = zip(records, y, strict=True)
-            records = [replacing(record, settings.target, value) for record, value in pairs]
-        yield Records(records, settings)
+        yield _records(list(map(as_record, data)), y, settings)
         return
     if y is not None:
-        if not is_table(data):
-            raise UsageError(
-                "y goes with a table that has named columns, or a list of records. "
-                "For files, name the target's column with target."
-            )
-        names = data if isinstance(data, Mapping) else getattr(data, "column_names", None)
-        columns = {name: data[name] for name in (data.columns if names is None else names)}
+        columns = _columns(data)
         settings = with_target(settings, columns, has_y=True)
         data = replacing(columns, settings.target, y)
     with open_source(data, settings) as source:
@@ -137,26 +124,45 @@ def opened(data: Any, y: Any, settings: Settings) -> Iterator[Records | Table]:
 
 
 def batches(
-    learner: Learner, reader: Reader, head: list[Chunk], rest: Iterator[Chunk]
+    learner: Learner, reader: Reader, chunks: Iterator[Chunk], ahead: bool
 ) -> Iterator[Batch]:
-    """The chunks' batches. Each of the `rest` is read on a thread while the last is learned."""
-    chunks = chain(head, rest)
+    """The chunks' batches. With `ahead`, each is read on a thread while the last is learned."""
     for chunk in chunks:  # How gaps are read depends on the learner, until it has a row.
         yield reader.read(chunk, learner.state.rows > 0)
-        if learner.state.rows and len(head) > 1:
-            break
-    else:
-        return
+        if ahead and learner.state.rows:
+            yield from _read_ahead(reader, chunks)
 
+
+def _read_ahead(reader: Reader, chunks: Iterator[Chunk]) -> Iterator[Batch]:
     def read_next(spent: Batch | None) -> Batch | None:
         chunk = next(chunks, None)
-        return reader.read(chunk, True, spent) if chunk else None
+        return reader.read(chunk, has_means=True, spent=spent) if chunk else None
 
     with ThreadPoolExecutor(1) as thread:
         coming, spent = thread.submit(read_next, None), None
         while (batch := coming.result()) is not None:
             coming, spent = thread.submit(read_next, spent), batch
             yield batch
+
+
+def _records(records: Sequence[Record], y: Any, settings: Settings) -> Records:
+    if y is None or not records:
+        return Records(records, settings)
+    if len(y) != len(records):
+        raise DataError(f"There are {len(records):,} records, but y has {len(y):,} values.")
+    settings = with_target(settings, records[0], has_y=True)
+    pairs = zip(records, y, strict=True)
+    return Records([replacing(record, settings.target, value) for record, value in pairs], settings)
+
+
+def _columns(table: Any) -> dict[Any, Any]:
+    if not is_table(table):
+        raise UsageError(
+            "y goes with a table that has named columns, or a list of records. "
+            "For files, name the target's column with target."
+        )
+    names = table if isinstance(table, Mapping) else getattr(table, "column_names", None)
+    return {name: table[name] for name in (table.columns if names is None else names)}
 
 
 def _is_record(item: Any) -> bool:

@@ -16,10 +16,11 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import learn_rows
 from streamreg.kernels.online_layout import PREDICT
 from streamreg.online import classes, prior
-from streamreg.online.cells import Record, RecordSchema, as_chunk
+from streamreg.online.cells import as_chunk
 from streamreg.online.history import History
 from streamreg.online.levels import NEW, Arrival, Levels
-from streamreg.online.reader import Batch, Purpose, Reader
+from streamreg.online.reader import Batch, Labelled, Purpose, Reader
+from streamreg.online.records import Record, RecordSchema
 from streamreg.online.state import State
 from streamreg.settings import Settings
 from streamreg.sources.cleaning import Notation
@@ -74,9 +75,7 @@ class Learner:
     def record_reader(self, purpose: Purpose) -> Reader:
         if purpose not in self._record_readers:
             recipe = self.design.recipe
-            stored = {
-                name: kind for name, kind in recipe.kinds.items() if name not in recipe.derive
-            }
+            stored = {n: kind for n, kind in recipe.kinds.items() if n not in recipe.derive}
             self._record_readers[purpose] = self.reader(RecordSchema(stored), purpose)
         return self._record_readers[purpose]
 
@@ -87,10 +86,9 @@ class Learner:
 
     def run(self, batch: Batch) -> Array:
         """Predict each record, and then learn from it. An error comes before any change."""
-        table, recipe = batch.table, self.design.recipe
-        seen, swap = self.classes, None
+        table, seen, swap = batch.table, self.classes, None
         if batch.classes:
-            seen, swap = classes.encode(batch, seen, recipe.target, table[len(recipe.numbers)])
+            seen, swap = classes.encode(batch, seen, self.design.recipe.target)
         self._place_levels(batch)
         self.classes = seen
         if swap is None:
@@ -120,17 +118,13 @@ class Learner:
         """Write the levels' places into the table, after admitting those about to be learned."""
         if not batch.factors:
             return
-        learned = np.flatnonzero(batch.weights > 0)
-        firsts: dict[tuple[int, str], int] = {}
-        for factor, (positions, labels) in enumerate(batch.factors):
-            met = positions.take(learned)
-            new = np.flatnonzero(self.levels.find(factor, labels).take(met) == NEW)
-            for index in np.sort(new[np.unique(met[new], return_index=True)[1]]).tolist():
-                firsts.setdefault((factor, labels[met[index]] or ""), index)
-        rows = self.state.rows + 1
-        arrivals = sorted(Arrival(rows + index, *level) for level, index in firsts.items())
-        self.levels.admit(arrivals, self.settings)
+        learned, arrivals = np.flatnonzero(batch.weights > 0), []
+        for factor, column in enumerate(batch.factors):
+            met = Labelled(column.positions.take(learned), column.labels)
+            new = self.levels.find(factor, column.labels) == NEW
+            firsts = met.firsts(among=new.take(met.positions)).items()
+            arrivals += [Arrival(self.state.rows + 1 + k, factor, label) for label, k in firsts]
+        self.levels.admit(sorted(arrivals), self.settings)
         self.state.reserve(self.levels.end)
         for factor, (positions, labels) in enumerate(batch.factors):
-            places = self.levels.find(factor, labels)
-            batch.table[factor - len(batch.factors) - 1] = places.take(positions)
+            batch.places[factor] = self.levels.find(factor, labels).take(positions)

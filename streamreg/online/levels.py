@@ -26,6 +26,14 @@ class Arrival(NamedTuple):
     label: str
 
 
+class Located(NamedTuple):
+    """A block's terms."""
+
+    multiplier: int
+    places: Array  # In the learner's state.
+    basis: Array  # In the design's basis.
+
+
 class Levels:
     """A level has consecutive places, one for each of the model's blocks of its factor.
 
@@ -99,17 +107,14 @@ class Levels:
     def sorted(self) -> list[list[str]]:
         return [sorted_labels(list(places)) for places in self.places]
 
-    def locate(self, labels: Sequence[Sequence[str]]) -> list[tuple[int, Array, Array]]:
-        """For each block: its multiplier, and its terms' places in the state and in the basis.
-
-        In the basis, each factor's levels are in the order of `labels`.
-        """
+    def locate(self, labels: Sequence[Sequence[str]]) -> list[Located]:
+        """Each block's terms, in a basis that has the levels in the order of `labels`."""
         starts = dict(zip(self._design.blocks, self._design.offsets(self.sizes), strict=False))
         located = []
         for block, offset in zip(self.blocks, self.offsets, strict=True):
             known = self.places[block.factor]
             places = np.array([known[label] for label in labels[block.factor]], np.int64) + offset
-            located.append((block.multiplier, places, starts[block] + np.arange(len(known))))
+            located.append(Located(block.multiplier, places, starts[block] + np.arange(len(known))))
         return located
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from streamreg.errors import DataError, UsageError
-from streamreg.online.cells import Slots
+from streamreg.online.records import Slots
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
 from streamreg.sources.dialect import find_separator

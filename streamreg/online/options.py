@@ -23,9 +23,11 @@ def parse(values: Mapping[str, Any]) -> Settings:
 
 def converted(values: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: convert(name, value) for name, value in values.items()}
-    for name in (name for name in given if name not in ONLINE and given[name] is not None):
-        raise UsageError(f"{name} has no effect on online learning.", name)
-    return {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given:
+        if name not in ONLINE:
+            raise UsageError(f"{name} has no effect on online learning.", name)
+    return given
 
 
 def inherited(settings: Settings, solver: str) -> Settings:
@@ -36,20 +38,18 @@ def inherited(settings: Settings, solver: str) -> Settings:
     return Settings(**kept).replace(solver=solver)
 
 
-def resumed(saved: Settings, implied: Mapping[str, Any], values: Mapping[str, Any]) -> Settings:
-    """`saved` with a user's `values`, which may repeat it, or say what it only `implied`."""
+def resumed(saved: Settings, features: tuple[str, ...], values: Mapping[str, Any]) -> Settings:
+    """`saved` with a user's `values`, which may repeat it, or name the `features` that it found."""
     given = converted(values)
     for name in sorted(given.keys() - {*_CHANGEABLE}):
-        settled = implied.get(name, getattr(saved, name))
-        same = (
-            {*given[name]} == {*settled} if isinstance(settled, tuple) else given[name] == settled
-        )
+        value, settled = given[name], features if name == "features" else getattr(saved, name)
+        same = {*value} == {*settled} if isinstance(settled, tuple) else value == settled
         if not same:
             raise UsageError(
-                f"{name} cannot be {given[name]!r}: the saved model has {settled!r}. "
+                f"{name} cannot be {value!r}: the saved model has {settled!r}. "
                 "Leave it out, or start a new model file.",
                 name,
             )
     changes = {name: given[name] for name in _CHANGEABLE if name in given}
-    parse(changes)
+    parse(changes)  # Which refuses a format that no stream has.
     return saved.replace(**changes)

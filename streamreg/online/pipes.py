@@ -29,7 +29,8 @@ class Pipes:
             self.stopping = True
 
         wanted = [signal.SIGTERM, signal.SIGINT]
-        wanted += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # nohup
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
+            wanted.append(signal.SIGHUP)
         previous = {number: signal.signal(number, stop) for number in wanted}
         try:
             yield

@@ -15,7 +15,7 @@ from streamreg.features.shear import Shear, doubled
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.online.history import History
-from streamreg.online.levels import Levels
+from streamreg.online.levels import Levels, Located
 from streamreg.online.state import State
 
 _FADING_ROWS = 10
@@ -29,26 +29,21 @@ _BLAS, _BLAS_LOCK = ThreadpoolController(), threading.Lock()
 
 def rebuild(state: State, history: History, levels: Levels, half_life: float | None) -> None:
     history.renew()
-    array, scalars, used = state.array, state.scalars, int(state.scalars[at.USED])
-    low, high = array[at.LOW], array[at.HIGH]
-    located = levels.locate([list(places) for places in levels.places])
-    blocks = [(m, own[own < used], basis[own < used]) for m, own, basis in located]
-    places = np.concatenate([state.dense, *(own for _, own, _ in blocks)])
-    basis = np.concatenate([state.dense, *(basis for _, _, basis in blocks), [state.design.target]])
-    # A dense term's scale is half its range: a variance would dwindle while the term is quiet.
-    reach = np.maximum(-low, high)[: levels.first]
-    spread = (high - low)[state.dense] / 2 if 0 in state.dense else reach[state.dense]
-    scale = np.concatenate([spread, *(np.full(len(own), reach[m]) for m, own, _ in blocks)]) ** 2
-    scale *= scalars[at.WEIGHT] / scalars[at.ROWS]  # Now the sum of squares that one row brings.
-
+    array, scalars = state.array, state.scalars
+    blocks = _blocks_in_use(levels, int(scalars[at.USED]))
+    places = np.concatenate([state.dense, *(block.places for block in blocks)])
+    basis = np.concatenate([state.dense, *(block.basis for block in blocks), [state.design.target]])
     matrix = _centred(history.gram.matrix().take(basis, 1).take(basis, 2), state)
     products, pull = matrix[:-1, :-1], matrix[-1, :-1]
-    squares = np.maximum(products.diagonal(), 0.0)
-    is_level, free = places >= levels.first, (scale > 1e-200) | (places == 0)
-    rows = squares / np.where(scale > 1e-200, scale, np.inf)
+
+    squares, scale = np.maximum(products.diagonal(), 0.0), _squares_of_a_row(state, blocks)
+    is_level, varies = places >= levels.first, scale > at.TINY
+    rows = squares / np.where(varies, scale, np.inf)
     fading = 1 + rows / np.where(is_level, _FADING_ROWS, _FADING_ROWS + len(state.dense))
     ridge = np.where(is_level, at.LEVEL_PRIOR_ROWS, 1.0) * scale / fading**3
-    _pin_averages(products, state, [(m, len(own)) for m, own, _ in blocks])
+    _pin_averages(products, state, blocks)
+
+    free = varies | (places == 0)
     products, pull, places = products[np.ix_(free, free)], pull[free], places[free]
     ridge, least = ridge[free], (_LEAST_RIDGE * squares + 1e-30 * scale)[free]
     if half_life:
@@ -64,6 +59,28 @@ def rebuild(state: State, history: History, levels: Levels, half_life: float | N
     scalars[at.DUE] = state.rows + max(1, int(wait))
 
 
+def _blocks_in_use(levels: Levels, used: int) -> list[Located]:
+    """A batch's levels are all admitted at its start, so some may not have been learned yet."""
+    return [
+        Located(multiplier, places[places < used], basis[places < used])
+        for multiplier, places, basis in levels.locate([list(known) for known in levels.places])
+    ]
+
+
+def _squares_of_a_row(state: State, blocks: list[Located]) -> Array:
+    """What one row adds to each term's sum of squares.
+
+    It goes by the term's range, as a variance would dwindle while the term is quiet.
+    """
+    low, high = state.array[[at.LOW, at.HIGH], : state.design.width]
+    reach = np.maximum(-low, high)
+    spread = (high - low) / 2 if 0 in state.dense else reach
+    levels = [np.full(len(block.places), reach[block.multiplier]) for block in blocks]
+    mean_weight = state.scalars[at.WEIGHT] / state.scalars[at.ROWS]
+    squares: Array = np.concatenate([spread[state.dense], *levels]) ** 2 * mean_weight
+    return squares
+
+
 def _centred(matrix: Array, state: State) -> Array:
     """With an intercept, the sums about the dense terms' means, which are left in CENTRE."""
     if 0 in state.dense:
@@ -75,15 +92,15 @@ def _centred(matrix: Array, state: State) -> Array:
     return high
 
 
-def _pin_averages(products: Array, state: State, blocks: list[tuple[int, int]]) -> None:
+def _pin_averages(products: Array, state: State, blocks: list[Located]) -> None:
     """Hold each block's average effect at zero, where the term without a level can take it up.
 
     That changes no fitted value. It makes a level that adds nothing an average one.
     """
     start = len(state.dense)
-    for multiplier, count in blocks:
-        span = slice(start, start := start + count)
-        squares = products.diagonal()[span]
+    for multiplier, places, _ in blocks:
+        span = slice(start, start + len(places))
+        start, squares = span.stop, products.diagonal()[span]
         if multiplier in state.dense and squares.sum() > 0:
             products[span, span] += np.outer(squares, squares / squares.sum())
 
@@ -94,10 +111,9 @@ def _relaxed(ridge: Array, inverse: Array, pull: Array, noise: float) -> Array:
     A term's range is never forgotten, so a trend or one wild value would otherwise silence it.
     """
     squares = (inverse * pull).sum(axis=1) ** 2
-    proven = squares > _CONVINCING * noise * inverse.diagonal()
-    relaxed: Array = np.minimum(
-        ridge, np.divide(noise, squares, out=ridge.copy(), where=proven & (noise > 0))
-    )
+    proven = (noise > 0) & (squares > _CONVINCING * noise * inverse.diagonal())
+    relaxed = ridge.copy()
+    relaxed[proven] = np.minimum(ridge[proven], noise / squares[proven])
     return relaxed
 
 

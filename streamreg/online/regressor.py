@@ -3,7 +3,8 @@
 import copy
 import math
 import threading
-from itertools import islice
+from collections import Counter
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
@@ -18,9 +19,9 @@ from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.losses import Loss
 from streamreg.online import inputs, options, resume, snapshot
-from streamreg.online.cells import Record, RecordSchema
 from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.reader import Batch
+from streamreg.online.records import Record, RecordSchema
 from streamreg.online.shortcut import Shortcut
 from streamreg.online.state import figures
 from streamreg.settings import Settings
@@ -112,13 +113,13 @@ class OnlineRegressor:
             if self._learner and not is_short:  # A fault in a later chunk must undo the others.
                 learner = copy.deepcopy(learner)
             unlearned, seen = copy.copy(self._unlearned), 0
-            for batch in inputs.batches(learner, reader, head, chunks):
+            for batch in inputs.batches(learner, reader, chain(head, chunks), ahead=not is_short):
                 for name, missing in gaps.items():  # Only records have them, and are one batch.
                     batch.skip(name, missing)
                 self._refuse_missing(batch, self._settings.missing == "error")
                 unlearned.add(batch)
                 seen += len(batch.weights)
-                if is_short:
+                if is_short:  # No copy was made, so this cannot wait.
                     self._refuse_mostly_missing(unlearned, seen)
                 learner.run(batch)
             self._refuse_mostly_missing(unlearned, seen)
@@ -131,7 +132,8 @@ class OnlineRegressor:
             if self._learner is None or rows.is_empty:
                 return np.full(rows.count(), self._first_guess)
             reader, chunks = rows.chunks(self._learner, "predict")
-            parts = [self._learner.run(reader.read(chunk, True)).copy() for chunk in chunks]
+            batches = (reader.read(chunk, has_means=True) for chunk in chunks)
+            parts = [self._learner.run(batch).copy() for batch in batches]
             return np.concatenate([[], *parts])
 
     def __repr__(self) -> str:
@@ -166,7 +168,7 @@ class OnlineRegressor:
         x = inputs.as_record(x)
         settings = inputs.with_target(self._settings, x, y is not None)
         record = x if y is None else inputs.replacing(x, settings.target, y)
-        learner = self._learner or Learner.plan(RecordSchema.of(record, settings, False), settings)
+        learner = self._learner or Learner.plan(RecordSchema.of(record, settings), settings)
         batch = learner.read([record], "learn")
         self._refuse_missing(batch, settings.missing in (None, "error"))
         learner.run(batch)
@@ -195,10 +197,7 @@ class OnlineRegressor:
         before = self._unlearned
         skipped = unlearned.skipped - before.skipped
         if self._settings.missing is None and 2 * skipped > rows:
-            counts = {
-                name: n - before.missing.get(name, 0) for name, n in unlearned.missing.items()
-            }
-            causes = by_column({name: count for name, count in counts.items() if count})
+            causes = by_column(Counter(unlearned.missing) - Counter(before.missing))
             raise DataError(
                 f"{skipped:,} of {rows:,} rows have a missing value ({causes}). "
                 "Exclude those columns, or set missing to drop or mean."

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from streamreg.errors import DataError, UsageError
 from streamreg.fitted.summary import listed
-from streamreg.online.cells import Record, RecordSchema, values_of
 from streamreg.online.learner import Learner
 from streamreg.online.lines import Parsed
+from streamreg.online.records import Record, RecordSchema, values_of
 from streamreg.online.regressor import OnlineRegressor
 from streamreg.sources.base import find_column, require_column
 
@@ -80,9 +80,8 @@ class Responder(OnlineRegressor):
             if len(records) == 1:
                 return [self._refuse(str(error))]
             half = len(records) // 2
-            return self._answer_by(learner, records[:half]) + self._answer_by(
-                learner, records[half:]
-            )
+            first = self._answer_by(learner, records[:half])
+            return first + self._answer_by(learner, records[half:])
         self._unlearned.add(batch)
         for row in batch.skipped.tolist():
             answers[row] = batch.why_skipped(row)

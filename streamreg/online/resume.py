@@ -36,13 +36,13 @@ class _Online(msgspec.Struct):
 
 def load(path: AnyPath, given: Mapping[str, Any]) -> tuple[Settings, Learner | None, Unlearned]:
     fit = file.load(path)
+    features = fit.predictor.recipe.features
     if "online" not in fit.state:
         exact = "gram" in fit.state and not fit.settings.penalized and given.get("solver") != "sgd"
-        settings = _settings(
-            fit, options.inherited(fit.settings, "exact" if exact else "sgd"), given
-        )
+        saved = options.inherited(fit.settings, "exact" if exact else "sgd")
+        settings = options.resumed(saved, features, given)
         weightless = fit.state.get("tally", {}).get("weightless", 0)
-        unlearned = Unlearned(fit.rows_skipped, weightless, 0, fit.missing)
+        unlearned = Unlearned(skipped=fit.rows_skipped, weightless=weightless, missing=fit.missing)
         return settings, _after_batch(fit, settings, fit.rows - weightless), unlearned
 
     damaged = f"The model file {redact(path)} is damaged: "
@@ -53,20 +53,17 @@ def load(path: AnyPath, given: Mapping[str, Any]) -> tuple[Settings, Learner | N
     saved = options.inherited(fit.settings, fit.settings.solver)
     if online.learner is None:  # Nothing has been learned, so no setting is settled.
         return options.parse(saved.record() | options.converted(given)), None, online.unlearned
-    settings = _settings(fit, saved.replace(reference=online.learner.reference), given)
+    settings = options.resumed(saved.replace(reference=online.learner.reference), features, given)
     try:
         return settings, _continued(fit, settings, online.learner), online.unlearned
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         raise DataError(damaged + "its learner does not match its terms.") from None
 
 
-def _settings(fit: Fit, saved: Settings, given: Mapping[str, Any]) -> Settings:
-    return options.resumed(saved, {"features": fit.predictor.recipe.features}, given)
-
-
 def _continued(fit: Fit, settings: Settings, progress: _Progress) -> Learner:
     learner = Learner(fit.predictor.recipe, settings)
-    state, levels, learner.classes = learner.state, learner.levels, progress.classes
+    learner.classes = progress.classes
+    state, levels = learner.state, learner.levels
     for factor, label in progress.levels:
         levels.add(factor, label)
     size = levels.end
@@ -112,10 +109,9 @@ def _after_batch(fit: Fit, settings: Settings, rows: int) -> Learner:
     Shear.between(space.design.steps(space.sizes), space.shift, shift).convert_coefficients(beta)
     array[at.MAIN, state.dense] = beta[0, state.dense, 0]
     for _, places, basis in levels.locate(predictor.levels):
-        array[at.MAIN, places], array[at.LEVEL_SEEN, places] = beta[0, basis, 0], rows
-        array[at.LEVEL_WEIGHT, places] = (
-            predictor.shares[basis - space.design.width] * moments.weight
-        )
+        shares = predictor.shares[basis - space.design.width]
+        array[at.MAIN, places] = beta[0, basis, 0]
+        array[at.LEVEL_SEEN, places], array[at.LEVEL_WEIGHT, places] = rows, shares * moments.weight
     array[at.FAST] = array[at.MAIN]
     if fill := predictor.recipe.fill:
         array[at.FILL, : count - 1] = [fill[name] for name in predictor.recipe.numbers]

@@ -14,8 +14,9 @@ import numpy as np
 
 from streamreg.kernels.compiler import Array, bound
 from streamreg.kernels.online import learn_rows
-from streamreg.online.cells import Record
+from streamreg.kernels.online_layout import table_height
 from streamreg.online.learner import Learner
+from streamreg.online.records import Record
 from streamreg.sources.base import Kind
 
 _UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
@@ -30,7 +31,7 @@ class Shortcut:
         self._learner, self._state, self._history = learner, learner.state, learner.history
         self._target, self._weights = recipe.target, recipe.weights
         self._y = len(recipe.numbers)
-        self._bytes = bytearray(8 * (self._y + len(design.factors) + 3))
+        self._bytes = bytearray(8 * table_height(self._y, len(design.factors)))
         self._values = memoryview(self._bytes).cast("d")
         self._table = np.frombuffer(self._bytes).reshape(-1, 1)
         self._run = bound(learn_rows, self._table, self._state.array, self._state.layout, 0)
@@ -86,10 +87,9 @@ class Shortcut:
 
     def remember(self, x: Record, y: Any, column: Array) -> None:
         """Note what the long way made of a record's labels. `y` is None unless it was learned."""
+        sizes = self._learner.levels.sizes
         with suppress(*_UNUSUAL):
-            for (row, value_of, places), size in zip(
-                self._factors, self._learner.levels.sizes, strict=True
-            ):
+            for (row, value_of, places), size in zip(self._factors, sizes, strict=True):
                 if column[row] >= 0 and len(places) < size + _SPARE_SPELLINGS:
                     places[value_of(x)] = float(column[row])
             settled = y is not None and len(self._learner.classes) == 2

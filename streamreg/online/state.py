@@ -31,34 +31,29 @@ class State:
         self.design, self._exact = design, settings.solver == "exact"
         self._loss = Loss.from_settings(settings)
         self.limit = 10.0 ** (90 / max(recipe.degree, 2 if recipe.pairs else 1))
-        self.array = np.zeros((0, 0))
-        self.reserve(max(levels.end, at.SCALAR_COUNT))
-
-        self.layout = np.zeros((at.OFFSET + 1, max(design.width, len(levels.blocks), 8)), np.int64)
-        switches = self._exact, settings.intercept, settings.missing == "mean"
-        sizes = len(recipe.numbers), design.width, levels.first, len(levels.blocks)
-        self.layout[at.SIZES, :8] = *sizes, self._loss.kind, *switches
-        self.layout[at.PARENT : at.FACTOR, : design.width] = design.basis(np.empty(0))[1:]
-        for k, (block, offset) in enumerate(zip(levels.blocks, levels.offsets, strict=True)):
-            self.layout[at.FACTOR :, k] = *block, offset
-
         wanted = sorted(design.position[monomial] for monomial in design.wanted_monomials)
         self.dense = np.array([0] * settings.intercept + wanted, np.int64)  # The model's own terms.
+        self.layout = _layout(design, settings, levels, self._loss)
+
+        self.array = np.zeros((0, 0))
+        self.reserve(max(levels.end, at.SCALAR_COUNT))
         self.array[at.WANTED, wanted] = self.array[at.TERM, 0] = 1.0
         self.array[at.HELD, : levels.first] = at.TINY
         self.array[at.MOVABLE, : len(recipe.numbers) + 1] = _movable(design, self.dense)
-        self.array[at.SCALARS, [at.USED, at.GROWTH]] = levels.first, 1.0
+        self.scalars[[at.USED, at.GROWTH]] = levels.first, 1.0
+        self._set_up(settings, terms=max(1, len(self.dense) + 2 * len(levels.blocks)))
 
-        terms = max(1, len(self.dense) + 2 * len(levels.blocks))
+    def _set_up(self, settings: Settings, terms: int) -> None:
         floor = min(_STEP_FLOOR, _TOTAL_STEP_FLOOR / terms)
         floor *= 1.0 if settings.loss == "squared" else _OTHER_LOSSES
         decay = 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
-        self.array[at.SETUP, : at.RECENT_DECAY + 1] = (
-            *(self.limit, self._loss.parameter, _TOTAL_FIRST_STEP / terms, max(floor, 1 - decay)),
-            *(1 - decay, 1 / decay, 0.5 ** (1 / (settings.half_life or _RECENT_ROWS))),
-        )
+        setup = self.array[at.SETUP]
+        setup[at.LIMIT], setup[at.LOSS_PARAMETER] = self.limit, self._loss.parameter
+        setup[at.STEP], setup[at.STEP_FLOOR] = _TOTAL_FIRST_STEP / terms, max(floor, 1 - decay)
+        setup[at.FORGETTING], setup[at.GROWTH_RATE] = 1 - decay, 1 / decay
+        setup[at.RECENT_DECAY] = 0.5 ** (1 / (settings.half_life or _RECENT_ROWS))
         if not self._exact:  # There a jump in a scale costs a rebuild, so it must stay rare.
-            self.array[at.SETUP, at.SCALE_RATE] = min(1 - decay, _FASTEST_SCALE_RATE)
+            setup[at.SCALE_RATE] = min(1 - decay, _FASTEST_SCALE_RATE)
 
     @property
     def scalars(self) -> Array:
@@ -113,15 +108,14 @@ class State:
         self.scalars[[at.ROWS, at.AVERAGED, at.WEIGHT]] = rows, rows, moments.weight
         self.array[[at.MEAN, at.LOW, at.HIGH], 0] = 1.0
         mean, low, high = moments.centre - shift, moments.low - shift, moments.high - shift
-        for m, columns in enumerate(map(list, self.design.monomials)):
-            if len(columns) == 1:
-                (j,) = columns
+        for m, monomial in enumerate(self.design.monomials[1:], start=1):
+            if len(monomial) == 1:
+                (j,) = monomial
                 guess = mean[j], moments.variance[j], low[j], high[j]
             else:
-                square = (moments.variance + mean**2)[columns].prod()
-                guess = mean[columns].prod(), square, -(square**0.5), square**0.5
-            if columns:
-                self.array[at.MEAN : at.HIGH + 1, m] = guess
+                square = (moments.variance + mean**2).take(monomial).prod()
+                guess = mean.take(monomial).prod(), square, -(square**0.5), square**0.5
+            self.array[at.MEAN : at.HIGH + 1, m] = guess
 
     def swap_classes(self) -> None:
         """Make the other class of a logistic target the positive one."""
@@ -129,15 +123,34 @@ class State:
         target = [at.MEAN, at.LOW, at.HIGH], self.design.target  # All alike so far.
         self.array[target] = 1 - self.array[target] - 2 * self.shift[-1]
         for start in (at.OVERALL, at.RECENT):
-            both, predicted, actual = self.scalars[start + 2 : start + 5]
-            swapped = 1 - actual - predicted + both, 1 - predicted, 1 - actual
-            self.scalars[start + 2 : start + 5] = swapped
+            shares = self.scalars[start + at.FIRST_ERROR : start + at.TARGET_MEAN + 1]
+            both, predicted, actual = shares  # Of the rows that are positive.
+            shares[:] = 1 - actual - predicted + both, 1 - predicted, 1 - actual
 
 
 def figures(loss: Loss, sums: Array) -> Figures:
-    weight, *_, mean, variance = sums.tolist()
-    found = figures_of(loss, sums[1:4], mean, variance)
+    weight, *means, target_mean, target_variance = sums.tolist()
+    found = figures_of(loss, np.array(means), target_mean, target_variance)
     return found if weight else dict.fromkeys(found)
+
+
+def _layout(design: Design, settings: Settings, levels: Levels, loss: Loss) -> Array:
+    sizes = {
+        at.NUMBERS: len(design.recipe.numbers),
+        at.WIDTH: design.width,
+        at.PADDED: levels.first,
+        at.BLOCKS: len(levels.blocks),
+        at.LOSS: loss.kind,
+        at.EXACT: settings.solver == "exact",
+        at.INTERCEPT: settings.intercept,
+        at.FILLS: settings.missing == "mean",
+    }
+    layout = np.zeros((at.OFFSET + 1, max(design.width, len(levels.blocks), len(sizes))), np.int64)
+    layout[at.SIZES, list(sizes)] = list(sizes.values())
+    layout[[at.PARENT, at.COLUMN], : design.width] = design.basis(np.empty(0))[1:]
+    for k, (block, offset) in enumerate(zip(levels.blocks, levels.offsets, strict=True)):
+        layout[[at.FACTOR, at.MULTIPLIER, at.OFFSET], k] = block.factor, block.multiplier, offset
+    return layout
 
 
 def _movable(design: Design, dense: Array) -> Array:

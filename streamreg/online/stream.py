@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 from streamreg import storage
 from streamreg.errors import StorageError, UsageError
 from streamreg.fitted.summary import count_of, figures_line
-from streamreg.online.cells import columns_of
 from streamreg.online.lines import Lines, Parsed, Parser
 from streamreg.online.pipes import Pipes
+from streamreg.online.records import columns_of
 from streamreg.online.responder import Answer, Responder
 
 _SAVE_SECONDS = 2.0
@@ -33,8 +33,9 @@ class _Prediction(msgspec.Struct, gc=False):
 
 def serve(model: str | None, keep: Sequence[str], settings: Mapping[str, Any]) -> None:
     """Answer standard input's records until it ends, the output closes, or a signal comes."""
-    for name in {*keep} & {"prediction", "error"}:
-        raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
+    for name in keep:
+        if name in ("prediction", "error"):
+            raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
     pipes = Pipes()
     with pipes.catching_signals(), _locked(model) if model else nullcontext():
         resuming = model is not None and storage.exists(model)
@@ -58,22 +59,17 @@ def serve(model: str | None, keep: Sequence[str], settings: Mapping[str, Any]) -
 class _Stream:
     def __init__(self, learner: Responder, pipes: Pipes, model: str | None, unsaved: bool) -> None:
         self._learner, self._pipes, self._model, self._unsaved = learner, pipes, model, unsaved
+        self._lines, self._parser = Lines(learner.settings.encoding), Parser(learner.settings)
+        self._settled = False  # Whether the parser knows the learner's columns.
         self._next_save = time.monotonic() + _SAVE_SECONDS
         self._records, self._before = 0, (learner.rows, learner.rows_skipped)
 
     def run(self) -> None:
-        settings = self._learner.settings
-        lines, parser, size = Lines(settings.encoding), Parser(settings), _FEWEST_BYTES
-        data, settled = None, False
+        data, size = None, _FEWEST_BYTES
         while data != b"" and not self._pipes.stopping:
             if (data := self._pipes.read(size)) is not None:
-                start, columns = time.monotonic(), parser.columns
-                if not settled and (settled := bool(self._learner.columns)):
-                    parser.expect([*self._learner.columns, *self._learner.keep])
-                items = parser.parse(lines.cut(data))
-                if parser.columns is not None and columns is None:
-                    self._learner.check_header(parser.columns)
-                self._respond(items)
+                start = time.monotonic()
+                self._respond(self._parse(data))
                 # Large batches are cheaper, but saves and signals must wait for their end.
                 quick = time.monotonic() - start < _BATCH_SECONDS
                 size = min(2 * size, _MOST_BYTES) if quick else max(size // 2, _FEWEST_BYTES)
@@ -87,15 +83,25 @@ class _Stream:
     def report(self) -> None:
         learner = self._learner
         learned, bad = learner.rows - self._before[0], learner.rows_skipped - self._before[1]
-        counts = (
-            f"{learned:,} learned, {self._records - learned - bad:,} only predicted, {bad:,} bad"
-        )
+        predicted = self._records - learned - bad
+        counts = f"{learned:,} learned, {predicted:,} only predicted, {bad:,} bad"
         _log.info("%s: %s.", count_of(self._records, "record"), counts)
         if learned:
             overall = {k: v for k, v in learner.metrics.items() if not k.startswith("recent_")}
             _log.info("Predicting before learning: %s.", figures_line(overall))
         elif self._records > bad:
             _log.info("No record had the target, %r.", learner.settings.target)
+
+    def _parse(self, data: bytes) -> list[Parsed]:
+        learner, parser = self._learner, self._parser
+        if not self._settled and learner.columns:
+            parser.expect([*learner.columns, *learner.keep])
+            self._settled = True
+        had_header = parser.columns is not None
+        items = parser.parse(self._lines.cut(data))
+        if parser.columns is not None and not had_header:
+            learner.check_header(parser.columns)
+        return items
 
     def _respond(self, items: list[Parsed]) -> None:
         if not items:
