@@ -21,17 +21,7 @@ from streamreg.kernels.losses import (
     loss_at,
 )
 from streamreg.kernels.online_exact import least_squares
-from streamreg.kernels.online_layout import (
-    FAST,
-    HUGE,
-    MAIN,
-    SCALARS,
-    SETUP,
-    SIZES,
-    TERM,
-    TINY,
-    WORK,
-)
+from streamreg.kernels.online_layout import FAST, MAIN, SCALARS, SETUP, SIZES, TERM, WORK
 from streamreg.kernels.online_scales import forgets, review, set_aside, shrink, standardize, watch
 from streamreg.kernels.online_terms import (
     begin,
@@ -121,7 +111,7 @@ def _loss_parameter(state: Array, kind: int) -> float:
     given = float(state[SETUP, at.LOSS_PARAMETER])
     if kind != HUBER or given:
         return given
-    return HUBER_THRESHOLD * state[SCALARS, at.TYPICAL] if state[SCALARS, at.TYPICAL] else HUGE
+    return HUBER_THRESHOLD * state[SCALARS, at.TYPICAL] if state[SCALARS, at.TYPICAL] else at.HUGE
 
 
 @helper
@@ -156,8 +146,8 @@ def _contest(
         return
     kind, rate = layout[SIZES, at.LOSS], min(1.0, _CONTEST_RATE * importance)
     fast_cost, main_cost = state[SCALARS, at.FAST_COST], state[SCALARS, at.MAIN_COST]
-    fast_cost += rate * (loss_at(kind, parameter, fast, y)[0] + TINY - fast_cost)
-    main_cost += rate * (loss_at(kind, parameter, main, y)[0] + TINY - main_cost)
+    fast_cost += rate * (loss_at(kind, parameter, fast, y)[0] + at.TINY - fast_cost)
+    main_cost += rate * (loss_at(kind, parameter, main, y)[0] + at.TINY - main_cost)
     state[SCALARS, at.FAST_COST], state[SCALARS, at.MAIN_COST] = fast_cost, main_cost
     if state[SETUP, at.FORGETTING] or not layout[SIZES, at.EXACT]:
         bar = 1.0 if state[SCALARS, at.TRACKING] else _CLEARLY

@@ -140,6 +140,16 @@ def test_sgd_does_not_fit_the_jitter_of_a_quiet_feature(rng):
     assert learned(X, y, solver="sgd").coef["x0"] == pytest.approx(2, abs=0.5)
 
 
+def test_a_half_life_given_on_loading_holds_scales_at_once(rng, tmp_path):
+    X = rng.normal(size=(36_000, 2))
+    X[30_000:, 0] *= 1e-6
+    y = X @ [2, 1] + rng.normal(size=len(X))
+    learned(X[:30_000], y[:30_000], solver="sgd").save(tmp_path / "part.json")
+    learner = OnlineRegressor.load(tmp_path / "part.json", half_life=50)
+    learner.learn_many(columns(X[30_000:]), y[30_000:])
+    assert learner.coef["x0"] == pytest.approx(2, abs=0.5)
+
+
 @pytest.mark.parametrize("half_life", [None, 50])
 @pytest.mark.parametrize("unit", [1e-3, 30, 1e3, 1e6])
 def test_sgd_forgets_an_old_unit(rng, unit, half_life, tmp_path):
