@@ -35,7 +35,7 @@ _FEW_COLUMNS = 28
 _MOST_OPEN_COLUMNS = 128
 _MOST_OPEN_IN_DESCENT = 64  # It is chosen for its small memory, so it pays for bands sooner.
 _BAND_COLUMNS = 16
-_MOST_HELD_VALUES = 2**25
+_MOST_HELD_VALUES = 2**25  # By each thread; a file's only row group may take two shares.
 _GIANT_ROWS = 2**22
 
 
@@ -75,27 +75,31 @@ class ParquetReader(Reader):
         step = piece_rows(reading)
         most_open = _MOST_OPEN_COLUMNS if settings.solver == "exact" else _MOST_OPEN_IN_DESCENT
         runs = (
-            RowGroups(file, cutter, names, encoded, most_open, *run) for run in self._runs(step)
+            RowGroups(file, cutter, names, encoded, most_open, groups, rows, first_row)
+            for groups, rows, first_row in self._runs(step)
         )
         if settings.scheduler is not None:
             yield from runs
             return
         started = (replace(piece, download=piece.fetch()) for piece in runs)
         for piece in ahead(started, 1) if file.remote else runs:
+            parallel = settings.threads != 1
             if self._is_shared(piece, step):
-                yield from piece.decoded(max(step // 4, chunk_rows(reading)), settings.threads != 1)
+                yield from replace(piece, parallel=parallel).decoded(
+                    max(step // 4, chunk_rows(reading))
+                )
             else:
-                yield piece
+                yield replace(piece, parallel=parallel and piece.lone and piece.wide)
 
-    def _is_shared(self, piece: "RowGroups", step: int) -> bool:
+    @staticmethod
+    def _is_shared(piece: "RowGroups", step: int) -> bool:
         """Whether to decode a piece here, its columns in parallel, and let workers share the rows.
 
         A row group cannot be entered midway, so a giant or lone one would occupy a single thread.
         And a reader on each thread would multiply the memory that many open columns hold.
         """
-        lone = piece.rows == self.estimated_rows
-        costly = _FEW_COLUMNS < len(piece.names) <= piece.most_open
-        return piece.rows > _GIANT_ROWS or (piece.rows > 2 * step and (lone or costly))
+        costly = len(piece.names) > _FEW_COLUMNS and not piece.wide
+        return piece.rows > _GIANT_ROWS or (piece.rows > 2 * step and (piece.lone or costly))
 
     def _runs(self, step: int) -> Iterator[tuple[range, int, int]]:
         """Row groups, joined while they stay within `step` rows; their row count and first row."""
@@ -120,10 +124,19 @@ class RowGroups:
     groups: range
     rows: int
     first_row: int
+    parallel: bool = False  # Whether to decode its columns on several threads.
     download: Future[IO[bytes]] | None = field(default=None, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"download": None}
+
+    @property
+    def lone(self) -> bool:
+        return bool(self.rows == _footer(self.file).num_rows)
+
+    @property
+    def wide(self) -> bool:
+        return len(self.names) > self.most_open
 
     def chunks(self) -> Iterator[Chunk]:
         for rows in self.decoded(chunk_rows(self.cutter.reading)):
@@ -159,7 +172,7 @@ class RowGroups:
             ranges.append((start, start + chunk.total_compressed_size))
         return fetch_ranges(self.file, ranges)
 
-    def decoded(self, batch_rows: int, parallel: bool = False) -> Iterator[Rows]:
+    def decoded(self, batch_rows: int) -> Iterator[Rows]:
         with self.file.decoding("Parquet"), ExitStack() as stack:
             if self.file.remote:
                 copy = (self.download or self.fetch()).result()
@@ -175,7 +188,7 @@ class RowGroups:
                 coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
                 page_checksum_verification=True,
             )
-            batches = self._batches(parquet, batch_rows, parallel)
+            batches = self._batches(parquet, batch_rows)
             read = 0
             for rows in gather(self.cutter, batches, self.names, self.first_row):
                 read += rows.rows
@@ -184,21 +197,18 @@ class RowGroups:
                 raise pa.ArrowInvalid(f"{read:,} rows where its footer promises {self.rows:,}")
         self.file.check_unchanged()
 
-    def _batches(
-        self, parquet: pq.ParquetFile, batch_rows: int, parallel: bool
-    ) -> Iterator[pa.RecordBatch]:
+    def _batches(self, parquet: pq.ParquetFile, batch_rows: int) -> Iterator[pa.RecordBatch]:
         def read(columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-            yield from parquet.iter_batches(rows, self.groups, columns, use_threads=parallel)
+            yield from parquet.iter_batches(rows, self.groups, columns, use_threads=self.parallel)
 
         columns = list(dict.fromkeys(self.names.values()))
-        if len(columns) <= self.most_open or len(self.groups) > 1:
+        bands = (columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS))
+        if not self.wide or len(self.groups) > 1:
             yield from read(columns, batch_rows)
-        elif self.rows * len(columns) <= _MOST_HELD_VALUES:
+        elif self.rows * len(columns) <= _MOST_HELD_VALUES * (2 if self.lone else 1):
             # The copy sheds the decoder's spare capacity, which can double a column's size.
-            held = (pa.concat_batches(list(read([name], self.rows))) for name in columns)
-            yield _side_by_side(list(held))
+            yield _side_by_side([pa.concat_batches(list(read(band, self.rows))) for band in bands])
         else:
-            bands = (columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS))
             yield from _through_disk((read(band, 8 * batch_rows) for band in bands), batch_rows)
 
 

@@ -30,8 +30,8 @@ def chunk_rows(reading: Reading) -> int:
 
 
 def piece_rows(reading: Reading) -> int:
-    """Enough rows that handing a piece to a thread costs little beside the work on it."""
-    return min(max(_PIECE_VALUES // max(len(reading.columns), 1), 4096), 2**18)
+    """Enough rows that starting and merging a piece's sums costs little beside filling them."""
+    return min(max(_PIECE_VALUES // max(len(reading.columns), 1), 2**14), 2**18)
 
 
 class Header:
