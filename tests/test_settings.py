@@ -32,6 +32,10 @@ def test_natural_values_are_accepted():
     )
 
 
+def test_columns_that_are_named_by_numbers_can_interact():
+    assert Settings.parse({"interact": [(2015, 2016)]}).interact == ("2015*2016",)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

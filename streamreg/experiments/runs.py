@@ -9,7 +9,7 @@ from typing import Any
 
 from streamreg.errors import UsageError, suggestion
 from streamreg.experiments.document import Entry
-from streamreg.settings import FIELDS, RUNNING, TEXT_FILES, Settings, convert, shape_of
+from streamreg.settings import FIELDS, RUNNING, TEXT_FILES, Settings, convert, idle_among, shape_of
 from streamreg.sources.base import find_column
 
 MAX_RUNS = 1000
@@ -150,7 +150,7 @@ def _settings(entries: Entries, experiment: Entry) -> tuple[Settings, dict[str, 
         except UsageError as error:
             culprit = entries.get(error.setting or "", experiment)
             raise culprit.error(str(error), error.setting) from None
-        if not (found := settings.idle(values)):
+        if not (found := idle_among(values, settings)):
             return settings, idle
         idle |= found
         values = {key: value for key, value in values.items() if key not in idle}

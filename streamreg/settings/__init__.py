@@ -1,0 +1,32 @@
+"""Every setting, defined once: keywords, YAML keys and flags all build the same `Settings`."""
+
+from streamreg.settings.fields import (
+    COLUMN_LISTS,
+    FIELDS,
+    GROUPS,
+    LATER_DATA,
+    ONE_COLUMN,
+    ONLINE,
+    RUNNING,
+    TEXT_FILES,
+)
+from streamreg.settings.request import Settings
+from streamreg.settings.rules import idle_among
+from streamreg.settings.values import choices_of, convert, description_of, shape_of
+
+__all__ = [
+    "COLUMN_LISTS",
+    "FIELDS",
+    "GROUPS",
+    "LATER_DATA",
+    "ONE_COLUMN",
+    "ONLINE",
+    "RUNNING",
+    "TEXT_FILES",
+    "Settings",
+    "choices_of",
+    "convert",
+    "description_of",
+    "idle_among",
+    "shape_of",
+]

@@ -1,0 +1,203 @@
+"""Each setting's name, type, default and help, and the groups that the settings come in."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Names = tuple[str, ...]
+
+
+def _about(text: str, **limits: Any) -> Meta:
+    return Meta(description=text, **limits)
+
+
+class Fields(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings, group by group, and what follows from them."""
+
+    target: Annotated[str | None, _about("The column to predict.")] = None
+    features: Annotated[
+        Names | None, _about("The columns to predict it from (default: all the others).")
+    ] = None
+    exclude: Annotated[Names, _about("Columns to leave out of the default features.")] = ()
+    categorical: Annotated[Names, _about("Columns that are categories, whatever they hold.")] = ()
+    reference: Annotated[
+        dict[str, str], _about("A category's reference level (default: its first, sorted).")
+    ] = {}
+    unseen: Annotated[
+        Literal["skip", "average"],
+        _about("A level unseen in training gets no prediction, or the average effect."),
+    ] = "skip"
+    weights: Annotated[str | None, _about("A column of row weights.")] = None
+    intercept: Annotated[bool, _about("Fit a constant term.")] = True
+
+    degree: Annotated[
+        int, _about("Add powers and products of the numbers, up to this degree.", ge=1, le=30)
+    ] = 1
+    interact: Annotated[Names, _about("Products of two columns, each written a*b.")] = ()
+    derive: Annotated[dict[str, str], _about("New columns: a name and its SQL expression.")] = {}
+
+    where: Annotated[str | None, _about("Use only the rows that meet this SQL condition.")] = None
+    missing: Annotated[
+        Literal["drop", "error", "mean"] | None,
+        _about("What a missing value does (default: drop the row, up to half of the rows)."),
+    ] = None
+    holdout: Annotated[float, _about("The share of rows to test on.", ge=0, lt=1)] = 0.0
+    holdout_where: Annotated[
+        str | None, _about("Test on the rows that meet this SQL condition.")
+    ] = None
+    split_by: Annotated[
+        str | None, _about("A column whose groups stay together in the holdout and the folds.")
+    ] = None
+    seed: Annotated[
+        int, _about("Decides the holdout, the folds, samples and shuffling.", ge=0, le=2**62)
+    ] = 0
+
+    format: Annotated[
+        Literal["csv", "parquet", "ndjson", "ipc"] | None,
+        _about("The files' format (default: from their names)."),
+    ] = None
+    separator: Annotated[
+        str | None, _about("The character between CSV fields (default: from the file).")
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, _about("The decimal mark (default: from the file).")
+    ] = None
+    encoding: Annotated[str, _about("The encoding of text files.")] = "utf-8"
+    na_values: Annotated[Names, _about("More spellings of a missing value.")] = ()
+    date_format: Annotated[
+        str | None, _about("How dates are written, such as %d/%m/%Y (default: from the file).")
+    ] = None
+
+    loss: Annotated[
+        Literal["squared", "absolute", "quantile", "huber", "logistic"],
+        _about("The cost of an error."),
+    ] = "squared"
+    quantile: Annotated[float, _about("The quantile to fit.", gt=0, lt=1)] = 0.5
+    huber_delta: Annotated[
+        Positive | None,
+        _about("Where the Huber cost turns linear (default: scaled from the residuals)."),
+    ] = None
+    penalty: Annotated[
+        Literal["none", "ridge", "lasso", "elasticnet"],
+        _about("The penalty on the standardized terms."),
+    ] = "none"
+    alpha: Annotated[
+        NonNegative | Literal["cv"], _about("The penalty's strength, or cv to cross-validate it.")
+    ] = "cv"
+    l1_ratio: Annotated[float, _about("The lasso's share of an elastic net.", ge=0, le=1)] = 0.5
+    folds: Annotated[int, _about("The number of cross-validation folds.", ge=2, le=100)] = 5
+
+    solver: Annotated[
+        Literal["exact", "batch", "minibatch", "sgd"],
+        _about("The exact solve, or a kind of gradient descent."),
+    ] = "exact"
+    precision: Annotated[
+        Literal["auto", "high"],
+        _about("Make the high-precision second pass when it is needed, or always."),
+    ] = "auto"
+
+    optimizer: Annotated[
+        Literal["auto", "plain", "adagrad"],
+        _about("Self-tuning descent, the textbook update, or a rate for each weight."),
+    ] = "auto"
+    learning_rate: Annotated[
+        Positive | None, _about("The step size. Giving one selects the plain optimizer.")
+    ] = None
+    schedule: Annotated[
+        Literal["constant", "inverse", "inverse_sqrt"],
+        _about("Divide the rate by nothing, by the epoch's number, or by its root."),
+    ] = "constant"
+    batch_size: Annotated[int, _about("The rows in a mini-batch.", ge=1)] = 256
+    epochs: Annotated[Count | None, _about("The most epochs to run (default: 100).")] = None
+    tol: Annotated[
+        NonNegative | None, _about("Stop when the cost's relative gain falls below this.")
+    ] = None
+    scale: Annotated[
+        Literal["standard", "minmax", "none"], _about("How descent scales the numeric terms.")
+    ] = "standard"
+    shuffle: Annotated[bool, _about("Visit the rows in a random order.")] = True
+
+    se: Annotated[
+        Literal["classical", "robust"], _about("Classical or robust (HC1) standard errors.")
+    ] = "classical"
+    cluster: Annotated[
+        Names, _about("One or two columns to cluster the standard errors by.", max_length=2)
+    ] = ()
+
+    half_life: Annotated[
+        Annotated[float, Meta(ge=1)] | None,
+        _about("The rows after which an online learner halves a row's weight."),
+    ] = None
+
+    threads: Annotated[Count | None, _about("Worker threads (default: the usable cores).")] = None
+    chunk_rows: Annotated[
+        Count | None, _about("The rows read at a time (default: from the number of columns).")
+    ] = None
+    scheduler: Annotated[Any, _about("A Dask scheduler to run on, as tcp://host:8786.")] = None
+    checkpoint: Annotated[
+        str | None,
+        _about("A folder that lets an interrupted fit resume."),
+    ] = None
+
+    @property
+    def penalized(self) -> bool:
+        return self.penalty != "none" and self.alpha != 0
+
+    @property
+    def cross_validated(self) -> bool:
+        return self.penalty != "none" and self.alpha == "cv"
+
+    @property
+    def lasso_share(self) -> float:
+        return {"lasso": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty, 0.0)
+
+    @property
+    def stochastic(self) -> bool:
+        return self.solver in ("minibatch", "sgd")
+
+    @property
+    def holds_out(self) -> bool:
+        return self.holdout > 0 or self.holdout_where is not None
+
+
+FIELDS = {field.name: field for field in msgspec.structs.fields(Fields)}
+
+
+def _span(first: str, last: str) -> Names:
+    names = tuple(FIELDS)
+    return names[names.index(first) : names.index(last) + 1]
+
+
+TEXT_FILES = _span("format", "date_format")
+RUNNING = _span("threads", "checkpoint")
+GROUPS = {
+    "Columns": _span("target", "intercept"),
+    "Terms": _span("degree", "derive"),
+    "Rows": _span("where", "seed"),
+    "Text files": TEXT_FILES,
+    "Objective": _span("loss", "folds"),
+    "Solver": _span("solver", "precision"),
+    "Descent": _span("optimizer", "shuffle"),
+    "Inference": _span("se", "cluster"),
+    "Online": ("half_life",),
+    "Running": RUNNING,
+}
+
+ONE_COLUMN = ("target", "weights", "split_by")
+COLUMN_LISTS = ("features", "exclude", "categorical", "cluster")
+LATER_DATA = ("where", "unseen", *TEXT_FILES, *RUNNING)
+ONLINE = (
+    *(name for name in GROUPS["Columns"] if name != "unseen"),
+    *GROUPS["Terms"],
+    "missing",
+    *TEXT_FILES,
+    "loss",
+    "quantile",
+    "huber_delta",
+    "solver",
+    "half_life",
+)

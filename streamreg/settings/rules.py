@@ -1,0 +1,89 @@
+"""How settings bear on each other: when one has an effect, and which cannot go together."""
+
+from collections.abc import Callable, Collection
+
+from streamreg.errors import UsageError
+from streamreg.settings.fields import Fields
+
+Rule = tuple[str, Callable[[Fields], bool], str]
+
+# Some settings, when they have an effect, and that condition in words.
+_NEEDS: tuple[Rule, ...] = (
+    ("exclude", lambda s: s.features is None, "the default features; features lists them all"),
+    ("reference", lambda s: not s.penalized, "an unpenalized fit; a penalty keeps every level"),
+    ("split_by", lambda s: s.holdout > 0 or s.cross_validated, "holdout or alpha: cv"),
+    (
+        "seed",
+        lambda s: s.holdout > 0 or s.cross_validated or s.solver != "exact" or s.loss != "squared",
+        "something random: holdout, alpha: cv, a descent solver or another loss",
+    ),
+    ("quantile", lambda s: s.loss == "quantile", "loss: quantile"),
+    ("huber_delta", lambda s: s.loss == "huber", "loss: huber"),
+    ("alpha", lambda s: s.penalty != "none", "a penalty"),
+    ("l1_ratio", lambda s: s.penalty == "elasticnet", "penalty: elasticnet"),
+    ("folds", lambda s: s.cross_validated, "a penalty with alpha: cv"),
+    (
+        "precision",
+        lambda s: s.solver == "exact" and s.loss == "squared",
+        "solver: exact and loss: squared",
+    ),
+    (
+        "optimizer learning_rate schedule epochs tol scale",
+        lambda s: s.solver != "exact",
+        "a descent solver (batch, minibatch or sgd)",
+    ),
+    (
+        "learning_rate schedule scale",
+        lambda s: s.solver == "exact" or s.optimizer != "auto",
+        "optimizer: plain or adagrad; auto chooses its own steps and scaling",
+    ),
+    ("se", lambda s: s.se == "robust" or not s.cluster, "leaving out cluster, which is robust"),
+    ("batch_size", lambda s: s.solver == "minibatch", "solver: minibatch"),
+    ("shuffle", lambda s: s.stochastic, "solver: minibatch or sgd"),
+    (
+        "se cluster",
+        lambda s: s.solver == "exact" and not s.penalized and s.loss in ("squared", "logistic"),
+        "standard errors, which need solver: exact, no penalty, and a squared or logistic loss",
+    ),
+)
+
+# The setting to blame, when it cannot be, and what to say.
+_CLASHES: tuple[Rule, ...] = (
+    (
+        "holdout_where",
+        lambda s: s.holdout > 0 and s.holdout_where is not None,
+        "Give holdout or holdout_where, not both.",
+    ),
+    (
+        "penalty",
+        lambda s: s.cross_validated and (s.solver != "exact" or s.loss != "squared"),
+        "alpha: cv needs solver: exact and loss: squared. Give alpha a number.",
+    ),
+    (
+        "scheduler",
+        lambda s: s.scheduler is not None and s.stochastic,
+        "minibatch and sgd take the rows in sequence, so they run on one machine. "
+        "Leave out scheduler, or use solver: exact or batch.",
+    ),
+    (
+        "interact",
+        lambda s: any(len([n for n in pair.split("*") if n.strip()]) != 2 for pair in s.interact),
+        "Each entry of interact is a pair of columns, written a*b.",
+    ),
+)
+
+
+def idle_among(names: Collection[str], settings: Fields) -> dict[str, str]:
+    """Those of `names` that have no effect in `settings`, each with what it would need."""
+    return {
+        name: need
+        for group, applies, need in _NEEDS
+        for name in group.split()
+        if name in names and not applies(settings)
+    }
+
+
+def refuse_clashes(settings: Fields) -> None:
+    for name, clashes, message in _CLASHES:
+        if clashes(settings):
+            raise UsageError(message, name)

@@ -1,0 +1,90 @@
+"""One setting at a time: how it is written, and from a user's value to its declared type."""
+
+import math
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+
+from streamreg.errors import UsageError, suggestion
+from streamreg.settings.fields import FIELDS, ONE_COLUMN, Names
+
+
+def description_of(name: str) -> str:
+    return str(get_args(FIELDS[name].type)[1].description)
+
+
+@cache
+def shape_of(name: str) -> Literal["list", "mapping", "switch", "value"]:
+    """How a setting is written: front ends need no more than this to collect its value."""
+    types = _types_of(name)
+    if Names in types:
+        return "list"
+    if get_origin(types[0]) is dict:
+        return "mapping"
+    return "switch" if bool in types else "value"
+
+
+def choices_of(name: str) -> tuple[str, ...]:
+    return next((get_args(one) for one in _types_of(name) if get_origin(one) is Literal), ())
+
+
+@cache
+def _types_of(name: str) -> list[Any]:
+    """The declared type and its parts, such as a union's members, without their annotations."""
+    declared = get_args(FIELDS[name].type)[0]
+    parts = (declared, *get_args(declared))
+    return [get_args(part)[0] if get_origin(part) is Annotated else part for part in parts]
+
+
+def convert(name: str, value: Any) -> Any:
+    """One setting's value in its declared type. Numbers and switches may be given as text."""
+    if name not in FIELDS:
+        raise UsageError(f"There is no setting {name!r}.{suggestion(name, FIELDS)}", name)
+    if value is None or name == "scheduler":
+        return value
+    try:
+        converted = msgspec.convert(_plain(name, value), FIELDS[name].type, strict=False)
+    except msgspec.ValidationError as error:
+        choices = choices_of(name)
+        reason = str(error).replace("`", "").replace(" | null", "") + "."
+        if choices:
+            also = "a number of at least 0 or " if name == "alpha" else ""
+            reason = f"Use {also}{', '.join(choices)}.{suggestion(str(value), choices)}"
+        raise UsageError(f"{name} cannot be {value!r}. {reason}", name) from None
+    if isinstance(converted, float) and not math.isfinite(converted):
+        raise UsageError(f"{name} must be finite.", name)
+    return converted
+
+
+def _plain(name: str, value: Any) -> Any:
+    """Accept what Python users naturally pass: numpy scalars, paths, one name for a list."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    match shape_of(name), value:
+        case "list", str() | int() | float():
+            return [str(value)]
+        case "list", Collection() if not isinstance(value, Mapping):
+            return list(map(_as_product if name == "interact" else str, value))
+        case "mapping", Mapping():
+            return {str(key): _as_label(entry) for key, entry in value.items()}
+        case "value", os.PathLike():
+            return os.fspath(value)
+        case "value", int() if name in ONE_COLUMN:
+            return str(value)
+        case "value", str() if float in _types_of(name):  # msgspec alone would refuse ".2".
+            with suppress(ValueError):
+                return float(value)
+    return value
+
+
+def _as_product(pair: Any) -> str:
+    return "*".join(map(str, pair)) if isinstance(pair, tuple | list) else str(pair)
+
+
+def _as_label(value: Any) -> str:
+    """True and 1.0 as a level spells them."""
+    return str(value).lower().removesuffix(".0") if isinstance(value, bool | float) else str(value)
