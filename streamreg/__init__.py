@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from streamreg.online import OnlineRegressor
     from streamreg.report import write_report
 
+__version__ = "0.1.0"
 __all__ = [
     "DataError",
     "FitError",
@@ -31,8 +32,6 @@ _HOMES = {"OnlineRegressor": "online", "run": "experiments", "write_report": "re
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

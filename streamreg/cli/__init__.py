@@ -1,5 +1,6 @@
 """The `streamreg` command. Results go to standard output, notes and errors to standard error."""
 
+import argparse
 import atexit
 import gc
 import io
@@ -12,6 +13,8 @@ from collections.abc import Sequence
 from streamreg.cli.parser import build_parser
 from streamreg.errors import StreamregError, printable
 
+_log = logging.getLogger("streamreg")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     # Importing the libraries makes a million lasting objects. Searching those for cycles, as they
@@ -21,37 +24,49 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack R², or a column's name.
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = build_parser().parse_args(arguments)
-    log, notes = logging.getLogger("streamreg"), _Notes(sys.stderr)
-    log.addHandler(notes)
-    log.setLevel(logging.INFO)
+    words = sys.argv[1:] if arguments is None else arguments
+    options = build_parser(words).parse_args(words)
+    threads = getattr(options, "threads", "")
+    if threads.isascii() and threads.isdigit() and int(threads):
+        os.environ["POLARS_MAX_THREADS"] = threads  # Read once, when polars is imported.
+    _log.addHandler(notes := _Notes(sys.stderr))
+    _log.setLevel(logging.INFO)
     # Ending as on Ctrl-C lets drafts and temporary files be removed.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if str(getattr(options, "threads", "")).isdigit() and int(options.threads):
-        os.environ["POLARS_MAX_THREADS"] = options.threads  # Read once, when polars is imported.
+    try:
+        return _status_of(options)
+    finally:
+        _log.removeHandler(notes)
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _status_of(options: argparse.Namespace) -> int:
+    """Run a command, and turn each way that it can end into a message and an exit status."""
     try:
         status: int = options.command(options) or 0
         sys.stdout.flush()
         return status
     except StreamregError as error:
-        log.error("error: %s", error)
+        _log.error("error: %s", error)
         return error.status
     except MemoryError:
-        log.error("error: Out of memory. Use fewer terms or threads, or a descent solver.")
+        _log.error("error: Out of memory. Use fewer terms or threads, or a descent solver.")
         return 1
-    except BrokenPipeError:  # The reader has seen enough. Keep Python from flushing again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has seen enough.
+        _abandon_stdout()
         return 0
     except OSError as error:  # Files have their own messages, so this is a standard stream.
-        log.error("error: %s", error)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _log.error("error: %s", error)
+        _abandon_stdout()
         return 1
     except KeyboardInterrupt:
-        log.error("Interrupted.")
+        _log.error("Interrupted.")
         return 130
-    finally:
-        log.removeHandler(notes)
-        signal.signal(signal.SIGTERM, previous)
+
+
+def _abandon_stdout() -> None:
+    """Python would flush it again at exit, and fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _Notes(logging.StreamHandler):  # type: ignore[type-arg]

@@ -1,7 +1,6 @@
 """The commands that run experiments and make reports."""
 
 import argparse
-from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -15,12 +14,13 @@ from streamreg.storage import redact
 
 class _Schema(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *ignored: object, **also: object) -> None:
-        schema = import_module("streamreg.experiments.schema").config_schema()
-        print(msgspec.json.format(msgspec.json.encode(schema)).decode())
+        from streamreg.experiments.schema import config_schema  # Slow to import, for --help.
+
+        print(msgspec.json.format(msgspec.json.encode(config_schema())).decode())
         parser.exit()
 
 
-def add_commands(commands: Any) -> None:
+def add_run(commands: Any) -> None:
     parser = add_command(commands, run, "FILE")
     parser.add_argument("config", metavar="FILE", help="An experiment file, in YAML.")
     parser.add_argument(
@@ -37,15 +37,6 @@ def add_commands(commands: Any) -> None:
         "--schema", action=_Schema, nargs=0, help="Print the file's JSON Schema and exit."
     )
 
-    parser = add_command(commands, report, "MODEL [DATA...]", "model")
-    parser.add_argument(
-        "data", nargs="*", metavar="DATA", help="Data to measure and plot the model on."
-    )
-    parser.add_argument(
-        "-o", "--output", default="report.html", metavar="FILE", help="(default: report.html)"
-    )
-    add_settings(parser, LATER_DATA)
-
 
 def run(options: Options) -> int:
     """Run the experiments of a YAML file and rank them."""
@@ -55,6 +46,17 @@ def run(options: Options) -> int:
     outcome = streamreg.run(options.config, overrides, dry_run=options.dry_run)
     print(outcome.summary())
     return 1 if outcome.failures else 0
+
+
+def add_report(commands: Any) -> None:
+    parser = add_command(commands, report, "MODEL [DATA...]", "model")
+    parser.add_argument(
+        "data", nargs="*", metavar="DATA", help="Data to measure and plot the model on."
+    )
+    parser.add_argument(
+        "-o", "--output", default="report.html", metavar="FILE", help="(default: report.html)"
+    )
+    add_settings(parser, LATER_DATA)
 
 
 def report(options: Options) -> None:

@@ -2,16 +2,25 @@
 
 import argparse
 import csv
+import io
 import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
 from streamreg.errors import UsageError, suggestion
-from streamreg.settings import FIELDS, GROUPS, choices_of, description_of, shape_of
+from streamreg.settings import (
+    COLUMN_LISTS,
+    FIELDS,
+    GROUPS,
+    ONE_COLUMN,
+    choices_of,
+    description_of,
+    shape_of,
+)
 
-_VALUES = {
-    **dict.fromkeys(("target", "weights", "split_by"), "COLUMN"),
-    **dict.fromkeys(("features", "exclude", "categorical", "cluster"), "A,B"),
+_PLACEHOLDERS = {
+    **dict.fromkeys(ONE_COLUMN, "COLUMN"),
+    **dict.fromkeys(COLUMN_LISTS, "A,B"),
     **dict.fromkeys(("where", "holdout_where"), "SQL"),
     **dict.fromkeys(("separator", "encoding", "date_format"), "TEXT"),
     "reference": "COLUMN=LEVEL",
@@ -33,8 +42,11 @@ class Parser(argparse.ArgumentParser):
 
     def parse_known_args(self, *args: Any, **options: Any) -> Any:
         parsed, extra = super().parse_known_args(*args, **options)
-        for flag in (word.partition("=")[0] for word in extra if word.startswith("--")):
-            self.error(f"there is no option {flag}.{suggestion(flag, self._option_string_actions)}")
+        for word in extra:
+            if word.startswith("--"):
+                flag = word.partition("=")[0]
+                hint = suggestion(flag, self._option_string_actions)
+                self.error(f"there is no option {flag}.{hint}")
         return parsed, extra
 
     def error(self, message: str) -> NoReturn:
@@ -44,18 +56,28 @@ class Parser(argparse.ArgumentParser):
 def add_settings(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
     for title, members in GROUPS.items():
         group = parser.add_argument_group(title.lower())
-        for name in (name for name in members if name in names):
-            shape, default = shape_of(name), FIELDS[name].default
-            text = description_of(name).replace("%", "%%")
-            if isinstance(default, str | int | float):
-                shown = ("on" if default else "off") if shape == "switch" else default
-                text = f"{text.removesuffix('.')} (default: {shown})."
-            options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-            if shape != "switch":
-                metavar = _VALUES.get(name) or "|".join(choices_of(name)) or "N"
-                options = {"action": "store" if shape == "value" else "append", "metavar": metavar}
-            flag = "--" + name.replace("_", "-")
-            group.add_argument(flag, help=text, default=argparse.SUPPRESS, **options)
+        for name in members:
+            if name in names:
+                flag = "--" + name.replace("_", "-")
+                group.add_argument(flag, help=_help(name), default=argparse.SUPPRESS, **_form(name))
+
+
+def _help(name: str) -> str:
+    text, default = description_of(name).replace("%", "%%"), FIELDS[name].default
+    if isinstance(default, bool):
+        default = "on" if default else "off"
+    if isinstance(default, str | int | float):
+        return f"{text.removesuffix('.')} (default: {default})."
+    return text
+
+
+def _form(name: str) -> dict[str, Any]:
+    if shape_of(name) == "switch":
+        return {"action": argparse.BooleanOptionalAction}
+    return {
+        "action": "store" if shape_of(name) == "value" else "append",
+        "metavar": _PLACEHOLDERS.get(name) or "|".join(choices_of(name)) or "N",
+    }
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -65,13 +87,19 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
         if shape_of(name) == "list":
             given[name] = split_lists(value)
         elif shape_of(name) == "mapping":
-            for entry in (entry for entry in value if "=" not in entry):
-                raise UsageError(f"--{name} is written {_VALUES[name]}, not {entry!r}.")
-            given[name] = {key.strip(): text for key, _, text in (e.partition("=") for e in value)}
+            given[name] = dict(_pair(name, entry) for entry in value)
     return given
 
 
 def split_lists(texts: list[str]) -> list[str]:
-    """Comma-separated names; one that holds a comma goes in double quotes."""
-    rows = csv.reader(texts, skipinitialspace=True)
+    """Names between commas or line breaks; one that holds either goes in double quotes."""
+    lines = (line for text in texts for line in io.StringIO(text, newline=""))
+    rows = csv.reader(lines, skipinitialspace=True)
     return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def _pair(name: str, entry: str) -> tuple[str, str]:
+    key, equals, value = entry.partition("=")
+    if not equals:
+        raise UsageError(f"--{name} is written {_PLACEHOLDERS[name]}, not {entry!r}.")
+    return key.strip(), value

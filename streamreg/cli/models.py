@@ -13,47 +13,54 @@ from streamreg.storage import refuse_overwrite
 
 Options = argparse.Namespace
 
-ARGUMENTS: dict[str, tuple[list[str], dict[str, Any]]] = {
-    "model": (["model"], {"metavar": "MODEL", "help": "A model file."}),
-    "data": (
-        ["data"],
-        {"nargs": "+", "metavar": "DATA", "help": "Files, globs, folders or URLs; - for stdin."},
-    ),
-    "output": (["-o", "--output"], {"metavar": "FILE", "help": "Save the model here."}),
-    "json": (["--json"], {"action": "store_true", "help": "Print the result as a JSON object."}),
-    "keep": (
-        ["--keep"],
-        {
-            "action": "append",
-            "default": [],
-            "metavar": "A,B",
-            "help": "Columns to copy to the output.",
-        },
-    ),
+# The arguments that several commands take. Those without flags are positional.
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "model": {"metavar": "MODEL", "help": "A model file."},
+    "data": {
+        "nargs": "+",
+        "metavar": "DATA",
+        "help": "Files, globs, folders or URLs; - for stdin.",
+    },
+    "output": {"metavar": "FILE", "help": "Save the model here."},
+    "json": {"action": "store_true", "help": "Print the result as a JSON object."},
+    "keep": {
+        "action": "append",
+        "default": [],
+        "metavar": "A,B",
+        "help": "Columns to copy to the output.",
+    },
 }
+_FLAGS = {"output": ["-o", "--output"], "json": ["--json"], "keep": ["--keep"]}
 
 
 def add_command(
     commands: Any, action: Callable[[Options], int | None], usage: str, *arguments: str
 ) -> argparse.ArgumentParser:
-    """A command with its function's name and docstring, and these of the common `ARGUMENTS`."""
+    """A command with its function's name and docstring, and these of the `_ARGUMENTS`."""
     parser: argparse.ArgumentParser = commands.add_parser(
         action.__name__,
         help=action.__doc__,
         description=action.__doc__,
-        prog=f"streamreg {action.__name__}",
         usage=f"%(prog)s {usage} [options]",
     )
     parser.set_defaults(command=action)
-    for names, options in map(ARGUMENTS.__getitem__, arguments):
-        parser.add_argument(*names, **options)
+    for name in arguments:
+        parser.add_argument(*_FLAGS.get(name, [name]), **_ARGUMENTS[name])
     return parser
 
 
-def add_commands(commands: Any) -> None:
+def add_fit(commands: Any) -> None:
     parser = add_command(commands, fit, "DATA... --target COLUMN", "data", "output", "json")
     add_settings(parser, FIELDS.keys() - {"half_life"})
 
+
+def fit(options: Options) -> None:
+    """Fit a model and print its summary."""
+    model = streamreg.fit(data_of(options), output=options.output, **given_settings(options))
+    _print(model, options)
+
+
+def add_predict(commands: Any) -> None:
     parser = add_command(commands, predict, "MODEL DATA...", "model", "data", "keep")
     parser.add_argument(
         "-o",
@@ -65,22 +72,6 @@ def add_commands(commands: Any) -> None:
         "--interval", type=float, metavar="LEVEL", help="Add a prediction interval, such as 0.95."
     )
     add_settings(parser, {*LATER_DATA} - {"scheduler", "checkpoint"})
-
-    add_settings(
-        add_command(commands, evaluate, "MODEL DATA...", "model", "data", "json"), LATER_DATA
-    )
-    add_command(commands, show, "MODEL", "model", "json")
-    parser = add_command(commands, update, "MODEL DATA...", "model", "data", "output", "json")
-    add_settings(parser, LATER_DATA)
-    parser = add_command(commands, merge, "MODEL...", "output", "json")
-    parser.add_argument("models", nargs="+", metavar="MODEL", help="Model files of exact fits.")
-
-
-def fit(options: Options) -> None:
-    """Fit a model and print its summary."""
-    _print(
-        streamreg.fit(data_of(options), output=options.output, **given_settings(options)), options
-    )
 
 
 def predict(options: Options) -> None:
@@ -94,10 +85,19 @@ def predict(options: Options) -> None:
     )
 
 
+def add_evaluate(commands: Any) -> None:
+    parser = add_command(commands, evaluate, "MODEL DATA...", "model", "data", "json")
+    add_settings(parser, LATER_DATA)
+
+
 def evaluate(options: Options) -> None:
     """Measure a model on data that has the target."""
     result = streamreg.load(options.model).evaluate(data_of(options), **given_settings(options))
     print(_json(vars(result)) if options.json else result.summary())
+
+
+def add_show(commands: Any) -> None:
+    add_command(commands, show, "MODEL", "model", "json")
 
 
 def show(options: Options) -> None:
@@ -105,12 +105,20 @@ def show(options: Options) -> None:
     _print(streamreg.load(options.model), options)
 
 
+def add_update(commands: Any) -> None:
+    parser = add_command(commands, update, "MODEL DATA...", "model", "data", "output", "json")
+    add_settings(parser, LATER_DATA)
+
+
 def update(options: Options) -> None:
     """Add new data to an exact fit, without the old data."""
-    model = model_of(options)
-    _print(
-        model.update(data_of(options), output=options.output, **given_settings(options)), options
-    )
+    old = model_of(options)
+    _print(old.update(data_of(options), output=options.output, **given_settings(options)), options)
+
+
+def add_merge(commands: Any) -> None:
+    parser = add_command(commands, merge, "MODEL...", "output", "json")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="Model files of exact fits.")
 
 
 def merge(options: Options) -> None:

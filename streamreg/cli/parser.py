@@ -1,28 +1,35 @@
-"""The commands. Each module that is listed here adds its own."""
+"""The commands, each with the function that adds it to the parser."""
 
-import argparse
+from collections.abc import Sequence
 
 import streamreg
 from streamreg.cli import experiments, models, stream
 from streamreg.cli.flags import Parser
 
-_MODULES = (models, stream, experiments)
+_COMMANDS = {
+    "fit": models.add_fit,
+    "predict": models.add_predict,
+    "evaluate": models.add_evaluate,
+    "show": models.add_show,
+    "update": models.add_update,
+    "merge": models.add_merge,
+    "stream": stream.add_commands,
+    "run": experiments.add_run,
+    "report": experiments.add_report,
+}
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *ignored: object, **also: object) -> None:
-        print("streamreg", streamreg.__version__)
-        parser.exit()
-
-
-def build_parser() -> Parser:
+def build_parser(words: Sequence[str] = ()) -> Parser:
+    """If `words` begin with a command, only that is built: all take half as long as a small fit."""
     parser = Parser(
         prog="streamreg",
         description="Linear models on Parquet and CSV data larger than memory, and on streams.",
         epilog="For example: streamreg fit 'trips/*.parquet' --target fare -o model.json",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _MODULES:
-        module.add_commands(commands)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {streamreg.__version__}")
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", prog=parser.prog, required=True
+    )
+    for name in _COMMANDS.keys() & words[:1] or _COMMANDS:
+        _COMMANDS[name](commands)
     return parser

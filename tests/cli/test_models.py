@@ -1,7 +1,9 @@
+import importlib.metadata
 import io
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -66,6 +68,19 @@ def test_lists_mappings_and_switches(run):
     assert list(json.loads(out)["coef"]) == ["big", "r", "g=a", "g=b", "g=c", "g=d"]
 
 
+def test_a_list_may_have_a_name_on_each_line(run):
+    out = run("fit data.csv --target y --json --features", "x\r\nz\n")
+    assert list(json.loads(out)["coef"]) == ["(intercept)", "x", "z"]
+
+
+def test_help_and_version(run):
+    commands = ["fit", "predict", "evaluate", "show", "update", "merge", "stream", "run", "report"]
+    assert re.findall(r"^    (\w+)", run("--help"), re.MULTILINE) == commands
+    for command in commands:
+        assert run(f"{command} --help").startswith(f"usage: streamreg {command} ")
+    assert run("--version") == f"streamreg {importlib.metadata.version('streamreg')}\n"
+
+
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [
@@ -74,6 +89,8 @@ def test_lists_mappings_and_switches(run):
         ("fit data.csv", 2, "target"),
         (f"{FIT} --degre 2", 2, "Did you mean '--degree'"),
         (f"{FIT} --degree two", 2, "degree cannot be 'two'"),
+        (f"{FIT} --threads ²", 2, "threads cannot be"),
+        ("fitt data.csv", 2, "'predict'"),
         (f"{FIT} --epochs 2", 2, "epochs has no effect"),
         (f"{FIT} --derive x", 2, "NAME=SQL"),
         (f"{FIT} -o data.csv", 2, "also an input"),
