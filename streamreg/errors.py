@@ -41,8 +41,6 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """Text from the data, with the characters that would drive a terminal spelled out."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -2,13 +2,14 @@
 
 import errno
 import os
+import posixpath
 import re
 import secrets
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
@@ -60,6 +61,20 @@ def split_url(url: str) -> tuple[str, str, str]:
     return url[:start], url[start:stop], url[stop:]
 
 
+def join(folder: str, path: str) -> str:
+    """`path` within `folder`, unless it is absolute or a URL. A folder's URL keeps its query."""
+    if is_remote(path):
+        return path
+    if is_remote(folder) and not os.path.isabs(local_path(path)):
+        scheme, key, query = split_url(folder)
+        return scheme + posixpath.normpath(f"{key}/{path}") + query
+    return os.path.join(local_path(folder), local_path(path))
+
+
+def folder_of(path: str) -> str:
+    return join(path, "..") if is_remote(path) else os.path.dirname(local_path(path))
+
+
 def locate(url: str) -> tuple[Any, str]:
     """The pyarrow file system that serves a remote URL, and the path within it."""
     scheme, path, query = split_url(url)
@@ -86,10 +101,10 @@ def with_retries(request: Callable[[], Result]) -> Result:
     for pause in _RETRY_SECONDS:
         try:
             return request()
+        except (FileNotFoundError, PermissionError):
+            raise
         except OSError as error:
-            if isinstance(error, FileNotFoundError | PermissionError) or _LASTING.search(
-                str(error)
-            ):
+            if _LASTING.search(str(error)):
                 raise
             time.sleep(pause)
     return request()
@@ -115,19 +130,41 @@ def exists(path: AnyPath) -> bool:
         return bool(with_retries(lambda: system.get_file_info(key)).type.name != "NotFound")
 
 
-def read_bytes(path: AnyPath) -> bytes:
+def read_bytes(path: AnyPath, most: int | None = None) -> bytes:
+    """A file's content, or at `most` so much of its head."""
+
     def download() -> bytes:
         system, key = locate(os.fspath(path))
         with system.open_input_file(key) as file:
-            return bytes(file.read())
+            return bytes(file.read(most))
 
     with storage_errors(f"read {redact(path)}"):
         try:
-            return (
-                with_retries(download) if is_remote(path) else Path(local_path(path)).read_bytes()
-            )
+            if is_remote(path):
+                return with_retries(download)
+            with open(local_path(path), "rb") as file:
+                return file.read(most)
         except FileNotFoundError:
             raise DataError(f"There is no file {redact(path)}.") from None
+
+
+def write_bytes(path: AnyPath, content: bytes) -> None:
+    with atomic_output(path) as file:
+        file.write(content)
+
+
+def remove(path: str) -> None:
+    """Remove a file if it is there, and its folder if that leaves it empty."""
+    if not exists(path):
+        return
+    with storage_errors(f"remove {redact(path)}"):
+        if is_remote(path):
+            system, key = locate(path)
+            with_retries(lambda: system.delete_file(key))
+        else:
+            os.remove(local_path(path))
+            with suppress(OSError):
+                os.rmdir(folder_of(path))
 
 
 def refuse_overwrite(output: AnyPath, inputs: Iterable[AnyPath]) -> None:
@@ -139,13 +176,23 @@ def refuse_overwrite(output: AnyPath, inputs: Iterable[AnyPath]) -> None:
 def check_writable(path: AnyPath) -> None:
     """Fail before long work, not after it, if `atomic_output` plainly could not write here."""
     local = local_path(path)
-    if is_remote(path) or (_is_stream(local) and not os.path.isdir(local)):
-        return
     with storage_errors(f"write {redact(path)}"):
-        if os.path.isdir(local):
+        if is_remote(path):
+            if _lacks_bucket(os.fspath(path)):
+                raise OSError("there is no such bucket")
+        elif os.path.isdir(local):
             raise OSError(errno.EISDIR, "")
-        folder = next(folder for folder in Path(local).resolve().parents if folder.exists())
-        tempfile.TemporaryFile(dir=folder).close()
+        elif not _is_stream(local):
+            folder = next(folder for folder in Path(local).resolve().parents if folder.exists())
+            tempfile.TemporaryFile(dir=folder).close()
+
+
+def _lacks_bucket(url: str) -> bool:
+    system, key = locate(url)
+    try:
+        return bool(system.get_file_info(key.partition("/")[0]).type.name == "NotFound")
+    except OSError:  # One may be allowed to write to a bucket, and not to ask about it.
+        return False
 
 
 def _identity(path: AnyPath) -> object:

@@ -95,3 +95,17 @@ def test_only_passing_failures_are_retried(monkeypatch):
     failures = [OSError("AWS Error ACCESS_DENIED")]
     with pytest.raises(OSError, match="ACCESS_DENIED"):
         storage.with_retries(request)
+
+
+@pytest.mark.parametrize(
+    ("folder", "path", "joined"),
+    [
+        ("runs", "a/model.json", "runs/a/model.json"),
+        ("s3://bucket/runs/?region=eu", "../a.csv", "s3://bucket/a.csv?region=eu"),
+        ("s3://key:se/cret@bucket", "part-?.csv", "s3://key:se/cret@bucket/part-?.csv"),
+        ("s3://bucket/runs", "/data/a.csv", "/data/a.csv"),
+        ("runs", "gs://bucket/a.csv", "gs://bucket/a.csv"),
+    ],
+)
+def test_join(folder, path, joined):
+    assert storage.join(folder, path) == joined

@@ -8,17 +8,21 @@ import numpy as np
 
 from streamreg.errors import DataError, StreamregError
 from streamreg.fitted.record import Fit
-from streamreg.storage import AnyPath, atomic_output, read_bytes, redact
+from streamreg.storage import AnyPath, read_bytes, redact, write_bytes
 
 FORMAT_VERSION = 1
 _MAX_ENTRIES = 2 * 10_100**2  # The exact solver's largest matrix, in double-double.
 
 
 def save(fit: Fit, path: AnyPath) -> None:
+    write_bytes(path, encode(fit))
+
+
+def encode(fit: Fit) -> bytes:
+    """A line for each field, so that the results at the top can be read by eye."""
     document = {"format_version": FORMAT_VERSION} | msgspec.structs.asdict(fit)
-    lines = (b"%s: %s" % (_encode(key), _encode(value)) for key, value in document.items())
-    with atomic_output(path) as file:
-        file.write(b"{\n" + b",\n".join(lines) + b"\n}\n")
+    lines = (b"%s: %s" % (_json(key), _json(value)) for key, value in document.items())
+    return b"{\n" + b",\n".join(lines) + b"\n}\n"
 
 
 def load(path: AnyPath) -> Fit:
@@ -42,7 +46,7 @@ class _Header(msgspec.Struct):
     format_version: int
 
 
-def _encode(value: Any) -> bytes:
+def _json(value: Any) -> bytes:
     return msgspec.json.encode(value, enc_hook=_plain)
 
 

@@ -1,6 +1,7 @@
 """HTML and SVG in which text is always text, and a fit as HTML."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from html import escape
 
 from streamreg.errors import printable
@@ -16,17 +17,18 @@ class Markup(str):
 
 def tag(name: str, *children: str | Iterable[str], **attributes: object) -> Markup:
     """An element. In an attribute's name, _ stands for a hyphen, and a final one is dropped."""
-    written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{_text(_rounded(value))}"'
-        for key, value in attributes.items()
-        if value is not None
-    )
-    return Markup(f"<{name}{written}>{joined(*children)}</{name}>")
+    opening = name
+    for key, value in attributes.items():
+        if isinstance(value, float):
+            opening += f' {_attribute(key)}="{value:.1f}"'
+        elif value is not None:
+            opening += f' {_attribute(key)}="{escape(printable(str(value)))}"'
+    return Markup(f"<{opening}>{joined(*children)}</{name}>")
 
 
 def joined(*children: str | Iterable[str]) -> Markup:
-    parts = (part for child in children for part in ([child] if isinstance(child, str) else child))
-    return Markup("".join(part if isinstance(part, Markup) else _text(part) for part in parts))
+    parts = [_escaped(c) if isinstance(c, str) else "".join(map(_escaped, c)) for c in children]
+    return Markup("".join(parts))
 
 
 def table(cells: Sequence[Sequence[str]], **attributes: object) -> Markup:
@@ -41,7 +43,7 @@ def notebook_html(fit: Fit) -> Markup:
     """Unstyled, so that it takes the notebook's theme. There, $ would begin a formula."""
     cells = coefficient_cells(fit)
     more = len(cells) - 1 - _NOTEBOOK_TERMS
-    lines = [f"{more:,} more terms are in table()."] * (more > 0)
+    lines = [f"{more:,} more terms are in table()."] if more > 0 else []
     return tag(
         "div",
         tag("p", tag("strong", title(fit)), f": {size_line(fit)}"),
@@ -51,9 +53,10 @@ def notebook_html(fit: Fit) -> Markup:
     )
 
 
-def _rounded(value: object) -> str:
-    return f"{value:.1f}" if isinstance(value, float) else str(value)
+@cache
+def _attribute(keyword: str) -> str:
+    return keyword.rstrip("_").replace("_", "-")
 
 
-def _text(text: str) -> str:
-    return escape(printable(text))
+def _escaped(text: str) -> str:
+    return text if isinstance(text, Markup) else escape(printable(text))

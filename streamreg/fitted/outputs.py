@@ -1,8 +1,9 @@
 """Writing tables: as CSV that a spreadsheet will not execute, Parquet, NDJSON or Arrow."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
@@ -11,17 +12,20 @@ import pyarrow as pa
 
 from streamreg.errors import DataError, UsageError
 
-_BINARY = {
+_ARROW = {
     ".parquet": "parquet",
     ".pq": "parquet",
     ".arrow": "ipc",
     ".ipc": "ipc",
     ".feather": "ipc",
 }
-_TEXT = {".ndjson": "ndjson", ".jsonl": "ndjson", ".tsv": "\t", ".csv": ",", ".txt": ",", "": ","}
+_SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t", ".ndjson": None, ".jsonl": None}
 _COMPRESSION = {".gz": "gzip", ".zst": "zstd"}
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _GROUP_BYTES = 8 << 20
+# A spreadsheet takes text that begins so for a formula, unless it is only a signed number.
+_FORMULA = r"^[=+\-@\t\r]"
+_SIGNED = r"^[-+][\d.,]*([eE][-+]?\d+)?$"
 
 
 class Writer(NamedTuple):
@@ -33,104 +37,103 @@ class Writer(NamedTuple):
 
 def csv_bytes(table: pl.DataFrame, header: bool = True, separator: str = ",") -> bytes:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    if texts := [name for name, dtype in table.schema.items() if dtype in _TEXT_TYPES]:
-        table = table.with_columns(
-            _inert(pl.nth(*map(table.get_column_index, texts)).cast(pl.String))
-        )
-    if header:
-        names = pl.DataFrame({"name": table.columns}).select(_inert(pl.col("name")))
-        table = table.rename(dict(zip(table.columns, names["name"], strict=True)))
-    # An empty line would not be read back as a row.
-    blank = '""' if table.width == 1 else ""
-    table.write_csv(
-        out := io.BytesIO(), include_header=header, separator=separator, null_value=blank
-    )
+    if texts := [at for at, dtype in enumerate(table.dtypes) if dtype in _TEXT_TYPES]:
+        text = pl.nth(texts).cast(pl.String)
+        risky = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED)
+        table = table.with_columns(pl.when(risky).then(text.str.replace("^", "'")).otherwise(text))
+    if header and (names := [name for name in table.columns if _is_formula(name)]):
+        table = table.rename({name: f"'{name}" for name in names})
+    blank = '""' if table.width == 1 else ""  # An empty line would not be read back as a row.
+    out = io.BytesIO()
+    table.write_csv(out, include_header=header, separator=separator, null_value=blank)
     return out.getvalue()
 
 
-def _inert(text: pl.Expr) -> pl.Expr:
-    risky = text.str.contains(r"^[=+\-@\t\r]") & ~text.str.contains(r"^[-+][\d.,]*([eE][-+]?\d+)?$")
-    return pl.when(risky).then(text.str.replace("^", "'")).otherwise(text)
+def _is_formula(text: str) -> bool:
+    return bool(re.match(_FORMULA, text)) and not re.fullmatch(_SIGNED, text)
 
 
-@contextmanager
-def table_writer(file: IO[bytes], name: str, columns: list[str]) -> Iterator[Writer]:
+def table_writer(file: IO[bytes], name: str, columns: list[str]) -> AbstractContextManager[Writer]:
     """Writes tables with these columns to `file`, in the format that its `name` calls for."""
     path = PurePath(name.lower())
+    if path.suffix in _ARROW:
+        return _arrow_writer(file, _ARROW[path.suffix], columns)
     compression = _COMPRESSION.get(path.suffix)
     suffix = (path.with_suffix("") if compression else path).suffix
-    if suffix in _BINARY and not compression:
-        with _arrow_writer(file, _BINARY[suffix], columns) as append:
-            yield Writer(pl.DataFrame.to_arrow, append)
-        return
-    if suffix not in _TEXT:
-        raise UsageError(
-            f"Cannot tell the format of {name}: end it in .csv, .parquet, .ndjson or .arrow."
-        )
-
-    def compressed(text: bytes) -> bytes:  # Both formats allow one member after another.
-        return bytes(pa.compress(text, compression)) if compression else text
-
-    def render(table: pl.DataFrame) -> bytes:
-        if _TEXT[suffix] == "ndjson":
-            return compressed(table.write_ndjson().encode())
-        return compressed(csv_bytes(table, False, _TEXT[suffix]))
-
-    headers = (
-        []
-        if _TEXT[suffix] == "ndjson"
-        else [csv_bytes(pl.DataFrame(schema=columns), True, _TEXT[suffix])]
+    if suffix in _SEPARATORS:
+        return _text_writer(file, _SEPARATORS[suffix], compression, columns)
+    raise UsageError(
+        f"Cannot tell the format of {name}: end it in .csv, .parquet, .ndjson or .arrow."
     )
-
-    def write(text: bytes) -> None:  # The header waits, so that an early error leaves no output.
-        if headers:
-            file.write(compressed(headers.pop()))
-        file.write(text)
-
-    yield Writer(render, write)
-    write(b"")
 
 
 @contextmanager
-def _arrow_writer(
-    file: IO[bytes], kind: str, columns: list[str]
-) -> Iterator[Callable[[Any], None]]:
-    import pyarrow.parquet as pq
+def _text_writer(
+    file: IO[bytes], separator: str | None, compression: str | None, columns: list[str]
+) -> Iterator[Writer]:
+    """Without a `separator`, NDJSON."""
 
-    writer: Any = None
-    schema: Any = None
-    waiting: list[pa.Table] = []
+    def render(table: pl.DataFrame, header: bool = False) -> bytes:
+        text = csv_bytes(table, header, separator) if separator else table.write_ndjson().encode()
+        # Both kinds of compression allow one member after another.
+        return bytes(pa.compress(text, compression)) if compression else text
 
-    def flush() -> None:
-        nonlocal writer
-        if writer is None and kind == "parquet":
-            texts = [field.name for field in schema if not pa.types.is_floating(field.type)]
-            writer = closing.enter_context(pq.ParquetWriter(file, schema, use_dictionary=texts))
-        elif writer is None:
-            writer = closing.enter_context(pa.ipc.new_file(file, schema))
-        writer.write_table(pa.concat_tables(waiting))
+    # The header waits for the first rows, so that an early error leaves no output.
+    waiting = [render(pl.DataFrame(schema=columns), header=True)]
+
+    def write(text: bytes) -> None:
+        file.writelines([*waiting, text])
         waiting.clear()
 
-    def write(table: pa.Table) -> None:
-        nonlocal schema
-        if schema is None:
-            plain = (
-                pa.large_string()
-                if pa.types.is_dictionary(f.type) or pa.types.is_null(f.type)
-                else f.type
-                for f in table.schema
-            )
-            schema = pa.schema(zip(table.column_names, plain, strict=True))
+    yield Writer(render, write)
+    file.writelines(waiting)
+
+
+@contextmanager
+def _arrow_writer(file: IO[bytes], kind: str, columns: list[str]) -> Iterator[Writer]:
+    with ExitStack() as closing:
+        groups = _RowGroups(lambda schema: closing.enter_context(_open(file, kind, schema)))
+        yield Writer(pl.DataFrame.to_arrow, groups.add)
+        if groups.schema is None:
+            groups.add(pl.DataFrame(schema=dict.fromkeys(columns, pl.Float64)).to_arrow())
+        groups.flush()
+
+
+def _open(file: IO[bytes], kind: str, schema: pa.Schema) -> Any:
+    if kind == "ipc":
+        return pa.ipc.new_file(file, schema)
+    from pyarrow.parquet import ParquetWriter  # Slow to import, and other formats do without it.
+
+    labels = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    return ParquetWriter(file, schema, use_dictionary=labels)
+
+
+class _RowGroups:
+    """Gathers small tables into large ones, all with the types of the first."""
+
+    def __init__(self, open_writer: Callable[[pa.Schema], Any]) -> None:
+        self._open_writer = open_writer
+        self._writer: Any = None
+        self._waiting: list[pa.Table] = []
+        self.schema: pa.Schema | None = None
+
+    def add(self, table: pa.Table) -> None:
+        if self.schema is None:
+            self.schema = pa.schema((field.name, _lasting(field.type)) for field in table.schema)
         try:
-            waiting.append(table.cast(schema))
+            self._waiting.append(table.cast(self.schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise DataError(f"A kept column has another type in a later file: {error}") from None
-        if sum(part.nbytes for part in waiting) > _GROUP_BYTES:
-            flush()
+        if sum(part.nbytes for part in self._waiting) > _GROUP_BYTES:
+            self.flush()
 
-    with ExitStack() as closing:
-        yield write
-        if schema is None:
-            write(pl.DataFrame(schema=dict.fromkeys(columns, pl.Float64)).to_arrow())
-        if waiting:
-            flush()
+    def flush(self) -> None:
+        if self._waiting:
+            self._writer = self._writer or self._open_writer(self.schema)
+            self._writer.write_table(pa.concat_tables(self._waiting))
+            self._waiting.clear()
+
+
+def _lasting(dtype: pa.DataType) -> pa.DataType:
+    """A type that later tables fit too: their dictionaries differ, and their nulls may be text."""
+    return pa.large_string() if pa.types.is_dictionary(dtype) or pa.types.is_null(dtype) else dtype

@@ -1,14 +1,17 @@
 """A fit in words and a table, as plain text."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from streamreg.accumulators.metrics import Figures
 from streamreg.errors import printable
 from streamreg.fitted.record import Fit, JointTest
-from streamreg.fitted.tables import coefficient_table, joint_p
+from streamreg.fitted.tables import estimates, joint_p
 
-LABELS = {
+_LABELS = {
     "r2": "R²",
     "adjusted_r2": "adjusted R²",
     "pseudo_r2": "McFadden's R²",
@@ -38,7 +41,7 @@ _STOPS = {
 
 
 def number(value: float | None, digits: int = 6) -> str:
-    if value is None:
+    if value is None or math.isnan(value):
         return "–"
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
@@ -48,7 +51,7 @@ def count_of(count: int, noun: str, plural: str = "") -> str:
 
 
 def label_of(figure: str) -> str:
-    return LABELS.get(figure, figure.replace("_", " "))
+    return _LABELS.get(figure, figure.replace("_", " "))
 
 
 def figures_line(figures: Figures) -> str:
@@ -73,12 +76,15 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
 
 
+def outcome(fit: Fit) -> str:
+    """What a fit predicts: its target, or the target's positive class."""
+    classes = fit.predictor.recipe.classes
+    return f"{fit.target} = {classes[1]}" if classes else fit.target
+
+
 def title(fit: Fit) -> str:
-    predictor, settings = fit.predictor, fit.settings
-    target = fit.target
-    if predictor.recipe.classes:
-        target += f" = {predictor.recipe.classes[1]}"
-    parts = [f"{_MODELS[predictor.loss.name].format(predictor.loss.parameter)} of {target}"]
+    loss, settings = fit.predictor.loss, fit.settings
+    parts = [f"{_MODELS[loss.name].format(loss.parameter)} of {outcome(fit)}"]
     if settings.weights:
         parts.append(f"weighted by {settings.weights}")
     if settings.penalized:
@@ -90,26 +96,30 @@ def title(fit: Fit) -> str:
 
 
 def size_line(fit: Fit) -> str:
-    size = [count_of(fit.rows, "row"), count_of(len(fit.coef), "term")]
-    size += [count_of(fit.passes, "pass", "passes")] * bool(fit.passes)
-    return ", ".join(size)
+    size = f"{count_of(fit.rows, 'row')}, {count_of(len(fit.coef), 'term')}"
+    return f"{size}, {count_of(fit.passes, 'pass', 'passes')}" if fit.passes else size
 
 
 def summary(fit: Fit) -> str:
-    cells = coefficient_cells(fit)
-    if len(cells) > _MOST_TERMS:
-        met = Counter[str | None]()
-        cells[1:] = [row for row in cells[1:] if _is_shown(fit.terms.groups[row[0]], met)]
-    table = aligned(cells)
-    if hidden := len(fit.coef) + 1 - len(cells):
+    header, *rows = coefficient_cells(fit)
+    if len(rows) > _MOST_TERMS:
+        rows = list(_abridged(rows, fit.terms.groups))
+    table = aligned([header, *rows])
+    if hidden := len(fit.coef) - len(rows):
         table.append(f"… and {count_of(hidden, 'more term')}: see --json, or Model.table().")
     lines = [title(fit), size_line(fit), "", *table, "", *figure_lines(fit), *remarks(fit)]
     return "\n".join(map(printable, lines))
 
 
-def _is_shown(category: str | None, met: Counter[str | None]) -> bool:
-    met[category] += 1
-    return met[category] <= (_MOST_LEVELS if category else _MOST_TERMS)
+def _abridged(
+    rows: list[Sequence[str]], categories: Mapping[str, str | None]
+) -> Iterator[Sequence[str]]:
+    met = Counter[str | None]()
+    for row in rows:
+        category = categories[row[0]]
+        met[category] += 1
+        if met[category] <= (_MOST_LEVELS if category else _MOST_TERMS):
+            yield row
 
 
 def remarks(fit: Fit) -> Iterator[str]:
@@ -134,9 +144,10 @@ def coefficient_cells(fit: Fit) -> list[Sequence[str]]:
     if fit.inference is None:
         return [("term", "coef"), *((name, number(c)) for name, c in fit.coef.items())]
     header = ("term", "coef", "std error", "t" if fit.inference.df else "z", "p", "2.5%", "97.5%")
+    values = np.column_stack(estimates(fit)).tolist()
     rows = [
         (term, number(coef), number(error, 4), number(t, 4), _p(p), number(lower), number(upper))
-        for term, coef, error, t, p, lower, upper in coefficient_table(fit).iter_rows()
+        for term, (coef, error, t, p, lower, upper) in zip(fit.coef, values, strict=True)
     ]
     return [header, *rows]
 
@@ -164,5 +175,5 @@ def _joint(test: JointTest, df: int | None) -> str:
     return f"{statistic}, p {_p(joint_p(test, df))}"
 
 
-def _p(p: float | None) -> str:
-    return "<1e-16" if p is not None and p < 1e-16 else number(p, 3)
+def _p(p: float) -> str:
+    return "<1e-16" if p < 1e-16 else number(p, 3)
