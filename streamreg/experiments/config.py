@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -11,9 +12,9 @@ from streamreg.errors import UsageError, suggestion
 from streamreg.experiments.document import MAX_BYTES, Entry, read_yaml
 from streamreg.experiments.runs import SHARED, Run, expand
 from streamreg.settings import FIELDS, Settings, shape_of
-from streamreg.storage import AnyPath, is_remote, local_path, read_bytes, redact, storage_errors
+from streamreg.storage import AnyPath, folder_of, is_remote, join, read_bytes, redact
 
-FILE_KEYS = ("data", "test", "output", "experiments")
+_KEYS = ("data", "test", "output", "experiments", "sweep", *FIELDS)
 
 
 @dataclass(frozen=True)
@@ -25,46 +26,37 @@ class Config:
     runs: list[Run]
     given: dict[str, Any]  # The settings for reading and running, which all the runs share.
 
-    @property
+    @cached_property
     def settings(self) -> Settings:
         return Settings.parse(self.given)
 
 
 def load_config(path: AnyPath, overrides: Mapping[str, Any]) -> Config:
     path, name = os.fspath(path), redact(path)
-    root = read_yaml(_content(path), name)
-    top = root.mapping("An experiment file")
-    for key, value in overrides.items():
-        _override(top, key.split("."), Entry.of(value, f"--set {key}"))
-    known = [*FILE_KEYS, "sweep", *FIELDS]
-    for key in (key for key in top if key not in known):
-        raise top[key].error(f"There is no setting {key!r}.{suggestion(key, known)}", key)
+    # Only the head is read, in case the data was named by mistake.
+    root = read_yaml(read_bytes(path, MAX_BYTES + 1), name)
+    top, absent = _top_level(root, overrides), Entry(None, name)
 
     def paths(key: str) -> list[str]:
         # A path that is typed with the command is relative to where it is typed.
-        folder = "" if key in overrides else os.path.dirname(path)
-        return _paths(key, top.pop(key, Entry(None, name)), folder)
+        return _paths(key, top.get(key, absent), "" if key in overrides else folder_of(path))
 
-    places = {key: top.get(key, root) for key in FILE_KEYS}
     data, test, output = paths("data"), paths("test"), paths("output")
     if not data:
-        raise places["data"].error("Name the files to train on with data.", "data")
-    if len(output) > 1:
-        raise places["output"].error("output is one folder.", "output")
-    if "checkpoint" in top and (folders := paths("checkpoint")):
-        top["checkpoint"] = Entry(folders[0], name)
-    experiments = top.pop("experiments", Entry(None, name)).mapping("experiments")
-    runs = expand(top, experiments or {"model": Entry(None, name)}, root)
-    for key in (key for key in overrides if key in FIELDS and overrides[key] is not None):
-        if not any(run.places.get(key) == top[key].place for run in runs):
-            raise top[key].error(
-                f"Every experiment has its own {key}. Set it as experiments.NAME.{key}.", key
-            )
+        raise top.get("data", root).error("Name the files to train on with data.", "data")
+    if checkpoint := paths("checkpoint"):
+        top["checkpoint"] = Entry(checkpoint[0], top["checkpoint"].place)
+    experiments = top.get("experiments", absent).mapping("experiments") or {"model": absent}
+    defaults = {key: entry for key, entry in top.items() if key == "sweep" or key in FIELDS}
+    runs = expand(defaults, experiments, root)
+    for key, entry in defaults.items():
+        if key in FIELDS and overrides.get(key) is not None:
+            _require_use(key, entry, runs)
     if test and any(run.settings.holds_out for run in runs):
-        raise places["test"].error("Give test or a holdout, not both.", "test")
-    default = _joined(os.path.dirname(path), f"runs/{PurePath(name).stem}")
+        raise top["test"].error("Give test or a holdout, not both.", "test")
+    folder = output[0] if output else _joined(folder_of(path), f"runs/{PurePath(name).stem}")
     given = {key: getattr(runs[0].settings, key) for key in SHARED if key in top}
-    return Config(path, data, test, output[0] if output else default, runs, given)
+    return Config(path, data, test, folder, runs, given)
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -77,16 +69,18 @@ def parse_override(text: str) -> tuple[str, Any]:
     if value in ("", "null"):
         return key, None
     if value[0] in "[{":
-        return key, read_yaml(value, f"--set {key}").plain()
+        return key, read_yaml(os.fsencode(value), f"--set {key}").plain()
     return key, [item.strip() for item in value.split(",")] if listed else value
 
 
-def _content(path: str) -> bytes:
-    if is_remote(path) or not os.path.exists(local_path(path)):
-        return read_bytes(path)
-    # Only the head, in case the data was named by mistake.
-    with storage_errors(f"read {path}"), open(local_path(path), "rb") as file:
-        return file.read(MAX_BYTES + 1)
+def _top_level(root: Entry, overrides: Mapping[str, Any]) -> dict[str, Entry]:
+    top = root.mapping("An experiment file")
+    for key, value in overrides.items():
+        _override(top, key.split("."), Entry.of(value, f"--set {key}"))
+    for key, entry in top.items():
+        if key not in _KEYS:
+            raise entry.error(f"There is no setting {key!r}.{suggestion(key, _KEYS)}", key)
+    return top
 
 
 def _override(mapping: dict[str, Entry], keys: list[str], entry: Entry) -> None:
@@ -102,26 +96,35 @@ def _override(mapping: dict[str, Entry], keys: list[str], entry: Entry) -> None:
     mapping[key] = Entry(inner, old.place)
 
 
+def _require_use(key: str, override: Entry, runs: list[Run]) -> None:
+    if not any(run.places.get(key) == override.place for run in runs):
+        message = f"Every experiment has its own {key}. Set it as experiments.NAME.{key}."
+        raise override.error(message, key)
+
+
 def _paths(key: str, entry: Entry, folder: str) -> list[str]:
     if entry.value is None:
         return []
+    is_data = key in ("data", "test")
     values = entry.plain() if isinstance(entry.value, list) else [entry.value]
     if not all(isinstance(value, str | os.PathLike) and value for value in values):
-        raise entry.error(f"{key} must be a path{' or a list of them' * (key != 'output')}.", key)
+        raise entry.error(f"{key} must be a path{' or a list of them' if is_data else ''}.", key)
+    if len(values) > 1 and not is_data:
+        raise entry.error(f"{key} is one folder.", key)
     paths = []
     for value in map(os.fspath, values):
         path = _joined(folder, value)
-        if key in ("data", "test") and not is_remote(path) and not os.path.exists(path):
+        if is_data and not is_remote(path) and not os.path.exists(path):
             path = _joined(glob.escape(folder), value)  # The folder's own name is no pattern.
         paths.append(path)
     return paths
 
 
 def _joined(folder: str, path: str) -> str:
-    if path == "-" or is_remote(path):
+    if path == "-":
         return path
-    if is_remote(folder):
-        return f"{folder}/{path}"
-    joined = os.path.join(local_path(folder), local_path(path))
-    tidy = os.path.normpath(joined)  # It differs where .. follows a symbolic link.
+    joined = join(folder, path)
+    if is_remote(joined) or (tidy := os.path.normpath(joined)) == joined:
+        return joined
+    # They are not the same place where .. follows a symbolic link.
     return tidy if os.path.realpath(tidy) == os.path.realpath(joined) else joined

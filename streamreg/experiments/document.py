@@ -52,7 +52,17 @@ class Entry:
         return UsageError(f"{self.place}: {message}", setting)
 
 
-def read_yaml(content: bytes | str, name: str) -> Entry:
+@dataclass(frozen=True)
+class _Null(Entry):
+    """`null` in a list: no value in a sweep, but a word in `na_values: [null, NA]`."""
+
+    text: str = ""
+
+    def plain(self) -> str:
+        return self.text
+
+
+def read_yaml(content: bytes, name: str) -> Entry:
     if len(content) > MAX_BYTES:
         raise UsageError(f"{name} is over {MAX_BYTES >> 20} MB, so it is not an experiment file.")
     try:
@@ -60,9 +70,10 @@ def read_yaml(content: bytes | str, name: str) -> Entry:
     except RecursionError:
         raise UsageError(f"{name} is nested too deeply.") from None
     except (YAMLError, AssertionError) as error:  # The second is for an unknown %YAML version.
-        text = content.decode(errors="replace") if isinstance(content, bytes) else content
-        hint = " The file has no-break spaces, which YAML does not take for spaces."
-        raise UsageError(_explain(error, name) + hint * ("\xa0" in text)) from None
+        message = _explain(error, name)
+        if "\xa0".encode() in content:
+            message += " The file has no-break spaces, which YAML does not take for spaces."
+        raise UsageError(message) from None
     return Entry(None, name) if root is None else _Reader(name).entry(root, name, 0)
 
 
@@ -75,7 +86,7 @@ def _explain(error: Any, name: str) -> str:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
     if "alias" in problem:
         return f"{problem}. Put a value that begins with * in quotes."
-    return f"{problem}.{' Indent with spaces.' * (repr(chr(9)) in problem)}"
+    return f"{problem}. Indent with spaces." if r"'\t'" in problem else f"{problem}."
 
 
 class _Reader:
@@ -119,13 +130,3 @@ class _Reader:
 
     def _place(self, node: Any) -> str:
         return f"{self._name}, line {node.start_mark.line + 1}"
-
-
-@dataclass(frozen=True)
-class _Null(Entry):
-    """`null` in a list: no value in a sweep, but a word in `na_values: [null, NA]`."""
-
-    text: str = ""
-
-    def plain(self) -> str:
-        return self.text

@@ -29,12 +29,11 @@ class Preview:
     def summary(self) -> str:
         varied, runs = varied_settings(self.config.runs), self.runs
         passes = [_passes(settings) for settings in runs.values()]
-        counts = [f"{fewest}{'' if more is None else '+'}" for fewest, more in passes]
+        counts = [f"{fewest}+" if more else str(fewest) for fewest, more in passes]
         lines = aligned([("run", "training passes"), *zip(runs, counts, strict=True)])
         for at, settings in enumerate(runs.values(), 1):
-            own = (name for name in varied if name in settings.record())
-            shown = (f"{name}: {spelled(getattr(settings, name))}" for name in own)
-            lines[at] = f"{lines[at]}  {'; '.join(shown)}".rstrip()
+            own = [f"{key}: {spelled(v)}" for key, v in settings.record().items() if key in varied]
+            lines[at] = f"{lines[at]}  {'; '.join(own)}".rstrip()
         lines += [
             "",
             f"{count_of(len(runs), 'run')} in {self.passes} passes or more: "

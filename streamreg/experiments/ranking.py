@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamreg import scoring
-from streamreg.comparison import Scoreboard, compare, meaning
-from streamreg.comparison.scoreboard import SAMPLE_ROWS
+from streamreg.comparison import SAMPLE_ROWS, Points, Scoreboard, compare, meaning
 from streamreg.errors import StreamregError
 from streamreg.features.encoder import Part
 from streamreg.fitted.record import Fit
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
-from streamreg.report.ranking import DETAILED, Ranking, Standing
+from streamreg.report.ranking import DETAILED, Basis, Ranking, Standing
 from streamreg.sources.base import Source
 from streamreg.training.plans import with_metrics
 
@@ -47,12 +46,16 @@ class Contest:
                 rankings.append(outcome)
         return sorted(rankings, key=lambda ranking: ranking.basis == "training"), failures
 
-    def _basis(self, fit: Fit) -> str:
+    @property
+    def _held_out(self) -> tuple[Source, Part]:
+        """Where the rows are that training did not use."""
+        return (self.test, "all") if self.test else (self.source, "holdout")
+
+    def _basis(self, fit: Fit) -> Basis:
         return "test" if self.test else "holdout" if fit.settings.holds_out else "training"
 
     def _at_fault(self, fits: Fits) -> dict[str, StreamregError]:
-        part: Part = "all" if self.test else "holdout"
-        source = self.test or self.source
+        source, part = self._held_out
         plans = [scoring.measure(fit, source, fit.settings, part) for fit in fits.values()]
         outcomes = zip(fits, self.driver.run_together(plans), strict=True)
         return {name: error for name, error in outcomes if isinstance(error, StreamregError)}
@@ -61,9 +64,8 @@ class Contest:
         basis, figure = self._basis(next(iter(fits.values()))), _figure(list(fits.values()))
         if basis == "training":
             return (yield from self._by_training(fits, figure))
-        entrants = [(fit, fit.settings) for fit in fits.values()]
-        part: Part = "all" if self.test else "holdout"
-        board = yield from compare(self.test or self.source, entrants, part)
+        source, part = self._held_out
+        board = yield from compare(source, [(fit, fit.settings) for fit in fits.values()], part)
         standings = []
         for at, (name, fit) in enumerate(fits.items()):
             fit = with_metrics(fit, board.own(at))
@@ -72,19 +74,20 @@ class Contest:
             figures = board.shared(at).figures() if board.rows else fit.holdout_metrics or {}
             standings.append(Standing(name, fit, figures))
         ordered = _ordered(standings, figure) if board.rows else standings
-        samples = _samples(board, list(fits), ordered)
-        return Ranking(ordered, basis, figure, board.rows, samples, board.weighs_alike)
+        points = _points(board, list(fits), ordered)
+        return Ranking(ordered, basis, figure, board.rows, points, board.weighs_alike)
 
     def _by_training(self, fits: Fits, figure: str) -> Plan[Ranking]:
         """The figures are known already, so only the rows for the report's plots are scored."""
         ordered = _ordered([Standing(name, fit, fit.metrics) for name, fit in fits.items()], figure)
         shown, rows = ordered[:DETAILED], min(fit.rows for fit in fits.values())
+        # A holdout thins the rows before they are encoded. A fifth to spare fills the sample.
         share = 1.2 * SAMPLE_ROWS / rows
         thinned = {"holdout": share, "split_by": None, "seed": 0} if share < 1 else {}
         entrants = [(one.fit, one.fit.settings.replace(**thinned)) for one in shown]
         board = yield from compare(self.source, entrants, "holdout" if thinned else "all")
-        samples = _samples(board, [one.name for one in shown], ordered)
-        return Ranking(ordered, "training", figure, rows if thinned else board.rows, samples)
+        points = _points(board, [one.name for one in shown], ordered)
+        return Ranking(ordered, "training", figure, rows if thinned else board.rows, points)
 
 
 def _figure(fits: Sequence[Fit]) -> str:
@@ -104,6 +107,6 @@ def _ordered(standings: list[Standing], figure: str) -> list[Standing]:
     return sorted(standings, key=error)
 
 
-def _samples(board: Scoreboard, names: list[str], ordered: list[Standing]) -> dict[str, Any]:
+def _points(board: Scoreboard, names: list[str], ordered: list[Standing]) -> dict[str, Points]:
     shown = ordered[:DETAILED] if board.rows else []
-    return {one.name: board.sample(names.index(one.name)) for one in shown}
+    return {one.name: board.sample.points(names.index(one.name)) for one in shown}

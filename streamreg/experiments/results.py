@@ -12,7 +12,10 @@ from streamreg.experiments.runs import Run
 from streamreg.fitted.summary import aligned, count_of
 from streamreg.report.ranking import Ranking, terms_used
 from streamreg.settings import FIELDS, RUNNING
-from streamreg.storage import redact
+from streamreg.storage import join, redact
+
+_FIRST = ("run", "rank", "status", "target", "ranked_on", "ranked_by")
+_MAY_BE_EMPTY = {"rank": pl.Int64, "alpha": pl.Float64, "error": pl.String}
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,9 +27,8 @@ class Results:
     output: str
 
     def __repr__(self) -> str:
-        return (
-            f"<streamreg results: {count_of(len(self.runs), 'run')}, {len(self.failures)} failed>"
-        )
+        runs = count_of(len(self.runs), "run")
+        return f"<streamreg results: {runs}, {len(self.failures)} failed>"
 
     @property
     def models(self) -> dict[str, Model]:
@@ -41,23 +43,24 @@ class Results:
 
     @property
     def report(self) -> str:
-        return redact(f"{self.output.rstrip('/')}/report.html")
+        return redact(join(self.output, "report.html"))
 
     def table(self) -> pl.DataFrame:
         """A row for each run, as in results.csv."""
-        runs, varied = {run.name: run for run in self.runs}, varied_settings(self.runs)
         rows = [*self._finished()]
-        rows += [{"run": name, "status": "failed", "error": e} for name, e in self.failures.items()]
-        for row in rows:
-            settings = runs[row["run"]].settings
-            row |= {"target": settings.target, "error": row.get("error")}
-            row |= {name: spelled(getattr(settings, name)) for name in varied if name not in row}
-        figures = {name: None for one in self.rankings for s in one.standings for name in s.figures}
-        first = ["run", "rank", "status", "target", "ranked_on", "ranked_by", *figures]
-        others = [name for row in rows for name in row if name != "error"]
-        columns = dict.fromkeys([*first, *others, "error"])
-        table = pl.DataFrame({name: [row.get(name) for row in rows] for name in columns})
-        return table.cast({"error": pl.String, "rank": pl.Int64, "alpha": pl.Float64})
+        rows += [{"run": name, "status": "failed"} for name in self.failures]
+        figures = [
+            name for group in self.rankings for one in group.standings for name in one.figures
+        ]
+        names = dict.fromkeys([*_FIRST, *figures, *(name for row in rows for name in row)])
+        columns = {name: [row.get(name) for row in rows] for name in names}
+        settings = {run.name: run.settings for run in self.runs}
+        for name in ("target", *varied_settings(self.runs)):
+            if name != "alpha":  # Its column has the strength that was used, in place of "cv".
+                column = f"{name}_setting" if name in figures else name
+                columns[column] = [spelled(getattr(settings[row["run"]], name)) for row in rows]
+        columns["error"] = [self.failures.get(row["run"]) for row in rows]
+        return pl.DataFrame(columns, schema_overrides=_MAY_BE_EMPTY)
 
     def summary(self) -> str:
         lines = []
@@ -72,15 +75,15 @@ class Results:
 
     def _finished(self) -> Iterator[dict[str, Any]]:
         for ranking in self.rankings:
-            for rank, one in enumerate(ranking.standings, 1):
-                fit, trained = one.fit, ranking.basis == "training"
+            trained = ranking.basis == "training"
+            for rank, (run, fit, figures) in enumerate(ranking.standings, 1):
                 yield {
-                    "run": one.name,
+                    "run": run,
                     "rank": rank if ranking.ranked else None,
                     "status": "ok",
                     "ranked_on": ranking.basis if ranking.ranked else None,
                     "ranked_by": ranking.figure if ranking.ranked else None,
-                    **one.figures,
+                    **figures,
                     "scored_rows": fit.rows if trained else ranking.rows or fit.holdout_rows,
                     **{f"training_{name}": value for name, value in fit.metrics.items()},
                     "rows": fit.rows,

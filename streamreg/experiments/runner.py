@@ -2,29 +2,24 @@
 
 import logging
 import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from typing import Any, Literal, overload
 
 from streamreg.api import opened
 from streamreg.errors import DataError, FitError, StreamregError, UsageError
+from streamreg.experiments.columns import unfit_runs
 from streamreg.experiments.config import Config, load_config
 from streamreg.experiments.folder import Folder
 from streamreg.experiments.preview import Preview
+from streamreg.experiments.provenance import Logbook
 from streamreg.experiments.ranking import Contest
 from streamreg.experiments.results import Results
-from streamreg.experiments.runs import Run
-from streamreg.features.design import Design
-from streamreg.features.encoder import Encoder
-from streamreg.features.recipe import Recipe
 from streamreg.fitted.record import Fit
 from streamreg.passes.driver import Driver
 from streamreg.report.page import experiments_page
-from streamreg.settings import shape_of
 from streamreg.sources import open_source
-from streamreg.sources.base import Source, find_column, require_column
+from streamreg.sources.base import Source
 from streamreg.storage import AnyPath, is_remote, redact
 from streamreg.training.plans import plans_for
 
@@ -32,7 +27,6 @@ Overrides = Mapping[str, Any] | None
 Errors = dict[str, StreamregError]
 
 _log = logging.getLogger("streamreg")
-_COLUMNS = ("target", "features", "exclude", "categorical", "weights", "split_by", "cluster")
 
 
 @overload
@@ -61,43 +55,44 @@ def _preview(config: Config) -> Preview:
         except DataError as error:  # A file can be checked on a machine that lacks its data.
             _log.warning("The columns were not checked: %s", error)
             return Preview(config, {})
-        Folder(config, _paths(*sources))
-        return Preview(config, _reasons(config, _unfit(config.runs, *sources)))
+        Folder(config).check(_paths(*sources))
+        return Preview(config, _reasons(config, unfit_runs(config.runs, *sources)))
 
 
 def _run(config: Config) -> Results:
-    began, clock = datetime.now(UTC), _Clock()
+    logbook, folder = Logbook(config), Folder(config)
     purpose = [[run.name, run.settings.record()] for run in config.runs]
     with (
         _sources(config) as (source, test),
         Driver([source, test] if test else [source], config.settings, purpose) as driver,
     ):
-        folder = Folder(config, _paths(source, test))
-        errors = _unfit(config.runs, source, test)
+        folder.check(_paths(source, test))
+        errors = unfit_runs(config.runs, source, test)
         runs = [run for run in config.runs if run.name not in errors]
-        for name in errors if runs else ():
+        if not runs:
+            raise _all_failed(errors)
+        for name in errors:
             _log.warning("%s cannot run; the others go on.", name)
-        clock.lap("checking")
+        logbook.lap("checking")
 
         plans = plans_for(source, [run.settings for run in runs], driver.spool_file)
         outcomes = dict(zip((run.name for run in runs), driver.run_together(plans), strict=True))
         fits = {name: fit for name, fit in outcomes.items() if isinstance(fit, Fit)}
         errors |= {name: e for name, e in outcomes.items() if isinstance(e, StreamregError)}
-        clock.lap("training")
+        logbook.lap("training")
 
         rankings, unscored = Contest(source, test, driver).rank(fits)
         errors |= unscored
         if not rankings:
             raise _all_failed(errors)
-        results = Results(
-            config.runs, rankings, _reasons(config, errors), driver.passes, config.output
-        )
-        clock.lap("scoring")
+        failures = _reasons(config, errors)
+        results = Results(config.runs, rankings, failures, driver.passes, config.output)
+        logbook.lap("scoring")
 
         title = os.path.basename(redact(config.path))
-        folder.save(results, experiments_page(title, rankings, results.failures, _about(config)))
-        clock.lap("writing")
-        folder.record(results, began, clock.seconds)
+        report = experiments_page(title, rankings, failures, _about(config))
+        logbook.lap("reporting")
+        folder.save(results, report, logbook.record(results))
     return results
 
 
@@ -109,8 +104,9 @@ def _sources(config: Config) -> Iterator[tuple[Source, Source | None]]:
         if config.test:
             test = stack.enter_context(open_source(config.test, config.settings))
             trained = set(map(_real, source.paths))
-            for path in (path for path in test.paths if _real(path) in trained):
-                raise UsageError(f"{redact(path)} is in both data and test.", "test")
+            for path in test.paths:
+                if _real(path) in trained:
+                    raise UsageError(f"{redact(path)} is in both data and test.", "test")
         yield source, test
 
 
@@ -120,38 +116,6 @@ def _real(path: str) -> str:
 
 def _paths(source: Source, test: Source | None) -> list[str]:
     return [*source.paths, *(test.paths if test else ())]
-
-
-def _unfit(runs: list[Run], source: Source, test: Source | None) -> Errors:
-    """The runs that the data's columns do not allow, found before any pass."""
-    errors: Errors = {}
-    for run in runs:
-        settings, key = run.settings, None
-        known = dict.fromkeys([*source.columns, *settings.derive])
-        try:
-            for key in _COLUMNS:
-                value = getattr(settings, key)
-                for name in (value if shape_of(key) == "list" else value and [value]) or ():
-                    if name not in known and not find_column(name, settings.derive):
-                        require_column(name, known, source.name)
-            key = None
-            design = Design.plan(Recipe.plan(source, settings), settings)
-            Encoder(source, design, settings, "training")
-            if test:
-                Encoder(test, design, settings, "all")
-        except StreamregError as error:
-            key = key or getattr(error, "setting", None) or _quoted_setting(run, str(error))
-            place = f"{run.places[key]}, {key}: " if key in run.places else ""
-            errors[run.name] = type(error)(f"{place}{error}")
-    return errors
-
-
-def _quoted_setting(run: Run, message: str) -> str | None:
-    """The setting whose SQL a message is about."""
-    settings = run.settings
-    texts = {settings.where: "where", settings.holdout_where: "holdout_where"}
-    texts |= dict.fromkeys(settings.derive.values(), "derive")
-    return next((key for text, key in texts.items() if text and repr(text) in message), None)
 
 
 def _reasons(config: Config, errors: Errors) -> dict[str, str]:
@@ -172,13 +136,3 @@ def _about(config: Config) -> str:
 
     tested = f", tested on {shown(config.test)}" if config.test else ""
     return f"Trained on {shown(config.data)}{tested}"
-
-
-class _Clock:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-        self._last = time.perf_counter()
-
-    def lap(self, stage: str) -> None:
-        now = time.perf_counter()
-        self.seconds[stage], self._last = round(now - self._last, 3), now

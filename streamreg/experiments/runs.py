@@ -14,13 +14,14 @@ from streamreg.sources.base import find_column
 
 MAX_RUNS = 1000
 SHARED = (*TEXT_FILES, *RUNNING)  # The runs read the data together, so they cannot differ in these.
-FILES = ("results.csv", "report.html", "run.json", "resolved.yaml")
+_FILES = ("results.csv", "report.html", "run.json", "resolved.yaml")
 _NAME = re.compile(r"\w([\w .,=+-]*[\w=+-])?")
 _NAME_BYTES = 200
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _HOLDOUTS = {"holdout", "holdout_where"}
 
 Entries = dict[str, Entry]
+Options = dict[str, Entry | list[Entry]]  # Each setting's value, or the values of its sweep.
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Run:
 
 def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
     """The runs, in the file's order. A setting that none of them uses is an error."""
-    defaults = _options(top, "")
+    defaults = _options(top, at_top=True)
     runs: dict[str, Run] = {}
     unused: dict[tuple[str, str], str] = {}
     for experiment, entry in experiments.items():
-        own = _options(entry.mapping(f"The experiment {experiment}"), experiment)
+        own = _options(entry.mapping(f"The experiment {experiment}"), at_top=False)
         replaced = _HOLDOUTS if _HOLDOUTS & own.keys() else ()
         options = {key: value for key, value in defaults.items() if key not in replaced} | own
         if len(runs) + math.prod(map(_count, options.values())) > MAX_RUNS:
@@ -50,37 +51,40 @@ def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
             places = {key: value.place for key, value in entries.items() if key not in idle}
             runs[name.casefold()] = Run(name, settings, places)
     used = {item for run in runs.values() for item in run.places.items()}
-    for (key, place), need in (item for item in unused.items() if item[0] not in used):
-        raise UsageError(f"{place}: no run uses {key}: it has no effect without {need}.", key)
+    for (key, place), need in unused.items():
+        if (key, place) not in used:
+            raise UsageError(f"{place}: no run uses {key}: it has no effect without {need}.", key)
     return _with_own_categories(list(runs.values()))
 
 
-def _options(entries: Entries, experiment: str) -> dict[str, Entry | list[Entry]]:
-    """Each setting's value, or the values of its sweep."""
+def _options(entries: Entries, at_top: bool) -> Options:
     entries = dict(entries)
     sweep = entries.pop("sweep", Entry(None, "")).mapping("sweep")
-    options: dict[str, Entry | list[Entry]] = {}
+    options: Options = {}
     for key, entry in entries.items():
-        options[key] = _converted(key, entry, may_share=not experiment)
+        _check_key(key, entry, for_all_runs=at_top)
+        options[key] = Entry(_value(key, entry), entry.place)
     for key, entry in sweep.items():
-        _converted(key, Entry(None, entry.place), may_share=False)
+        _check_key(key, entry, for_all_runs=False)
         if key in entries and entries[key].value is not None:
             raise entry.error(f"{key} is both set and swept.", key)
         if not isinstance(entry.value, list) or not entry.value:
             raise entry.error(f"A sweep takes a list of values, such as {key}: [a, b].", key)
-        values = [_converted(key, value, may_share=False) for value in entry.value]
-        options[key] = [Entry(value.value, entry.place) for value in values]
+        options[key] = [Entry(_value(key, value), entry.place) for value in entry.value]
     return options
 
 
-def _converted(key: str, entry: Entry, may_share: bool) -> Entry:
-    if not may_share and key in ("data", "test", "output", *SHARED):
+def _check_key(key: str, entry: Entry, for_all_runs: bool) -> None:
+    if not for_all_runs and key in ("data", "test", "output", *SHARED):
         raise entry.error(f"{key} is the same for all the runs: set it at the top.", key)
     if key == "half_life":
         raise entry.error("half_life has no effect on a fit; it is for online learning.", key)
     if key not in FIELDS:
         hint = suggestion(key, [*FIELDS, "sweep"])
         raise entry.error(f"There is no setting {key!r}.{hint}", key)
+
+
+def _value(key: str, entry: Entry) -> Any:
     value = None if entry.value is None else entry.plain()
     if shape_of(key) == "switch" and isinstance(value, str):
         value = _SWITCHES.get(value.lower(), value)
@@ -91,7 +95,7 @@ def _converted(key: str, entry: Entry, may_share: bool) -> Entry:
         if shape_of(key) in ("value", "switch"):
             raise entry.error(f"{key} takes one value. To try several, use a sweep.", key)
     try:
-        return Entry(convert(key, value), entry.place)
+        return convert(key, value)
     except UsageError as error:
         raise entry.error(str(error), key) from None
 
@@ -100,7 +104,7 @@ def _count(option: Entry | list[Entry]) -> int:
     return len(option) if isinstance(option, list) else 1
 
 
-def _grid(options: dict[str, Entry | list[Entry]]) -> Iterator[tuple[str, Entries]]:
+def _grid(options: Options) -> Iterator[tuple[str, Entries]]:
     """Each combination of the swept values, and the end of its run's name."""
     fixed = {key: value for key, value in options.items() if isinstance(value, Entry)}
     axes = [
@@ -130,7 +134,7 @@ def _label(value: Any) -> str:
 
 
 def _checked_name(name: str, taken: dict[str, Run], entry: Entry) -> str:
-    if not _NAME.fullmatch(name) or len(name.encode()) > _NAME_BYTES or name.casefold() in FILES:
+    if not _NAME.fullmatch(name) or len(name.encode()) > _NAME_BYTES or name.casefold() in _FILES:
         raise entry.error(
             f"{name!r} cannot name a run's folder. Use at most {_NAME_BYTES} letters, digits, "
             "spaces and . , = + - _, beginning with a letter or a digit."

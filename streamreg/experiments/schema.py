@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streamreg.experiments.runs import SHARED
-from streamreg.settings import FIELDS, description_of, shape_of
+from streamreg.settings import FIELDS, ONE_COLUMN, description_of, shape_of
 
 Schema = dict[str, Any]
 
@@ -46,7 +46,7 @@ def _setting(name: str) -> Schema:
         forms = [{"type": "array", "items": _NAME}, _NAME]
     elif shape_of(name) == "mapping":
         forms = [{"type": "object", "additionalProperties": _NAME}]
-    elif name in ("target", "weights", "split_by"):
+    elif name in ONE_COLUMN:
         forms = [_NAME]
     default = FIELDS[name].default
     shown = {"default": default} if isinstance(default, str | int | float) else {}

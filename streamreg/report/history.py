@@ -8,9 +8,10 @@ from streamreg.features.terms import INTERCEPT
 from streamreg.fitted.markup import Markup
 from streamreg.fitted.record import Fit, Path
 from streamreg.fitted.summary import number
-from streamreg.fitted.tables import coefficient_table
+from streamreg.fitted.tables import estimates
 from streamreg.kernels.compiler import Array
-from streamreg.report.chart import COLOURS, WIDTH, Axis, Chart, figure
+from streamreg.report.axis import Axis
+from streamreg.report.chart import COLOURS, WIDTH, Chart, figure
 
 _MOST_TERMS = 18
 _MOST_POINTS = 400
@@ -18,9 +19,8 @@ _MOST_POINTS = 400
 
 def effects(fit: Fit) -> list[Markup]:
     """Coefficients in units that can be compared. A model of only an intercept has none."""
-    table = coefficient_table(fit)
-    values = table.select("coef", "lower", "upper").to_numpy() * _units(fit)[:, None]
-    names = table["term"].to_list()
+    found, names = estimates(fit), list(fit.coef)
+    values = np.column_stack([found.coef, found.lower, found.upper]) * _units(fit)[:, None]
     slopes = [at for at, name in enumerate(names) if name != INTERCEPT and values[at, 0] != 0]
     shown = sorted(slopes, key=lambda at: -abs(values[at, 0]))[:_MOST_TERMS][::-1]
     if not shown:
@@ -33,9 +33,8 @@ def effects(fit: Fit) -> list[Markup]:
         chart.line([lower, upper], [row, row], "c0")
     chart.dots(values[shown, 0], np.arange(len(shown)), "c0")
     caption = "The nonzero coefficients, with each number in standard deviations."
-    caption += " Lines are 95% intervals, which may be narrower than the dots." * bool(
-        fit.inference
-    )
+    if fit.inference:
+        caption += " Lines are 95% intervals, which may be narrower than the dots."
     title = f"The {len(shown)} largest of {len(slopes):,} effects"
     return [figure(chart, title if len(shown) < len(slopes) else "Effects", caption)]
 
@@ -64,10 +63,9 @@ def cost_curves(fits: Mapping[str, Fit]) -> list[Markup]:
 
 def _costs(traces: dict[str, Array]) -> Markup:
     epochs, costs = np.concatenate(list(traces.values())).T
-    steep = costs.min() > 0 and costs.max() > 10 * costs.min()
     chart = Chart(
         Axis.around("epochs", [0, *epochs]),
-        Axis.around("cost" + " (log scale)" * bool(steep), costs, log=steep),
+        Axis.around("cost", costs, log=_is_steep(costs)),
         width=WIDTH if len(traces) == 1 else 2 * WIDTH,
     )
     for colour, trace in enumerate(traces.values()):
@@ -80,17 +78,22 @@ def _costs(traces: dict[str, Array]) -> Markup:
 
 def cv_path(path: Path, alpha: float) -> Markup:
     alphas, errors, spread = map(np.array, (path.alphas, path.errors, path.std_errors))
-    steep = errors.min() > 0 and errors.max() > 10 * errors.min()
+    steep = _is_steep(errors)
     low = np.maximum(errors - spread, errors / 2) if steep else errors - spread
     chart = Chart(
-        Axis.around("alpha (log scale)", alphas, log=True),
-        Axis.around("MSE" + " (log scale)" * bool(steep), [*low, *errors + spread], log=steep),
+        Axis.around("alpha", alphas, log=True),
+        Axis.around("MSE", [*low, *errors + spread], log=steep),
     )
     chart.band(alphas, low, errors + spread, "c0")
     chart.line(alphas, errors, "c0")
-    chart.line([alpha, alpha], [chart.y.low, chart.y.high], "guide")
+    chart.line([alpha, alpha], chart.y.ends, "guide")
     chart.dots([alpha], [errors.min()], "c1")
     caption = f"With one standard error across the folds. The lowest is at {number(alpha, 3)}."
     if errors.argmin() in (0, len(errors) - 1):
         caption += " That is an end of the path."
     return figure(chart, "Cross-validation path", caption)
+
+
+def _is_steep(values: Array) -> bool:
+    """Whether they need a logarithmic axis."""
+    return bool(0 < 10 * values.min() < values.max())

@@ -9,10 +9,10 @@ from streamreg.comparison import Scoreboard, compare
 from streamreg.errors import UsageError
 from streamreg.fitted.markup import Markup, tag
 from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of
+from streamreg.fitted.summary import count_of, label_of, number
 from streamreg.passes.driver import Driver
 from streamreg.report.page import evidence, model_page
-from streamreg.storage import AnyPath, atomic_output
+from streamreg.storage import AnyPath, write_bytes
 
 
 def write_report(
@@ -26,7 +26,7 @@ def write_report(
     if data is None:
         for name in settings:
             raise UsageError(f"{name} has no effect without data.", name)
-        _write(model_page(fit, ()), output)
+        write_bytes(output, model_page(fit, ()))
         return
     chosen = fit.settings.for_later_data(settings)
     with (
@@ -35,7 +35,7 @@ def write_report(
     ):
         board = driver.run(compare(source, [(fit, chosen)], "all"))
         scoring.require_rows(board.own(0), source)
-        _write(model_page(fit, _on_data(fit, board)), output)
+        write_bytes(output, model_page(fit, _on_data(fit, board)))
 
 
 def _on_data(fit: Fit, board: Scoreboard) -> Iterator[Markup]:
@@ -45,9 +45,6 @@ def _on_data(fit: Fit, board: Scoreboard) -> Iterator[Markup]:
     if tally.skipped:
         causes = scoring.why_unscored(tally.missing, tally.unseen)
         yield tag("p", f"Skipped {count_of(tally.skipped, 'row')}: {causes}.")
-    yield from evidence(fit, metrics.figures(), board.sample(0), board.rows, "row")
-
-
-def _write(page: str, output: AnyPath) -> None:
-    with atomic_output(output) as file:
-        file.write(page.encode())
+    tiles = (tag("div", tag("b", number(v, 4)), label_of(k)) for k, v in metrics.figures().items())
+    yield tag("div", tiles, class_="tiles")
+    yield from evidence(fit, board.sample.points(0), board.rows, "row")

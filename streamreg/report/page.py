@@ -3,16 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 
-from streamreg.accumulators.metrics import Figures
-from streamreg.features.rows import Rows
+from streamreg.comparison import Points
 from streamreg.fitted import summary
 from streamreg.fitted.markup import Markup, joined, table, tag
 from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of, label_of, number
-from streamreg.kernels.compiler import Array
-from streamreg.report.diagnostics import Diagnostics
+from streamreg.fitted.summary import count_of
+from streamreg.report.diagnostics import diagnostics
 from streamreg.report.history import cost_curves, cv_path, effects
-from streamreg.report.ranking import DETAILED, ROWS, Ranking
+from streamreg.report.ranking import DETAILED, Ranking
 
 OPENING = '<!doctype html>\n<html lang="en"><head><meta name="generator" content="streamreg">'
 _HEAD = (
@@ -25,7 +23,7 @@ _MOST_TERMS = 2000
 
 def experiments_page(
     title: str, rankings: list[Ranking], failures: Mapping[str, str], about: str
-) -> str:
+) -> bytes:
     parts = [tag("h1", title), tag("p", about, class_="quiet")]
     if failures:
         lines = (joined(tag("strong", name), f" failed: {why}") for name, why in failures.items())
@@ -35,23 +33,20 @@ def experiments_page(
     return _page(title, parts)
 
 
-def model_page(fit: Fit, evidence: Iterable[Markup]) -> str:
+def model_page(fit: Fit, evidence: Iterable[Markup]) -> bytes:
     head = [tag("h1", summary.title(fit)), tag("p", summary.size_line(fit), class_="quiet")]
     return _page(summary.title(fit), [*head, *evidence, *_model(fit)])
 
 
-def evidence(
-    fit: Fit, figures: Figures, sample: tuple[Rows, Array], count: int, noun: str
-) -> Iterator[Markup]:
-    """How a fit did on `count` rows, each called a `noun`."""
-    if figures:
-        tiles = (tag("div", tag("b", number(v, 4)), label_of(k)) for k, v in figures.items())
-        yield tag("div", tiles, class_="tiles")
+def evidence(fit: Fit, points: Points, count: int, noun: str) -> Iterator[Markup]:
+    """Plots of how a fit did on `count` rows, each called a `noun`."""
     drawn = count_of(count, noun)
-    drawn = f"a random sample of {len(sample[0]):,} of {drawn}" if len(sample[0]) < count else drawn
-    weighted = ", weighted" * bool(fit.settings.weights)
-    yield tag("p", f"The plots show {drawn}{weighted}.", class_="quiet")
-    yield _plots(Diagnostics(fit, *sample).figures())
+    if len(points.y) < count:
+        drawn = f"a random sample of {len(points.y):,} of {drawn}"
+    if fit.settings.weights:
+        drawn += ", weighted"
+    yield tag("p", f"The plots show {drawn}.", class_="quiet")
+    yield _plots(list(diagnostics(fit, points)))
 
 
 def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
@@ -60,28 +55,22 @@ def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
         cells[at][0] = tag("a", one.name, href=f"#{anchor}-{at}")
     yield tag("h2", f"Ranking for {ranking.target}")
     yield tag("p", " ".join(ranking.explanation()))
-    yield tag("div", table(cells, class_="ranking" + " ranked" * ranking.ranked), class_="scroll")
+    listing = table(cells, class_="ranking ranked" if ranking.ranked else "ranking")
+    yield tag("div", listing, class_="scroll")
     if len(shown) < len(ranking.standings):
         more = f"The first {DETAILED} runs follow. For any other, use streamreg report."
         yield tag("p", more, class_="quiet")
-    curves = cost_curves({one.name: one.fit for one in ranking.standings})
-    if curves and len(ranking.standings) > 1:
+    fits = {one.name: one.fit for one in ranking.standings}
+    if len(fits) > 1 and (curves := cost_curves(fits)):
         yield _plots(curves)
-    for at, one in enumerate(shown, 1):
-        sample, noun = ranking.samples.get(one.name), f"{ROWS[ranking.basis]} row"
-        name = f"{at}. {one.name}" if ranking.ranked else one.name
-        about = f"{summary.title(one.fit)}; {summary.size_line(one.fit)}"
-        yield tag(
-            "details",
-            tag("summary", tag("strong", name), tag("span", about, class_="quiet")),
-            tag(
-                "div",
-                evidence(one.fit, {}, sample, ranking.rows, noun) if sample else (),
-                _model(one.fit),
-                id=f"{anchor}-{at}",  # Following a link into closed details opens them.
-            ),
-            open="" if at == 1 else None,
-        )
+    for at, (name, fit, _) in enumerate(shown, 1):
+        points = ranking.points.get(name)
+        plots = evidence(fit, points, ranking.rows, ranking.noun) if points else ()
+        about = tag("span", f"{summary.title(fit)}; {summary.size_line(fit)}", class_="quiet")
+        heading = tag("summary", tag("strong", f"{at}. {name}" if ranking.ranked else name), about)
+        # The anchor is inside, as following a link into closed details opens them.
+        body = tag("div", plots, _model(fit), id=f"{anchor}-{at}")
+        yield tag("details", heading, body, open="" if at == 1 else None)
 
 
 def _model(fit: Fit) -> Iterator[Markup]:
@@ -93,13 +82,13 @@ def _model(fit: Fit) -> Iterator[Markup]:
     listing = tag("div", table(cells[: _MOST_TERMS + 1]), class_="scroll")
     yield tag("div", listing, effects(fit), history, class_="beside" if fit.inference else "plots")
     if len(fit.coef) > _MOST_TERMS:
-        more = f"These are the first {_MOST_TERMS:,} terms. streamreg show lists them all."
+        more = f"These are the first {_MOST_TERMS:,} terms. streamreg show --json has them all."
         yield tag("p", more, class_="quiet")
     yield tag("h3", "Figures and notes")
-    complete = (
-        [] if fit.rows_skipped or fit.dropped else ["No row was skipped and no term dropped."]
-    )
-    yield _notes([*summary.figure_lines(fit), *summary.remarks(fit), *complete], "notes")
+    notes = [*summary.figure_lines(fit), *summary.remarks(fit)]
+    if not fit.rows_skipped and not fit.dropped:
+        notes.append("No row was skipped and no term dropped.")
+    yield _notes(notes, "notes")
     settings = (f"{name}: {_spelled(value)}" for name, value in fit.settings.record().items())
     yield tag("p", (tag("code", setting) for setting in settings), class_="settings")
 
@@ -110,16 +99,15 @@ def _spelled(value: object) -> str:
     return summary.listed(value) if isinstance(value, list | tuple) else str(value)
 
 
-def _plots(figures: Iterable[Markup]) -> Markup:
-    figures = list(figures)
-    return tag("div", figures, class_="plots" + " four" * (len(figures) == 4))
+def _plots(figures: list[Markup]) -> Markup:
+    return tag("div", figures, class_="plots four" if len(figures) == 4 else "plots")
 
 
 def _notes(lines: Iterable[str], style: str) -> Markup:
     return tag("ul", (tag("li", line) for line in lines), class_=style)
 
 
-def _page(title: str, parts: Iterable[Markup]) -> str:
+def _page(title: str, parts: Iterable[Markup]) -> bytes:
     style = files(__package__).joinpath("style.css").read_text("utf-8")
     head = joined(tag("title", title), tag("style", Markup(style)))
-    return f"{OPENING}{_HEAD}{head}</head>{tag('body', parts)}</html>\n"
+    return f"{OPENING}{_HEAD}{head}</head>{tag('body', parts)}</html>\n".encode()

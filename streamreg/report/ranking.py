@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from streamreg.accumulators.metrics import Figures
-from streamreg.features.rows import Rows
+from streamreg.comparison import Points
 from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of, label_of, number
-from streamreg.kernels.compiler import Array
+from streamreg.fitted.summary import count_of, label_of, number, outcome
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.
-ROWS = {"holdout": "held-out", "test": "test", "training": "training"}
+
+Basis = Literal["holdout", "test", "training"]
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     name: str
     fit: Fit
     figures: Figures
@@ -23,10 +23,10 @@ class Standing:
 @dataclass(frozen=True)
 class Ranking:
     standings: list[Standing]
-    basis: str  # A key of ROWS.
+    basis: Basis
     figure: str
     rows: int  # How many rows all the runs were scored on.
-    samples: dict[str, tuple[Rows, Array]]  # Of those rows, with a run's scores.
+    points: dict[str, Points]  # A sample of those rows, for each run that has a section.
     weighs_alike: bool = True
 
     @property
@@ -35,54 +35,44 @@ class Ranking:
 
     @property
     def target(self) -> str:
-        recipe = self.standings[0].fit.predictor.recipe
-        return f"{recipe.target} = {recipe.classes[1]}" if recipe.classes else recipe.target
+        return outcome(self.standings[0].fit)
+
+    @property
+    def noun(self) -> str:
+        return "held-out row" if self.basis == "holdout" else f"{self.basis} row"
 
     def explanation(self) -> Iterator[str]:
-        figure, rows = label_of(self.figure), count_of(self.rows, f"{ROWS[self.basis]} row")
+        figure, rows = label_of(self.figure), count_of(self.rows, self.noun)
         if self.basis == "training":
             yield f"Ranked by {figure} on each run's own training rows."
             yield "Nothing was held out, so this favours runs that overfit. Set holdout or test."
         elif self.ranked:
             yield f"Ranked by {figure} on the {rows} that every run can predict."
         else:
-            yield f"Not ranked: there is no {ROWS[self.basis]} row that every run can predict."
+            yield f"Not ranked: there is no {self.noun} that every run can predict."
             yield "Each run's figures are on its own rows, so they cannot be compared."
         if self.ranked and not self.weighs_alike:
             yield "The runs have different weights, so these figures are unweighted."
 
     def cells(self) -> list[list[str]]:
-        """A table with its header."""
+        """A table with its header. The last column has notes, and is blank if no run has any."""
+        names, fits, figures = zip(*self.standings, strict=True)
+        ranks = [str(rank) if self.ranked else "–" for rank in range(1, len(names) + 1)]
+        columns = {"run": list(names), "rank": ranks}
         logistic = self.figure == "log_loss"
-        also = ["accuracy", "f1"] if logistic else ["rmse", "mae", "r2"]
-        names = [
-            name
-            for name in dict.fromkeys([self.figure, *also])
-            if any(name in one.figures for one in self.standings)
-        ]
-        trained = [] if self.basis == "training" else ["log_loss" if logistic else "rmse"]
-        fits = [one.fit for one in self.standings]
-        terms = "terms" if all(terms_used(f) == len(f.coef) for f in fits) else "nonzero terms"
-        noted = any(any(_cautions(fit)) for fit in fits)
-        header = ["run", "rank", *map(label_of, names)]
-        header += [
-            *(f"training {label_of(name)}" for name in trained),
-            terms,
-            "rows",
-            "notes" * noted,
-        ]
-        return [header] + [
-            [
-                one.name,
-                str(rank) if self.ranked else "–",
-                *(number(one.figures.get(name)) for name in names),
-                *(number(one.fit.metrics.get(name)) for name in trained),
-                f"{terms_used(one.fit):,}",
-                f"{one.fit.rows:,}",
-                ", ".join(_cautions(one.fit)),
-            ]
-            for rank, one in enumerate(self.standings, 1)
-        ]
+        usual = ("log_loss", "accuracy", "f1") if logistic else ("rmse", "mae", "r2")
+        for name in (self.figure, *usual):
+            if any(name in own for own in figures):
+                columns[label_of(name)] = [number(own.get(name)) for own in figures]
+        if self.basis != "training":
+            trained = [number(fit.metrics.get(usual[0])) for fit in fits]
+            columns[f"training {label_of(usual[0])}"] = trained
+        sparse = any(terms_used(fit) < len(fit.coef) for fit in fits)
+        columns["nonzero terms" if sparse else "terms"] = [f"{terms_used(fit):,}" for fit in fits]
+        columns["rows"] = [f"{fit.rows:,}" for fit in fits]
+        notes = [", ".join(_cautions(fit)) for fit in fits]
+        columns["notes" if any(notes) else ""] = notes
+        return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
 def terms_used(fit: Fit) -> int:

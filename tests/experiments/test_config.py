@@ -48,6 +48,8 @@ def test_scalars_take_their_settings_types(config):
         ("experiments:\n  ../up: {}", "line 4.*cannot name a run's folder"),
         ("experiments:\n  report.html: {}", "line 4.*cannot name a run's folder"),
         ("experiments:\n  a: {}\n  A: {}", "line 5: Two runs"),
+        ("checkpoint: [a, b]", "line 3: checkpoint is one folder"),
+        ("where:\n\tx", "line 4.*Indent with spaces"),
         ("holdout: 0.2\ntest: other.csv", "line 4.*not both"),
         ("degree:\xa02\nseed: 1", "no-break spaces"),
         ("test: *.csv", "line 3.*in quotes"),

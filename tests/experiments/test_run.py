@@ -142,6 +142,25 @@ def test_failed_runs_are_shown_and_the_others_finish(config, tmp_path, capsys):
     assert "diverged" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
+def test_the_table_keeps_settings_apart_from_results_of_the_same_name(config):
+    experiments = {
+        "ridge": {"penalty": "ridge", "alpha": 0.1},
+        "precise": {"precision": "high"},
+        "sign": {"target": "z", "derive": {"z": "y > 2"}, "loss": "logistic"},
+        "wild": DIVERGING,
+    }
+    table = streamreg.run(config(experiments=experiments)).table().sort("run")
+    assert table["alpha"].to_list() == [None, 0.1, None, None]
+    assert table["precision_setting"].to_list() == ["high", "auto", "auto", "auto"]
+    assert table["precision"].is_not_null().to_list() == [False, False, True, False]
+
+
+def test_an_unwritable_output_is_noticed_before_training(config, monkeypatch):
+    monkeypatch.delattr(Driver, "_fold")
+    with pytest.raises(streamreg.StorageError, match="Cannot write"):
+        streamreg.run(config(output="rows.parquet/out"))
+
+
 def test_nothing_is_written_by_a_dry_run_or_if_every_run_fails(config, tmp_path, capsys):
     path = config(**DIVERGING)
     assert main(["run", str(path), "--dry-run", "--set", "sweep.degree=1,2"]) == 0
@@ -183,6 +202,16 @@ def test_a_run_resumes_from_its_checkpoint(config, tmp_path, monkeypatch):
             streamreg.run(path, saving)
     monkeypatch.delattr(Driver, "_fold")  # Every pass must come from the checkpoint.
     assert streamreg.run(path, saving).table().equals(whole)
+
+
+def test_each_runs_points_are_its_own(config, frame):
+    experiments = {"one": {"features": ["b"], "degree": 2}, "both": {}, "levels": MIXED["levels"]}
+    results = streamreg.run(config(holdout_where="month = 3", weights="w", experiments=experiments))
+    held = frame.filter(month=3)
+    for name, (score, y, weights, feature) in results.rankings[0].points.items():
+        assert score == pytest.approx(results.models[name].predict(held))
+        assert (y.tolist(), weights.tolist()) == (held["y"].to_list(), held["w"].to_list())
+        assert feature.tolist() == held["b"].to_list() if name == "one" else feature is None
 
 
 def test_without_a_holdout_the_ranking_is_exact_though_the_plots_are_sampled(config, tmp_path):

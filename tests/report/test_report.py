@@ -7,7 +7,8 @@ import pytest
 
 import streamreg
 from streamreg.cli import main
-from streamreg.report.chart import Axis, Chart
+from streamreg.report.axis import Axis
+from streamreg.report.chart import Chart
 from streamreg.report.history import _units
 
 
