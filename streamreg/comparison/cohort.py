@@ -1,7 +1,7 @@
 """Fits in groups, each of which can be scored from one encoding of a chunk."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -42,7 +42,7 @@ class _View:
     def of(self, rows: Rows) -> Rows:
         if self.columns is None:
             return rows
-        return Rows(rows.numbers[self.columns], rows.codes, rows.weights, rows.keys, rows.left_out)
+        return replace(rows, numbers=rows.numbers.select(self.columns))
 
 
 class Cohort:

@@ -49,7 +49,7 @@ class PointSample(Sample):
         numbers = np.stack([*columns, rows.y.take(hopefuls)])
         codes = np.empty((0, len(hopefuls)), np.int32)
         weights = rows.weights.take(hopefuls) if len(rows.weights) else UNWEIGHTED
-        self.update(Rows(numbers, codes, weights, rows.identity.take(hopefuls)[None]))
+        self.update(Rows.of(numbers, codes, weights, rows.identity.take(hopefuls)[None]))
 
     def points(self, at: int) -> Points:
         """A fit's. The pass must have found some shared rows."""
@@ -61,7 +61,9 @@ class PointSample(Sample):
         """Restore from a checkpoint of version 0.1.0, which has a sample of each cohort's rows."""
         if not all(sample["parts"] for sample in samples):
             return
-        whole = [Rows.concatenate([Rows(*part[:-1]) for part in one["parts"]]) for one in samples]
+        whole = [
+            Rows.concatenate([Rows.of(*part[:-1]) for part in one["parts"]]) for one in samples
+        ]
         common = reduce(np.intersect1d, (rows.identity for rows in whole))
         shared = [rows.take(np.flatnonzero(np.isin(rows.identity, common))) for rows in whole]
         self.add(shared, np.arange(len(common)), dict(self._panel.scores(shared)))

@@ -96,7 +96,7 @@ def _curve(fit: Fit, feature: Array, y: Array, weights: Array) -> Markup:
         chart.cloud(feature, y, weights)
         caption = "The model, in orange, over the rows." + _beyond(chart.holds(feature, y))
     grid = np.linspace(max(x.low, feature.min()), min(x.high, feature.max()), 200)
-    along = Rows(np.stack([grid, 0 * grid]), np.empty((0, 200), np.int32), UNWEIGHTED, grid)
+    along = Rows.of(np.stack([grid, 0 * grid]), np.empty((0, 200), np.int32), UNWEIGHTED, grid)
     chart.line(grid, predictor.loss.respond(predictor.score(along, average_unseen=False)), "c1")
     return figure(chart, "Fitted curve", caption)
 
