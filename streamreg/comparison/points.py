@@ -1,19 +1,19 @@
 """A sample of the rows that all the fits share, with no more of each than the plots show.
 
-A large pass takes in five times the sample's rows and prunes them twenty times. With whole rows of
-21 columns, that cost more than scoring them.
+A large pass admits several times the rows that it ends with. As whole rows in a `Sample`, at 21
+columns, that cost more than scoring all the data.
 """
 
 from collections.abc import Mapping
-from functools import cached_property, reduce
-from typing import NamedTuple
+from functools import reduce
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamreg.accumulators.base import State
-from streamreg.accumulators.sample import Lottery, Sample
+from streamreg.accumulators.sample import Lottery
 from streamreg.comparison.panel import Panel
-from streamreg.features.rows import UNWEIGHTED, Rows
+from streamreg.features.rows import Rows
 from streamreg.kernels.compiler import Array
 
 SAMPLE_ROWS = 50_000
@@ -29,53 +29,87 @@ class Points(NamedTuple):
     feature: Array | None  # If the fit has one number and nothing else.
 
 
-class PointSample(Sample):
-    """Its rows' numbers are each fit's scores, then the lone features, then the target."""
+class Hopefuls(NamedTuple):
+    """The rows of a chunk that may yet be in the sample."""
+
+    positions: Array
+    tickets: Array
+
+
+class PointSample:
+    """Matrices whose rows are each fit's scores, the lone features, y, weights and tickets."""
 
     def __init__(self, panel: Panel, lottery: Lottery) -> None:
-        super().__init__(lottery)
-        self._panel = panel
+        self._panel, self._lottery = panel, lottery
+        self._parts = [np.empty((_height(panel), 0))]
 
-    def hopefuls(self, rows: Rows) -> Array:
-        """The positions of the rows that may yet be in the sample."""
-        return np.flatnonzero(self._lottery.tickets(rows) <= self._lottery.cutoff)
+    def hopefuls(self, rows: Rows) -> Hopefuls:
+        tickets = self._lottery.tickets(rows)
+        positions = np.flatnonzero(tickets <= self._lottery.cutoff)
+        return Hopefuls(positions, tickets.take(positions))
 
-    def add(self, shared: list[Rows], hopefuls: Array, scores: Mapping[int, Array]) -> None:
+    def add(self, shared: list[Rows], hopefuls: Hopefuls, scores: Mapping[int, Array]) -> None:
         """`scores` are each fit's, on the hopefuls only."""
-        columns = [scores[at] for at in range(self._panel.size)]
-        for cohort, rows in zip(self._panel.cohorts, shared, strict=True):
-            columns += [rows.numbers[at].take(hopefuls) for at in cohort.lone_features.values()]
-        rows = shared[0]
-        numbers = np.stack([*columns, rows.y.take(hopefuls)])
-        codes = np.empty((0, len(hopefuls)), np.int32)
-        weights = rows.weights.take(hopefuls) if len(rows.weights) else UNWEIGHTED
-        self.update(Rows.of(numbers, codes, weights, rows.identity.take(hopefuls)[None]))
+        positions, rows = hopefuls.positions, shared[0]
+        part = [scores[at] for at in range(self._panel.size)]
+        for cohort, own in zip(self._panel.cohorts, shared, strict=True):
+            part += [own.numbers[at].take(positions) for at in cohort.lone_features.values()]
+        weights = rows.weights.take(positions) if len(rows.weights) else np.ones(len(positions))
+        self._admit([np.array([*part, rows.y.take(positions), weights, hopefuls.tickets])])
 
-    def points(self, at: int) -> Points:
-        """A fit's. The pass must have found some shared rows."""
-        rows, lone = self._winners, _with_lone_features(self._panel)
-        feature = rows.numbers[self._panel.size + lone.index(at)] if at in lone else None
-        return Points(rows.numbers[at], rows.y, rows.full_weights, feature)
+    def merge(self, other: Self) -> None:
+        self._admit(other._parts)
+
+    def state(self) -> State:
+        return {"table": self._pruned()}
+
+    def restore(self, state: State) -> None:
+        self._parts = [state["table"]]
 
     def migrate(self, samples: list[State]) -> None:
-        """Restore from a checkpoint of version 0.1.0, which has a sample of each cohort's rows."""
-        if not all(sample["parts"] for sample in samples):
-            return
-        whole = [
-            Rows.concatenate([Rows.of(*part[:-1]) for part in one["parts"]]) for one in samples
-        ]
-        common = reduce(np.intersect1d, (rows.identity for rows in whole))
-        shared = [rows.take(np.flatnonzero(np.isin(rows.identity, common))) for rows in whole]
-        self.add(shared, np.arange(len(common)), dict(self._panel.scores(shared)))
+        """Restore from a checkpoint of version 0.1.0, which has a `Sample` for each cohort."""
+        if all(parts := [[Rows.of(*part[:-1]) for part in one["parts"]] for one in samples]):
+            whole = list(map(Rows.concatenate, parts))
+            common = reduce(np.intersect1d, (rows.identity for rows in whole))
+            shared = [rows.take(np.flatnonzero(np.isin(rows.identity, common))) for rows in whole]
+            everyone = Hopefuls(np.arange(len(common)), self._lottery.tickets(shared[0]))
+            self.add(shared, everyone, dict(self._panel.scores(shared)))
 
-    @cached_property
-    def _winners(self) -> Rows:
-        return self.rows()
+    def points(self, at: int) -> Points:
+        """A fit's, weighted so that a sum over them estimates the sum over all rows."""
+        table, lone = self._pruned(), _with_lone_features(self._panel)
+        y, weights, tickets = table[-3:]
+        winners = np.arange(len(y))
+        if len(y) > self._lottery.size:
+            winners = np.flatnonzero(tickets < tickets.max())
+            weights = np.maximum(weights, 1 / tickets.max())
+        feature = table[self._panel.size + lone.index(at), winners] if at in lone else None
+        return Points(table[at, winners], y[winners], weights[winners], feature)
+
+    def _admit(self, parts: list[Array]) -> None:
+        self._parts += parts
+        if sum(part.shape[1] for part in self._parts) > 1.5 * self._lottery.size:
+            self._pruned()
+
+    def _pruned(self) -> Array:
+        """Keep the winners and the first loser, whose ticket gives their chances."""
+        lottery = self._lottery
+        table = np.concatenate(self._parts, axis=1)
+        if table.shape[1] > lottery.size:
+            lottery.cutoff = min(
+                lottery.cutoff, np.partition(table[-1], lottery.size)[lottery.size]
+            )
+            table = table.take(np.flatnonzero(table[-1] <= lottery.cutoff), axis=1)
+        self._parts = [table]
+        return table
 
 
 def lottery_for(panel: Panel) -> Lottery:
-    width = panel.size + len(_with_lone_features(panel)) + 4  # Target, weight, identity and ticket.
-    return Lottery(min(SAMPLE_ROWS, _SAMPLE_BYTES // (8 * width)), 0)
+    return Lottery(min(SAMPLE_ROWS, _SAMPLE_BYTES // (8 * _height(panel))), 0)
+
+
+def _height(panel: Panel) -> int:
+    return panel.size + len(_with_lone_features(panel)) + 3
 
 
 def _with_lone_features(panel: Panel) -> list[int]:

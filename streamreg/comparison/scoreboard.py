@@ -73,7 +73,7 @@ class Scoreboard(Accumulator):
             # No figure shows the squared loss's cost, which is half the first of the sums.
             cost = 0 if loss.name == "squared" else loss.evaluate(score, y, weights)[0].sum()
             self._sums[at] += cost, *error_sums(loss.kind, score, y, weights)
-            sampled[at] = score.take(hopefuls)
+            sampled[at] = score.take(hopefuls.positions)
         self.sample.add(split.shared, hopefuls, sampled)
 
     def merge(self, other: Self) -> None:

@@ -9,7 +9,6 @@ from streamreg.experiments.config import Config
 from streamreg.experiments.provenance import RESOLVED_OPENING, resolved
 from streamreg.experiments.results import Results
 from streamreg.fitted import file
-from streamreg.fitted.outputs import csv_bytes
 from streamreg.report.page import OPENING
 
 # How each of our files begins. One that begins otherwise is the user's.
@@ -46,7 +45,7 @@ class Folder:
 
     def save(self, results: Results, report: bytes, record: bytes) -> None:
         contents = {
-            "results.csv": csv_bytes(results.table()),
+            "results.csv": results.csv(),
             "report.html": report,
             "run.json": record,
             "resolved.yaml": resolved(self._config),

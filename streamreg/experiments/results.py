@@ -9,6 +9,7 @@ import polars as pl
 from streamreg.api import Model
 from streamreg.errors import UsageError, printable
 from streamreg.experiments.runs import Run
+from streamreg.fitted.outputs import csv_lines
 from streamreg.fitted.summary import aligned, count_of
 from streamreg.report.ranking import Ranking, terms_used
 from streamreg.settings import FIELDS, RUNNING
@@ -47,20 +48,11 @@ class Results:
 
     def table(self) -> pl.DataFrame:
         """A row for each run, as in results.csv."""
-        rows = [*self._finished()]
-        rows += [{"run": name, "status": "failed"} for name in self.failures]
-        figures = [
-            name for group in self.rankings for one in group.standings for name in one.figures
-        ]
-        names = dict.fromkeys([*_FIRST, *figures, *(name for row in rows for name in row)])
-        columns = {name: [row.get(name) for row in rows] for name in names}
-        settings = {run.name: run.settings for run in self.runs}
-        for name in ("target", *varied_settings(self.runs)):
-            if name != "alpha":  # Its column has the strength that was used, in place of "cv".
-                column = f"{name}_setting" if name in figures else name
-                columns[column] = [spelled(getattr(settings[row["run"]], name)) for row in rows]
-        columns["error"] = [self.failures.get(row["run"]) for row in rows]
-        return pl.DataFrame(columns, schema_overrides=_MAY_BE_EMPTY)
+        return pl.DataFrame(self._columns(), schema_overrides=_MAY_BE_EMPTY)
+
+    def csv(self) -> bytes:
+        columns = self._columns()
+        return csv_lines([columns, *zip(*columns.values(), strict=True)])
 
     def summary(self) -> str:
         lines = []
@@ -72,6 +64,21 @@ class Results:
         lines += [f"{name} failed: {reason}" for name, reason in self.failures.items()]
         size = f"{count_of(len(self.runs), 'run')} in {count_of(self.passes, 'pass', 'passes')}"
         return "\n".join(map(printable, [*lines, f"{size}. Report: {self.report}"]))
+
+    def _columns(self) -> dict[str, list[Any]]:
+        rows = [*self._finished()]
+        rows += [{"run": name, "status": "failed"} for name in self.failures]
+        standings = (one for ranking in self.rankings for one in ranking.standings)
+        figures = [name for one in standings for name in one.figures]
+        names = dict.fromkeys([*_FIRST, *figures, *(name for row in rows for name in row)])
+        columns = {name: [row.get(name) for row in rows] for name in names}
+        settings = {run.name: run.settings for run in self.runs}
+        for name in ("target", *varied_settings(self.runs)):
+            if name != "alpha":  # Its column has the strength that was used, in place of "cv".
+                column = f"{name}_setting" if name in figures else name
+                columns[column] = [spelled(getattr(settings[row["run"]], name)) for row in rows]
+        columns["error"] = [self.failures.get(row["run"]) for row in rows]
+        return columns
 
     def _finished(self) -> Iterator[dict[str, Any]]:
         for ranking in self.rankings:

@@ -15,14 +15,10 @@ _MAX_ENTRIES = 2 * 10_100**2  # The exact solver's largest matrix, in double-dou
 
 
 def save(fit: Fit, path: AnyPath) -> None:
-    write_bytes(path, encode(fit))
-
-
-def encode(fit: Fit) -> bytes:
     """A line for each field, so that the results at the top can be read by eye."""
     document = {"format_version": FORMAT_VERSION} | msgspec.structs.asdict(fit)
-    lines = (b"%s: %s" % (_json(key), _json(value)) for key, value in document.items())
-    return b"{\n" + b",\n".join(lines) + b"\n}\n"
+    lines = (b"%s: %s" % (_encode(key), _encode(value)) for key, value in document.items())
+    write_bytes(path, b"{\n" + b",\n".join(lines) + b"\n}\n")
 
 
 def load(path: AnyPath) -> Fit:
@@ -46,7 +42,7 @@ class _Header(msgspec.Struct):
     format_version: int
 
 
-def _json(value: Any) -> bytes:
+def _encode(value: Any) -> bytes:
     return msgspec.json.encode(value, enc_hook=_plain)
 
 

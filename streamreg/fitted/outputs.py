@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
@@ -24,6 +24,7 @@ _COMPRESSION = {".gz": "gzip", ".zst": "zstd"}
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 _GROUP_BYTES = 8 << 20
 # A spreadsheet takes text that begins so for a formula, unless it is only a signed number.
+# Such text is written with a leading apostrophe.
 _FORMULA = r"^[=+\-@\t\r]"
 _SIGNED = r"^[-+][\d.,]*([eE][-+]?\d+)?$"
 
@@ -35,22 +36,29 @@ class Writer(NamedTuple):
     write: Callable[[Any], object]
 
 
-def csv_bytes(table: pl.DataFrame, header: bool = True, separator: str = ",") -> bytes:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+def csv_lines(rows: Iterable[Iterable[object]], separator: str = ",") -> bytes:
+    """A few rows, as `_csv_body` writes many. Through polars, even one takes 2 ms."""
+    lines = (separator.join(_cell(value, separator) for value in row) + "\n" for row in rows)
+    return "".join(lines).encode()
+
+
+def _cell(value: object, separator: str) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value).lower()
+    text = f"'{value}" if re.match(_FORMULA, value) and not re.fullmatch(_SIGNED, value) else value
+    is_plain = text and {*text}.isdisjoint(f'{separator}"\r\n')
+    return text if is_plain else '"' + text.replace('"', '""') + '"'
+
+
+def _csv_body(table: pl.DataFrame, separator: str) -> bytes:
     if texts := [at for at, dtype in enumerate(table.dtypes) if dtype in _TEXT_TYPES]:
         text = pl.nth(texts).cast(pl.String)
         risky = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED)
         table = table.with_columns(pl.when(risky).then(text.str.replace("^", "'")).otherwise(text))
-    if header and (names := [name for name in table.columns if _is_formula(name)]):
-        table = table.rename({name: f"'{name}" for name in names})
     blank = '""' if table.width == 1 else ""  # An empty line would not be read back as a row.
     out = io.BytesIO()
-    table.write_csv(out, include_header=header, separator=separator, null_value=blank)
+    table.write_csv(out, include_header=False, separator=separator, null_value=blank)
     return out.getvalue()
-
-
-def _is_formula(text: str) -> bool:
-    return bool(re.match(_FORMULA, text)) and not re.fullmatch(_SIGNED, text)
 
 
 def table_writer(file: IO[bytes], name: str, columns: list[str]) -> AbstractContextManager[Writer]:
@@ -73,13 +81,15 @@ def _text_writer(
 ) -> Iterator[Writer]:
     """Without a `separator`, NDJSON."""
 
-    def render(table: pl.DataFrame, header: bool = False) -> bytes:
-        text = csv_bytes(table, header, separator) if separator else table.write_ndjson().encode()
-        # Both kinds of compression allow one member after another.
+    def compressed(text: bytes) -> bytes:  # Both kinds allow one member after another.
         return bytes(pa.compress(text, compression)) if compression else text
 
+    def render(table: pl.DataFrame) -> bytes:
+        text = _csv_body(table, separator) if separator else table.write_ndjson().encode()
+        return compressed(text)
+
     # The header waits for the first rows, so that an early error leaves no output.
-    waiting = [render(pl.DataFrame(schema=columns), header=True)]
+    waiting = [compressed(csv_lines([columns], separator) if separator else b"")]
 
     def write(text: bytes) -> None:
         file.writelines([*waiting, text])

@@ -155,6 +155,13 @@ def test_the_table_keeps_settings_apart_from_results_of_the_same_name(config):
     assert table["precision"].is_not_null().to_list() == [False, False, True, False]
 
 
+def test_results_csv_is_the_table_and_its_text_stays_text(config, tmp_path):
+    experiments = {"odd": {"where": '-"a" < 9\r\nOR a IN (1, 2)'}, "wild": DIVERGING, "plain": {}}
+    table = streamreg.run(config(experiments=experiments)).table()
+    written = pl.read_csv(tmp_path / "out/results.csv", schema=table.schema)
+    assert written.equals(table.with_columns(where="'" + pl.col("where")))
+
+
 def test_an_unwritable_output_is_noticed_before_training(config, monkeypatch):
     monkeypatch.delattr(Driver, "_fold")
     with pytest.raises(streamreg.StorageError, match="Cannot write"):
