@@ -51,6 +51,7 @@ class Results:
         return pl.DataFrame(self._columns(), schema_overrides=_MAY_BE_EMPTY)
 
     def csv(self) -> bytes:
+        """The content of results.csv."""
         columns = self._columns()
         return csv_lines([columns, *zip(*columns.values(), strict=True)])
 

@@ -36,16 +36,16 @@ class Chart:
         return inside
 
     def line(self, x: Any, y: Any, style: str) -> None:
-        points = _filled("%.1f,%.1f ", self._points(x, y))
+        points = _each("%.1f,%.1f ", self._points(x, y))
         self._marks.append(tag("polyline", points=points, class_=f"line {style}"))
 
     def dots(self, x: Any, y: Any, style: str) -> None:
-        path = _filled("M%.1f %.1fh0", self._points(x, y))
+        path = _each("M%.1f %.1fh0", self._points(x, y))
         self._marks.append(tag("path", d=path, class_=f"dots {style}"))
 
     def band(self, x: Any, low: Any, high: Any, style: str = "") -> None:
         outline = self._points(np.append(x, x[::-1]), np.append(low, high[::-1]))
-        points = _filled("%.1f,%.1f ", outline)
+        points = _each("%.1f,%.1f ", outline)
         self._marks.append(tag("polygon", points=points, class_=f"band {style}"))
 
     def bars(self, edges: Array, heights: Array, style: str) -> None:
@@ -68,7 +68,7 @@ class Chart:
         shades = (level / max(level.max(), 1.0) * (_SHADES - 1e-9)).astype(int)
         corners = np.column_stack([used % columns, used // columns])
         cells = [
-            tag("path", d=_filled("M%d %dh1v1h-1z", corners[shades == at]), class_=f"shade{at}")
+            tag("path", d=_each("M%d %dh1v1h-1z", corners[shades == at]), class_=f"shade{at}")
             for at in range(_SHADES)
         ]
         scale = f"scale({self._across / columns:.4f} {self._down / rows:.4f})"
@@ -91,7 +91,7 @@ class Chart:
         """A row for each point that can be drawn: its distance from the left and from the top."""
         shares = np.array([self.x.share(np.asarray(x)), 1 - self.y.share(np.asarray(y))]).T
         shares = shares[np.isfinite(shares).all(axis=1)]
-        points: Array = np.minimum(np.maximum(shares, -100), 100) * (self._across, self._down)
+        points: Array = shares.clip(-100, 100) * (self._across, self._down)
         return points
 
     def _axes(self) -> Iterator[Markup]:
@@ -132,8 +132,8 @@ def figure(chart: Chart, title: str, caption: str, legend: Sequence[str] = ()) -
     )
 
 
-def _filled(pattern: str, points: Array) -> str:
-    """`pattern` for each point."""
+def _each(pattern: str, points: Array) -> str:
+    """`pattern`, filled in for each point."""
     return (pattern * len(points)) % tuple(points.ravel().tolist())
 
 
