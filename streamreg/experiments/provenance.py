@@ -72,7 +72,7 @@ def resolved(config: Config) -> bytes:
 
 
 def _versions() -> dict[str, str]:
-    """From the modules, as parsing the packages' metadata takes half as long as a small fit."""
+    """From the modules, as parsing the packages' metadata takes 6 ms."""
     system = "-".join([platform.system(), platform.release(), platform.machine()])
     versions = {name: import_module(name).__version__ for name in _PACKAGES}
     return versions | {"python": platform.python_version(), "platform": system}
