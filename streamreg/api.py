@@ -129,7 +129,7 @@ class Model:
         """
         parts: list[Array] = []
         bounds = self._interval(interval)
-        with self._reading(data, settings, in_order=True) as (source, chosen, driver):
+        with later_data(self.record, "predict", data, settings) as (source, chosen, driver):
             render = pl.DataFrame.to_numpy
             self._deliver(
                 driver,
@@ -157,7 +157,7 @@ class Model:
             raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
         with ExitStack() as stack:
             source, chosen, driver = stack.enter_context(
-                self._reading(data, settings, output, in_order=True)
+                later_data(self.record, "predict", data, settings, output)
             )
             out = (
                 sys.stdout.buffer if output is None else stack.enter_context(atomic_output(output))
@@ -169,7 +169,7 @@ class Model:
 
     def evaluate(self, data: Any, **settings: Any) -> Evaluation:
         """The metrics on `data`, over the rows that have a target and can be predicted."""
-        with self._reading(data, settings) as (source, chosen, driver):
+        with later_data(self.record, "evaluate", data, settings) as (source, chosen, driver):
             metrics = driver.run(scoring.evaluate(self.record, source, chosen))
         tally = metrics.tally
         _note_unscored("Skipped", tally.skipped, tally.missing, tally.unseen)
@@ -177,29 +177,9 @@ class Model:
 
     def update(self, data: Any, *, output: AnyPath | None = None, **settings: Any) -> "Model":
         """The exact fit on this model's rows and those of `data`; saved to `output`, if given."""
-        with self._reading(data, settings, output) as (source, chosen, driver):
+        with later_data(self.record, "update", data, settings, output) as (source, chosen, driver):
             fitted = driver.run(combine.update(self.record, source, chosen))
             return _saved(fitted.replace(passes=driver.passes), output)
-
-    @contextmanager
-    def _reading(
-        self,
-        data: Any,
-        given: dict[str, Any],
-        output: AnyPath | None = None,
-        in_order: bool = False,
-    ) -> Iterator[tuple[Source, Settings, Driver]]:
-        settings = self.record.settings.for_later_data(given)
-        if in_order and (settings.scheduler is not None or settings.checkpoint):
-            raise UsageError(
-                "predict writes its rows in order, so it takes no scheduler or checkpoint."
-            )
-        purpose = self.record.coef if settings.checkpoint else None
-        with (
-            opened(data, settings, given, output) as source,
-            Driver([source], settings, purpose) as driver,
-        ):
-            yield source, settings, driver
 
     def _interval(self, level: float | None) -> scoring.Interval | None:
         return None if level is None else scoring.Interval(self.record, self._spread, level)
@@ -256,6 +236,23 @@ def opened(
             refuse_overwrite(output, source.paths)
             check_writable(output)
         yield source
+
+
+@contextmanager
+def later_data(
+    fit: Fit, command: str, data: Any, given: dict[str, Any], output: AnyPath | None = None
+) -> Iterator[tuple[Source, Settings, Driver]]:
+    """What a command needs to apply a fit to `data`, with the `given` settings."""
+    settings = fit.settings.for_later_data(given)
+    if command == "predict" and (settings.scheduler is not None or settings.checkpoint):
+        raise UsageError(
+            "predict writes its rows in order, so it takes no scheduler or checkpoint."
+        )
+    with (
+        opened(data, settings, given, output) as source,
+        Driver([source], settings, [command, fit.coef]) as driver,
+    ):
+        yield source, settings, driver
 
 
 def _saved(record: Fit, output: AnyPath | None) -> Model:

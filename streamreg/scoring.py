@@ -116,14 +116,10 @@ def predict(
         if interval:
             margin = interval.margin(rows)
             columns += [prediction - margin, prediction + margin]
-        table = pl.DataFrame(
-            dict(zip(prediction_columns(interval), columns, strict=True)), nan_to_null=True
-        )
-        return (
-            render(table if rows.kept is None else rows.kept.hstack(table)),
-            prediction,
-            rows.left_out,
-        )
+        named = dict(zip(prediction_columns(interval), columns, strict=True))
+        table = pl.DataFrame(named, nan_to_null=True)
+        output = render(table if rows.kept is None else rows.kept.hstack(table))
+        return output, prediction, rows.left_out
 
     feed = feed_for(fit, source, settings, "unlabelled", keep)
     # Predictions are narrower than their inputs, so later pieces can run far ahead in little room.

@@ -24,11 +24,9 @@ class Epoch(Accumulator):
         self.trace = np.zeros((2, min(TRACE_POINTS, rule.epoch_rows)))
 
     def update(self, rows: Any) -> None:
+        state = self.weights, self.clock, self.touched, self.trace
         dense, slots, values, y, weights = rows
-        descent.descend(
-            *(self._rule, dense, slots, values, y, weights),
-            *(self._terms, self.weights, self.clock, self.touched, self.trace),
-        )
+        descent.descend(self._rule, dense, slots, values, y, weights, self._terms, *state)
 
     def merge(self, other: Self) -> None:
         raise TypeError("Each step depends on the one before it, so epochs cannot be merged.")

@@ -36,6 +36,10 @@ class Sample(Accumulator):
         self._lottery = lottery
         self._parts: list[tuple[Rows, Array]] = []
 
+    def hopefuls(self, rows: Rows) -> Array:
+        """The positions of the rows that `update` would not turn away."""
+        return np.flatnonzero(self._lottery.tickets(rows) <= self._lottery.cutoff)
+
     def update(self, rows: Rows) -> None:
         if len(rows):
             self._admit(rows, self._lottery.tickets(rows))

@@ -73,7 +73,7 @@ class Scoreboard(Accumulator):
             # No figure shows the squared loss's cost, which is half the first of the sums.
             cost = 0 if loss.name == "squared" else loss.evaluate(score, y, weights)[0].sum()
             self._sums[at] += cost, *error_sums(loss.kind, score, y, weights)
-            sampled[at] = score.take(hopefuls.positions)
+            sampled[at] = score.take(hopefuls)
         self.sample.add(split.shared, hopefuls, sampled)
 
     def merge(self, other: Self) -> None:
@@ -96,10 +96,7 @@ class Scoreboard(Accumulator):
         self._shared.restore(state["shared"])
         for at, saved in state["rest"]:
             self._rest_of(at).restore(saved)
-        if "sample" in state:
-            self.sample.restore(state["sample"])
-        else:
-            self.sample.migrate(state["samples"])
+        self.sample.restore(state["sample"])
 
     def _rest_of(self, at: int) -> Metrics:
         if at not in self._rest:

@@ -1,6 +1,6 @@
 """The columns that a command can name: the data's own, and those derived from them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 import polars as pl
@@ -96,21 +96,27 @@ class Catalog:
 
 
 class Columns:
-    """How to get named columns out of a chunk. Unlike a catalog, it holds no source."""
+    """How to get named columns out of a chunk. Unlike a catalog, it holds no source.
 
-    def __init__(self, catalog: Catalog) -> None:
+    `needs` is what a source must read to give the `plain` ones and those wanted as `labels`.
+    """
+
+    def __init__(self, catalog: Catalog, plain: Sequence[str], labels: Sequence[str]) -> None:
+        catalog.ancestry([*labels, *plain])
         self.kinds, self.derived = catalog.kinds, catalog.derived
         self.stored: dict[tuple[str, bool], tuple[str, Kind]] = {}
         for name, column in catalog.stored_as.items():
             kind = self.kinds[name]
             self.stored[name, False] = column, kind
             self.stored[name, True] = column, Kind.CODE if kind in _NUMERIC else kind
+        self.needs = tuple(dict.fromkeys([*self._needs(plain, False), *self._needs(labels, True)]))
 
-    def needs(self, name: str, as_label: bool = False) -> list[tuple[str, Kind]]:
-        """What a source must read to give `name`."""
-        if name in self.derived:
-            return [need for column in self.derived[name].columns for need in self.needs(column)]
-        return [self.stored[name, as_label]]
+    def _needs(self, names: Iterable[str], as_label: bool) -> Iterator[tuple[str, Kind]]:
+        for name in names:
+            if name in self.derived:
+                yield from self._needs(self.derived[name].columns, False)
+            else:
+                yield self.stored[name, as_label]
 
 
 class Cells:

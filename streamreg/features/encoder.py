@@ -60,11 +60,8 @@ class Encoder:
         labels = [*recipe.categories, *self._groups, *(self._outcome if recipe.classes else [])]
         plain = [*recipe.numbers, *self._weights, *([] if recipe.classes else self._outcome)]
         plain += [name for test in (self._where, self._held) if test for name in test.columns]
-        catalog.ancestry(labels + plain)
-        self._columns = Columns(catalog)
-        needs = [need for name in plain for need in self._columns.needs(name)]
-        needs += [need for name in labels for need in self._columns.needs(name, as_label=True)]
-        self.needs = tuple(dict.fromkeys([*needs, *self._keep.values()]))
+        self._columns = Columns(catalog, plain, labels)
+        self.needs = tuple(dict.fromkeys([*self._columns.needs, *self._keep.values()]))
 
     @property
     def levels(self) -> list[list[str]]:
@@ -180,4 +177,5 @@ class Encoder:
 
 
 def _holds(cells: Cells, condition: Expression) -> Array:
-    return cells.evaluate(condition).fill_null(False).to_numpy()
+    truths = cells.evaluate(condition)
+    return (truths.fill_null(False) if truths.has_nulls() else truths).to_numpy()

@@ -116,14 +116,15 @@ class Expression:
         return {pl.String(): Kind.TEXT, pl.Boolean(): Kind.BOOLEAN}.get(dtype, Kind.NUMBER)
 
     def _query(self, frame: pl.DataFrame) -> pl.Series:
-        context = pl.SQLContext({"self": frame})
+        def run(sql: str) -> pl.Series:
+            query = pl.SQLContext({"self": frame}).execute(f'SELECT ({sql}) AS "value" FROM self')
+            # Streaming one chunk would only add the hand-over between threads.
+            return query.collect(engine="in-memory").to_series()
+
         try:
-            query = context.execute(f'SELECT ({self.careful_sql}) AS "value" FROM self')
-            return query.collect().to_series()
+            return run(self.careful_sql)
         except pl.exceptions.PolarsError:  # What it divides is no number, but a duration.
-            return (
-                context.execute(f'SELECT ({self.sql}) AS "value" FROM self').collect().to_series()
-            )
+            return run(self.sql)
 
 
 def _without_nan(tokens: list[str]) -> str:

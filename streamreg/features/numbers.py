@@ -37,7 +37,7 @@ class Numbers:
     @classmethod
     def of(cls, matrix: Array) -> Self:
         """From a matrix with a row for each column."""
-        matrix = np.require(matrix, np.float64, "CAW")
+        matrix = np.require(matrix, np.float64, ["C", "A", "W"])
         table = np.zeros((len(matrix), 3), np.int64)
         table[:, kernels.ADDRESS] = _address(matrix) + 8 * matrix.shape[1] * np.arange(len(matrix))
         table[:, kernels.STRIDE] = 1
@@ -72,7 +72,7 @@ class Numbers:
     def at(self, chosen: Array) -> Self:
         """The rows at these positions, still in the memory of them all."""
         table, positions, _ = self.view
-        chosen = positions.take(chosen) if len(positions) else np.require(chosen, np.int64, "CW")
+        chosen = positions.take(chosen) if len(positions) else np.asarray(chosen, np.int64, "C")
         return type(self)((table, chosen, len(chosen)), self._owner)
 
     def copied(self) -> Self:

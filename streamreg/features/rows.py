@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Self
 
 import numpy as np
@@ -15,8 +14,11 @@ from streamreg.kernels.rows import scramble
 UNWEIGHTED = np.empty(0)
 
 
-class Draw(IntEnum):
-    """The uses of randomness. Each has its own stream, so that none depends on another."""
+class Draw:
+    """The uses of randomness. Each has its own stream, so that none depends on another.
+
+    They are plain integers, as numba takes 30 µs to look at an enum.
+    """
 
     HOLDOUT = 0
     FOLD = 1

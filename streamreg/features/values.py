@@ -57,14 +57,14 @@ def _divided(series: pl.Series, ticks: int) -> pl.Series:
 
 def as_operand(column: Column, kind: Kind) -> pl.Series:
     """A column for SQL, in one type per kind, so that no result depends on the file's format."""
-    series = as_series(column)
     if kind is Kind.TEXT:
-        return as_labels(series)
+        return as_labels(as_series(column))
     if kind is Kind.DATE:
+        series = as_series(column)
         if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return series.cast(pl.Datetime("us"))
-    numbers = pl.Series(as_floats(series), nan_to_null=True)
+    numbers = pl.Series(as_floats(column), nan_to_null=True)
     return numbers.cast(pl.Boolean) if kind is Kind.BOOLEAN else numbers
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel, summing_kernel
-from streamreg.kernels.intrinsics import larger, loader, smaller
+from streamreg.kernels.intrinsics import floats_at, larger, loader, smaller
 
 TYPES = ("float64", "float32", "int64", "int32")
 ADDRESS, STRIDE, TYPE = range(3)  # The stride counts values, and the type is a place in TYPES.
@@ -16,7 +16,7 @@ View = tuple[Array, Array, int]
 _BAND = 1024  # Rows described at a time, in the first-level cache.
 
 
-def _reader(dtype: str) -> Callable[[int, int, int, Array, float, Array], None]:
+def _reader(dtype: str) -> Callable[..., None]:
     load = loader(dtype)
 
     @helper
@@ -38,7 +38,7 @@ _read_float64, _read_float32, _read_int64, _read_int32 = map(_reader, TYPES)
 
 
 @borrowing_kernel
-def read(numbers: View, column: int, start: int, shift: float, out: Array) -> None:
+def read(numbers: View, column: int, start: int | np.int64, shift: float, out: Array) -> None:
     """Fill `out` with a column's values from row `start` on, less `shift`."""
     table, rows, _ = numbers
     address, stride = table[column, ADDRESS], table[column, STRIDE]
@@ -90,9 +90,9 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
     for _ in range(2):
         sums = np.zeros((2, width))
         for start in range(0, rows, _BAND):
-            values, own = band[: min(_BAND, rows - start)], weights[start:]
+            room, own = band[: min(_BAND, rows - start)], weights[start:]
             for j in range(width):
-                read(numbers, j, start, 0.0, values)
+                values = _in_place_or_read(numbers, j, start, room)
                 centre, least, most, first, second = mean[j], low[j], high[j], 0.0, 0.0
                 for i in range(len(values)):
                     least, most = smaller(least, values[i]), larger(most, values[i])
@@ -115,6 +115,16 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
         if not cancelled:
             break
     return out
+
+
+@helper
+def _in_place_or_read(numbers: View, column: int, start: int, room: Array) -> Array:
+    """A first read waits on memory, and without a copy the arithmetic fits into that wait."""
+    table, rows, _ = numbers
+    if table[column, TYPE] == 0 and table[column, STRIDE] == 1 and not len(rows):
+        return floats_at(table[column, ADDRESS] + 8 * start, len(room))
+    read(numbers, column, start, 0.0, room)
+    return room
 
 
 @helper

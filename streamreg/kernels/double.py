@@ -109,16 +109,9 @@ def apply_symmetric(matrix: Array, vector: Array, product: Array) -> float:
     """Add matrix · vector into `product`, and return vector · product."""
     count = vector.shape[1]
     for i in range(count):
-        if vector[0, i] != 0:
-            add_multiple(
-                product[0],
-                product[1],
-                matrix[0, i],
-                matrix[1, i],
-                count,
-                vector[0, i],
-                vector[1, i],
-            )
+        by, by_low = vector[0, i], vector[1, i]
+        if by != 0:
+            add_multiple(product[0], product[1], matrix[0, i], matrix[1, i], count, by, by_low)
     high = low = 0.0
     for i in range(count):
         part, part_low = multiply(vector[0, i], vector[1, i], product[0, i], product[1, i])

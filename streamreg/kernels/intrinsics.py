@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import carray, from_dtype, types
 from numba.extending import intrinsic
+
+from streamreg.kernels.compiler import Array, helper
 
 
 def _fma(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
@@ -43,6 +45,22 @@ def loader(dtype: str) -> Callable[[int, int], float]:
 
     compiled: Callable[[int, int], float] = intrinsic(typed)
     return compiled
+
+
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(types.int64), emit
+
+
+_float_pointer = intrinsic(_pointer)
+
+
+@helper
+def floats_at(address: int, count: int) -> Array:
+    values: Array = carray(_float_pointer(address), count)
+    return values
 
 
 fma: Callable[[float, float, float], float] = intrinsic(_fma)

@@ -99,12 +99,8 @@ class Reader:
         if purpose != "predict":
             (labels if self._logistic else plain).append(recipe.target)
             plain += [recipe.weights] if recipe.weights else []
-        catalog = Catalog(data, recipe.derive, recipe.kinds)
-        catalog.ancestry(labels + plain)
-        self._columns = Columns(catalog)
-        needs = [need for name in plain for need in self._columns.needs(name)]
-        needs += [need for name in labels for need in self._columns.needs(name, as_label=True)]
-        self.needs = tuple(dict.fromkeys(needs))
+        self._columns = Columns(Catalog(data, recipe.derive, recipe.kinds), plain, labels)
+        self.needs = self._columns.needs
 
     def read(self, chunk: Chunk, has_means: bool, spent: Batch | None = None) -> Batch:
         """`has_means` says whether the learner has anything to fill a gap with."""

@@ -14,7 +14,7 @@ from streamreg.api import Model
 from streamreg.errors import DataError, FitError
 from streamreg.fitted import file
 from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import by_column, count_of
+from streamreg.fitted.summary import count_of
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.losses import Loss
@@ -26,6 +26,7 @@ from streamreg.online.shortcut import Shortcut
 from streamreg.online.state import figures
 from streamreg.settings import Settings
 from streamreg.storage import AnyPath
+from streamreg.training.checks import refuse_mostly_missing
 
 
 class OnlineRegressor:
@@ -196,9 +197,6 @@ class OnlineRegressor:
     def _refuse_mostly_missing(self, unlearned: Unlearned, rows: int) -> None:
         before = self._unlearned
         skipped = unlearned.skipped - before.skipped
-        if self._settings.missing is None and 2 * skipped > rows:
-            causes = by_column(Counter(unlearned.missing) - Counter(before.missing))
-            raise DataError(
-                f"{skipped:,} of {rows:,} rows have a missing value ({causes}). "
-                "Exclude those columns, or set missing to drop or mean."
-            )
+        if self._settings.missing is None:
+            causes = Counter(unlearned.missing) - Counter(before.missing)
+            refuse_mostly_missing(skipped, rows - skipped, causes)

@@ -20,11 +20,11 @@ from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.state import State, figures
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
+from streamreg.training.assembly import assemble
 from streamreg.training.exact import least_squares_fit
 from streamreg.training.inference import needs_sandwich
 from streamreg.training.least_squares import solve
 from streamreg.training.references import against_references
-from streamreg.training.task import assemble
 
 
 def fit_of(learner: Learner, unlearned: Unlearned) -> Fit:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from streamreg import scoring
-from streamreg.api import Model, opened
+from streamreg.api import Model, later_data
 from streamreg.comparison import Scoreboard, compare
 from streamreg.errors import UsageError
 from streamreg.fitted.markup import Markup, tag
 from streamreg.fitted.record import Fit
 from streamreg.fitted.summary import count_of, label_of, number
-from streamreg.passes.driver import Driver
 from streamreg.report.page import evidence, model_page
 from streamreg.storage import AnyPath, write_bytes
 
@@ -28,11 +27,7 @@ def write_report(
             raise UsageError(f"{name} has no effect without data.", name)
         write_bytes(output, model_page(fit, ()))
         return
-    chosen = fit.settings.for_later_data(settings)
-    with (
-        opened(data, chosen, settings, output) as source,
-        Driver([source], chosen, fit.coef if chosen.checkpoint else None) as driver,
-    ):
+    with later_data(fit, "report", data, settings, output) as (source, chosen, driver):
         board = driver.run(compare(source, [(fit, chosen)], "all"))
         scoring.require_rows(board.own(0), source)
         write_bytes(output, model_page(fit, _on_data(fit, board)))

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pyarrow as pa
-from isal.igzip_lib import IsalError
+from isal import isal_zlib
 
 from streamreg import storage
 from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Piece, Reading
 from streamreg.sources.typed import Header
+
+_UNDECODABLE: Any = (pa.ArrowException, isal_zlib.error, OSError, EOFError, UnicodeDecodeError)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class File:
         """Explain a library's failure to decode the file, and see that it stayed the same."""
         try:
             yield
-        except (pa.ArrowException, IsalError, OSError, EOFError, UnicodeDecodeError) as error:
+        except _UNDECODABLE as error:
             self.check_unchanged()
             if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
                 with storage.storage_errors(f"read {self.name}"):

@@ -11,7 +11,7 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Kind, Piece, Reading
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
-from streamreg.sources.typed import Cutter, Header, Rows, gather, kind_of, piece_rows
+from streamreg.sources.typed import Cutter, Header, Loaded, gather, kind_of, piece_rows
 
 _ONE_PIECE_BYTES = 2**26
 
@@ -87,7 +87,7 @@ class Batches:
     first_row: int
     part: tuple[range, int, int] | None = None  # Batches, and the offset and count of their rows.
 
-    def decoded(self) -> Iterator[Rows]:
+    def decoded(self) -> Iterator[Loaded]:
         with _opened(self.file, self.fields) as batches:
             if self.part:
                 indices, offset, rows = self.part

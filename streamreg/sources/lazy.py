@@ -13,7 +13,7 @@ from streamreg.sources.base import Kind, Piece, Reading, Source
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.copies import open_tables
 from streamreg.sources.memory import NAME, Table, digest_of
-from streamreg.sources.typed import Cutter, Rows, piece_rows
+from streamreg.sources.typed import Cutter, Loaded, piece_rows
 
 # Steps after which two runs of a query may give other rows, or the same in another order.
 _UNREPEATABLE = re.compile(r"AGGREGATE|JOIN|UNIQUE|SORT|PYTHON|(?i:python_udf|sample|shuffle|uniq)")
@@ -71,7 +71,7 @@ class LazySource(Source):
         wanted = [pl.nth(position).alias(name) for name, position in positions.items()]
         cutter, first_row = Cutter(reading, self._notation, NAME), 0
         for frame in _run(self._frame.select(wanted or pl.first()), piece_rows(reading) // 2):
-            yield Rows(cutter, frame.to_dict(), frame.height, first_row)
+            yield Loaded(cutter, frame.to_dict(), frame.height, first_row)
             first_row += frame.height
 
     def fingerprint(self) -> str:

@@ -13,7 +13,7 @@ from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Piece, Reading, Source
 from streamreg.sources.cleaning import Notation
-from streamreg.sources.typed import Cutter, Header, Rows, Stored, kind_of, piece_rows, to_arrow
+from streamreg.sources.typed import Cutter, Header, Loaded, Stored, kind_of, piece_rows, to_arrow
 
 NAME = "the data"
 
@@ -143,7 +143,7 @@ class MemorySource(Source):
         first_row = 0
         for table in self._tables:
             columns = {name: table.column(name) for name, _ in reading.columns}
-            yield from Rows(cutter, columns, table.rows, first_row).split(step)
+            yield from Loaded(cutter, columns, table.rows, first_row).split(step)
             first_row += table.rows
 
     def fingerprint(self) -> str:

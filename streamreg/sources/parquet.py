@@ -19,7 +19,7 @@ from streamreg.sources.file import File, Reader
 from streamreg.sources.typed import (
     Cutter,
     Header,
-    Rows,
+    Loaded,
     chunk_rows,
     gather,
     is_text,
@@ -172,7 +172,7 @@ class RowGroups:
             ranges.append((start, start + chunk.total_compressed_size))
         return fetch_ranges(self.file, ranges)
 
-    def decoded(self, batch_rows: int) -> Iterator[Rows]:
+    def decoded(self, batch_rows: int) -> Iterator[Loaded]:
         with self.file.decoding("Parquet"), ExitStack() as stack:
             if self.file.remote:
                 copy = (self.download or self.fetch()).result()

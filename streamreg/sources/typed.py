@@ -171,7 +171,7 @@ def _sliced(columns: Mapping[str, Stored], start: int, stop: int) -> dict[str, S
 
 
 @dataclass(frozen=True)
-class Rows:
+class Loaded:
     """A piece that is in memory."""
 
     cutter: Cutter
@@ -182,7 +182,7 @@ class Rows:
     def chunks(self) -> Iterator[Chunk]:
         return self.cutter.cut(self.columns, self.rows, self.first_row)
 
-    def split(self, step: int) -> Iterator["Rows"]:
+    def split(self, step: int) -> Iterator["Loaded"]:
         for start in range(0, self.rows, step):
             yield replace(
                 self,
@@ -202,12 +202,12 @@ class Rows:
 
 def gather(
     cutter: Cutter, batches: Iterable[pa.RecordBatch], names: Mapping[str, str], first_row: int
-) -> Iterator[Rows]:
+) -> Iterator[Loaded]:
     """Record batches as pieces, tiny ones joined. `names` gives each column's name in a batch."""
     for group in _runs(batches, chunk_rows(cutter.reading)):
         table = group[0] if len(group) == 1 else pa.Table.from_batches(group)
         columns = {name: table.column(stored) for name, stored in names.items()}
-        yield Rows(cutter, columns, table.num_rows, first_row)
+        yield Loaded(cutter, columns, table.num_rows, first_row)
         first_row += table.num_rows
 
 

@@ -10,6 +10,7 @@ from streamreg.passes.plan import Plan
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Source
 from streamreg.sources.spool import SpoolFile
+from streamreg.training.checks import check_data
 from streamreg.training.exact import first_pass, least_squares_fit, needs_second_pass, second_pass
 from streamreg.training.inference import needs_sandwich
 from streamreg.training.least_squares import Solution, solve
@@ -45,7 +46,8 @@ def update(fit: Fit, source: Source, settings: Settings) -> Plan[Fit]:
     task = Task(source, settings, old.design, SpoolFile)
     new, survey = yield from first_pass(task, {})
     # A small addition may well be mostly gaps; the summary counts them.
-    replace(task, settings=settings.replace(missing="drop")).check(new.tally, new.moments, [])
+    lenient = replace(task, settings=settings.replace(missing="drop"))
+    check_data(lenient, new.tally, new.moments, [])
     sums = old.joined(new)
     solution = _solve(sums, settings)
     trusted = solution.accurate and solution.sure_of_rank and settings.precision != "high"

@@ -3,10 +3,12 @@
 from streamreg.features.terms import Terms
 from streamreg.fitted.record import Fit
 from streamreg.passes.plan import Plan
+from streamreg.training.assembly import assemble
+from streamreg.training.checks import check_data
 from streamreg.training.profile import Profile, profilers
 from streamreg.training.references import against_references
 from streamreg.training.self_tuning import descend_by_itself, rows_needed
-from streamreg.training.task import Task, assemble
+from streamreg.training.task import Task
 from streamreg.training.textbook import descend_as_told
 
 
@@ -18,7 +20,7 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     starts = {**profilers(design), **task.for_iterating(sampled, wanted)}
     survey = yield from task.survey(starts, [settings.stochastic and settings.shuffle, wanted])
     tally, moments = survey.totals["tally"], survey.totals["moments"]
-    task.check(tally, moments, survey.levels)
+    check_data(task, tally, moments, survey.levels)
     terms = Terms(design, survey.levels, settings)
     profile = Profile.of(terms, survey)
     kept = profile.varying()

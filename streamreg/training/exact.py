@@ -19,6 +19,8 @@ from streamreg.fitted.record import Fit, JointTest, Spread
 from streamreg.kernels.compiler import Array
 from streamreg.losses import Loss
 from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.training.assembly import assemble
+from streamreg.training.checks import check_data
 from streamreg.training.inference import (
     cluster_finders,
     likelihood_figures,
@@ -29,7 +31,7 @@ from streamreg.training.inference import (
 )
 from streamreg.training.least_squares import Solution, solve
 from streamreg.training.sums import Sums
-from streamreg.training.task import Survey, Task, assemble
+from streamreg.training.task import Survey, Task
 
 # Data is small while high precision costs it no more than about a twentieth of a second.
 _SMALL_ROWS = 100_000
@@ -42,7 +44,7 @@ Widen = Callable[[set[str]], tuple[Recipe, int]]
 def fit_exactly(task: Task, widen: Widen | None = None) -> Plan[Fit]:
     settings = task.settings
     sums, survey = yield from _shared_sums(task, widen)
-    task.check(sums.tally, sums.moments, sums.levels)
+    check_data(task, sums.tally, sums.moments, sums.levels)
     solution = None if settings.precision == "high" else solve(sums, settings)
     if solution is None or needs_second_pass(sums, solution.accurate and solution.sure_of_rank):
         sums = yield from second_pass(task, survey, sums)
@@ -122,10 +124,9 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     terms, moments, tally = solution.terms, sums.moments, sums.tally
     mse, constant = solution.residual_squares / moments.weight, _has_constant(sums, solution)
     spread = float(moments.variance[-1] + (0.0 if constant else moments.mean[-1] ** 2))
-    fit = assemble(
-        *(terms, solution.kept, solution.space, solution.beta, Loss(), tally, moments),
-        *(sums.gram.level_weights(), squared_figures(mse, spread), solution.raw),
-    )
+    kept, space, beta, raw = solution.kept, solution.space, solution.beta, solution.raw
+    level_weights, metrics = sums.gram.level_weights(), squared_figures(mse, spread)
+    fit = assemble(terms, kept, space, beta, Loss(), tally, moments, level_weights, metrics, raw)
     fit = fit.replace(state=sums.state(), converged=solution.converged)
     if terms.settings.penalized:
         return fit.replace(alpha=solution.alpha, path=solution.path)
@@ -142,11 +143,10 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
         "residual_sd": math.sqrt(solution.residual_squares / df),
     }
     fit = fit.replace(statistics=statistics | likelihood_figures(likelihood, rows, len(fit.coef)))
-    fit = with_errors(fit, _classical(fit, solution), "classical", df)
-    slopes = len(fit.coef) - constant
-    overall = (
-        JointTest(max(0.0, spread / mse - 1) * df / slopes, slopes) if slopes and mse > 0 else None
-    )
+    overall, slopes = None, len(fit.coef) - constant
+    if slopes and mse > 0:  # R² gives the F test at no cost.
+        overall = JointTest(max(0.0, spread / mse - 1) * df / slopes, slopes)
+    fit = with_errors(fit, _classical(fit, solution), "classical", df, test_overall=False)
     return replace_inference(fit, overall=overall, spread=None)
 
 

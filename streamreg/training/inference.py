@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,7 +37,12 @@ def likelihood_figures(log_likelihood: float | None, rows: int, terms: int) -> F
 
 
 def with_errors(
-    fit: Fit, spread: Spread, method: str, df: int | None, rank: float = math.inf
+    fit: Fit,
+    spread: Spread,
+    method: str,
+    df: int | None,
+    rank: float = math.inf,
+    test_overall: bool = True,
 ) -> Fit:
     """The fit with its standard errors and Wald tests. The covariance has at most this `rank`."""
     root = fit.predictor.space.raw(spread.root)[fit.places]
@@ -59,8 +63,7 @@ def with_errors(
     coef = np.array(list(fit.coef.values()))
     tests = {name: test(root[rows], coef[rows]) for name, rows in groups.items() if name}
     slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
-    from_sums = method == "classical" and "gram" in fit.state  # Then R² gives F, at no cost.
-    overall = None if from_sums else test(root[slopes], coef[slopes])
+    overall = test(root[slopes], coef[slopes]) if test_overall else None
     categories = {name: result for name, result in tests.items() if result}
     inference = Inference(method, df, overall, categories, spread)
     return fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
@@ -88,7 +91,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     scored = partial(_weighted_by_slope, fit.predictor)
     df = None if settings.loss == "logistic" else rows - terms
     if not settings.cluster:
-        squared: Callable[[Rows], Rows] = lambda part: part.weighted(scored(part).weights ** 2)  # noqa: E731
+        squared = partial(_weighted_by_slope, fit.predictor, power=2)
         start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})
         gram = (yield from fold(survey.again, start, "Robust errors"))["gram"]
         gram.reserve(space.sizes)
@@ -135,9 +138,9 @@ def _ways(settings: Settings) -> dict[str, tuple[int, ...]]:
     return {name: ways for name, ways in _WAYS.items() if max(ways) <= len(settings.cluster)}
 
 
-def _weighted_by_slope(predictor: Predictor, rows: Rows) -> Rows:
+def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows:
     score = predictor.score(rows, average_unseen=False)
-    return rows.weighted(predictor.loss.evaluate(score, rows.y, rows.weights)[1])
+    return rows.weighted(predictor.loss.evaluate(score, rows.y, rows.weights)[1] ** power)
 
 
 def _spread(bread: Array, meat: Array) -> Spread:

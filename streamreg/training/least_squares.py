@@ -195,10 +195,8 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
         errors = np.sum(squares, axis=0) / gram.weight
         by_fold = np.array(squares) / [[fold.weight] for fold in sums.folds]
         spread = by_fold.std(axis=0, ddof=1) / np.sqrt(len(by_fold))
-        path, alpha = (
-            Path(alphas.tolist(), errors.tolist(), spread.tolist()),
-            float(alphas[errors.argmin()]),
-        )
+        path = Path(alphas.tolist(), errors.tolist(), spread.tolist())
+        alpha = float(alphas[errors.argmin()])
 
     vector, converged = problem.solve(alpha, settings.lasso_share)
     residual = frame.to_basis(places, vector[None, :, None])

@@ -15,6 +15,8 @@ from streamreg.solvers.newton import newton
 from streamreg.solvers.orthogonal import orthogonalize
 from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Outcome
+from streamreg.training.assembly import assemble
+from streamreg.training.checks import check_data
 from streamreg.training.corners import fit_corners
 from streamreg.training.exact import first_pass, needs_second_pass, second_pass
 from streamreg.training.inference import (
@@ -26,7 +28,7 @@ from streamreg.training.inference import (
 )
 from streamreg.training.least_squares import solve, term_variances
 from streamreg.training.objective import Objective
-from streamreg.training.task import Survey, Task, assemble
+from streamreg.training.task import Survey, Task
 
 _TOLERANCE = 1e-15  # On the cost, so about its root on the Hessian and the standard errors.
 _CERTAIN = 30.0  # Log-odds that stand for infinity.
@@ -35,7 +37,7 @@ _CERTAIN = 30.0  # Log-odds that stand for infinity.
 def fit_other_loss(task: Task) -> Plan[Fit]:
     settings = task.settings
     sums, survey = yield from first_pass(task, task.for_iterating(sample=True))
-    task.check(sums.tally, sums.moments, sums.levels)
+    check_data(task, sums.tally, sums.moments, sums.levels)
     solution = solve(sums, settings)  # Least squares says which terms are independent.
     if needs_second_pass(sums, solution.sure_of_rank):
         solution = solve((yield from second_pass(task, survey, sums)), settings)
@@ -55,9 +57,8 @@ def fit_other_loss(task: Task) -> Plan[Fit]:
         outcome = yield from fit_corners(objective, feed, sample, start, mass, settings.seed)
     else:
         # A row's worth of ridge keeps what only the sample separates from going to infinity.
-        ridge = np.where(places < terms.design.width, mass[places] * (places != 0), 1.0) / len(
-            sample
-        )
+        dense = places < terms.design.width
+        ridge = np.where(dense, mass[places] * (places != 0), 1.0) / len(sample)
         scale = 1.0 if settings.loss == "logistic" else 1e-6
 
         def on_sample(objective: Objective, theta: Array) -> Plan[Array]:
@@ -73,10 +74,10 @@ def fit_other_loss(task: Task) -> Plan[Fit]:
 
     point = outcome.point
     theta = point.theta + outcome.step * (outcome.converged and not objective.loss.has_corner)
-    fit = assemble(
-        *(terms, solution.kept, space, objective.beta(theta), objective.loss, sums.tally),
-        *(sums.moments, sums.gram.level_weights(), point.details.figures(settings.intercept)),
-    ).replace(converged=outcome.converged)
+    beta, loss, kept = objective.beta(theta), objective.loss, solution.kept
+    level_weights, metrics = sums.gram.level_weights(), point.details.figures(settings.intercept)
+    fit = assemble(terms, kept, space, beta, loss, sums.tally, sums.moments, level_weights, metrics)
+    fit = fit.replace(converged=outcome.converged)
     if settings.loss == "logistic" and not settings.penalized:
         fit = yield from _logistic_inference(task, survey, fit, objective, outcome, mass)
     return fit
