@@ -17,14 +17,14 @@ from streamreg.sources.cleaning import Notation, Place, clean
 
 Stored: TypeAlias = "Column | pa.ChunkedArray | pl.Series"
 
-_CHUNK_VALUES = 2**19
+_CHUNK_VALUES = 2**20
 _PIECE_VALUES = 2**22
 _NUMERIC_KINDS = frozenset((Kind.NUMBER, Kind.SINGLE, Kind.BOOLEAN))
 _NUMBERS = (pa.FloatingPointArray, pa.IntegerArray, np.ndarray)
 
 
 def chunk_rows(reading: Reading) -> int:
-    """About 4 MB of values; but each column of a chunk has a fixed cost, so never very few rows."""
+    """About 8 MB of values; but each column of a chunk has a fixed cost, so never very few rows."""
     width = max(len(reading.columns), 1)
     return reading.chunk_rows or min(max(_CHUNK_VALUES // width, min(4096, 2**22 // width)), 2**17)
 
