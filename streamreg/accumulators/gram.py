@@ -10,10 +10,10 @@ import numpy as np
 
 from streamreg.accumulators.base import Accumulator, grown, renumbered
 from streamreg.features.design import Block, Design
+from streamreg.features.numbers import Numbers
 from streamreg.features.rows import Rows
 from streamreg.features.shear import Shear, column_sums, difference
 from streamreg.kernels import gram as kernels
-from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
 from streamreg.kernels.terms import expand
@@ -62,41 +62,43 @@ class Gram(Accumulator):
         if not len(self.shift):
             head = np.sort(rows.numbers.at(np.arange(min(len(rows), _SHIFT_ROWS))).matrix)
             self.shift = head[:, head.shape[1] // 2].copy()
-        numbers, basis, blocks = (
-            rows.numbers.view,
-            self.design.basis(self.shift),
-            self.design.blocks,
-        )
-        if blocks:
-            self.reserve((rows.codes.max(axis=1) + 1).tolist())
-        add_level_sums: Callable[..., None]
         if self.error == PRECISE_ERROR:
-            lead, add_level_sums = rows.weights, kernels.add_level_sums_precisely
-            kernels.add_products_precisely(numbers, lead, basis, self.dense)
+            basis = self.design.basis(self.shift)
+            kernels.add_products_precisely(rows.numbers.view, rows.weights, basis, self.dense)
+            self._add_levels(rows, rows.weights, kernels.sum_by_level_precisely)
         else:
-            lead, add_level_sums = np.sqrt(rows.weights), kernels.add_level_sums
-            self._add_dense(numbers, lead)
-        for block, sums in zip(blocks, self.sums, strict=True):
-            add_level_sums(numbers, lead, basis, rows.codes[block.factor], block.multiplier, sums)
-        for pair, cross in zip(self.design.pairs, self.cross, strict=True):
-            columns = np.array(
-                [blocks[k].multiplier - 1 for k in pair if blocks[k].multiplier], int
-            )
-            a, b = (rows.codes[blocks[k].factor] for k in pair)
-            kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
+            self._add_dense(rows.numbers, lead := np.sqrt(rows.weights))
+            self._add_levels(rows, lead, kernels.sum_by_level)
 
-    def _add_dense(self, numbers: View, lead: Array) -> None:
+    def _add_dense(self, numbers: Numbers, lead: Array) -> None:
         basis = self.design.basis(self.shift)
         if self.design.width < _BLAS_WIDTH:
-            kernels.add_products(numbers, lead, basis, self.dense)
+            kernels.add_products(numbers.view, lead, basis, self.dense)
             return
-        rows = numbers[2]
-        band = math.ceil(rows / max(1, round(rows / _BLAS_ROWS)))
+        band = math.ceil(numbers.rows / max(1, round(numbers.rows / _BLAS_ROWS)))
         tile = np.empty((self.design.width, band))
-        for start in range(0, rows, band):
-            terms = tile[:, : expand(numbers, lead, basis, start, tile)]
+        for start in range(0, numbers.rows, band):
+            terms = tile[:, : expand(numbers.view, lead, basis, start, tile)]
             with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
                 kernels.add_sums(self.dense, terms @ terms.T, True)
+
+    def _add_levels(self, rows: Rows, lead: Array, sum_by_level: Callable[..., None]) -> None:
+        design, numbers = self.design, rows.numbers.view
+        if not design.blocks:
+            return
+        self.reserve(sizes := (rows.codes.max(axis=1) + 1).tolist())
+        starts = np.subtract(design.offsets(sizes), design.width)
+        new = np.zeros((2, starts[-1], design.width))
+        sum_by_level(
+            numbers, lead, design.basis(self.shift), rows.codes, design.block_table(sizes), new
+        )
+        for sums, (start, end) in zip(self.sums, pairwise(starts), strict=True):
+            add_matrix(sums, new[:, start:end].copy(), 1.0, 0.0)
+        for pair, cross in zip(design.pairs, self.cross, strict=True):
+            both = [design.blocks[k] for k in pair]
+            columns = np.array([block.multiplier - 1 for block in both if block.multiplier], int)
+            a, b = (rows.codes[block.factor] for block in both)
+            kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
 
     def merge(self, other: Self) -> None:
         if not other.weight:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from streamreg.features.values import as_labels, as_series, factorize
 from streamreg.kernels.compiler import Array
@@ -25,6 +26,7 @@ class Vocabulary:
         self.codes = {label: code for code, label in enumerate(self.labels)}
         self._lock = threading.Lock()
         self._recent = threading.local()
+        self._in_arrow: pa.Array | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vocabulary, (list(self.labels),)
@@ -36,6 +38,18 @@ class Vocabulary:
         known = self.codes.get
         found = (MISSING if label is None else known(label, UNSEEN) for label in labels)
         return np.fromiter(found, np.int32)
+
+    def _find_series(self, labels: pl.Series) -> Array:
+        """For many labels, Arrow indexes all the levels anew sooner than Python looks them up."""
+        if len(labels) < max(1000, len(self) // 8):
+            return self.find(labels.to_list())
+        from pyarrow.compute import index_in  # 40 ms, which a fit without categories is spared.
+
+        known = self._in_arrow
+        if known is None or len(known) < len(self):
+            known = self._in_arrow = pl.Series(list(self.labels), dtype=pl.String).to_arrow()
+        codes = pl.Series(index_in(labels.to_arrow(), known)).fill_null(UNSEEN).to_numpy()
+        return np.where(labels.is_null().to_numpy(), np.int32(MISSING), codes)
 
     def add(self, labels: Sequence[str]) -> Array:
         with self._lock:
@@ -50,7 +64,7 @@ class Vocabulary:
         before = self.labels
         self.labels = sorted_labels(before)
         self.codes = {label: code for code, label in enumerate(self.labels)}
-        self._recent = threading.local()
+        self._recent, self._in_arrow = threading.local(), None
         return self.find(before)
 
     def look_up(
@@ -67,12 +81,11 @@ class Vocabulary:
         if len(distinct) > len(seen):
             more = as_labels(as_series(distinct[len(seen) :]))
             more = more if blank is None else more.fill_null(blank)
-            codes = np.concatenate([codes[:-1], self.find(more.to_list()), codes[-1:]])
+            codes = np.concatenate([codes[:-1], self._find_series(more), codes[-1:]])
             labels = pl.concat([labels, more])
         self._recent.entry = distinct, labels, codes
-        return Lookup(
-            self, positions, pl.concat([labels, pl.Series([blank], dtype=pl.String)]), codes
-        )
+        with_blank = pl.concat([labels, pl.Series([blank], dtype=pl.String)])
+        return Lookup(self, positions, with_blank, codes)
 
 
 class Lookup:

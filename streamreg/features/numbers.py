@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from streamreg.features.values import as_floats
@@ -98,6 +99,8 @@ def readable(column: Any) -> Column:
     """The column itself if the kernels can read it, and `as_floats` of it if not."""
     if isinstance(column, np.ndarray):
         return column if column.dtype in _TYPES and column.flags.aligned else as_floats(column)
+    if isinstance(column, pl.Series) and column.dtype in (pl.Float64, pl.Boolean):
+        column = (column.cast(pl.Int32) if column.dtype == pl.Boolean else column).to_arrow()
     return column if type(column) in _TYPES else as_floats(column)
 
 

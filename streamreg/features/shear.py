@@ -50,6 +50,9 @@ class Shear:
 
 
 def submatrix(matrix: Array, places: Array) -> Array:
+    """These rows and columns; the matrix itself, if they are all of it."""
+    if np.array_equal(places, np.arange(matrix.shape[1])):
+        return matrix
     result = np.empty((2, len(places), len(places)))
     for row, place in enumerate(places):  # A row at a time, as the matrix may fill the memory.
         result[:, row] = matrix[:, place].take(places, axis=1)

@@ -29,7 +29,10 @@ def as_floats(column: "Column | pl.Series") -> Array:
         return np.require(column, np.float64, "A")
     if isinstance(column, pa.Array) and column.type in _PLAIN and not column.null_count:
         return np.require(as_plain(column), np.float64, "A")
-    series = as_series(column)
+    return _as_float_series(as_series(column)).to_numpy()
+
+
+def _as_float_series(series: pl.Series) -> pl.Series:
     match series.dtype:
         case pl.Datetime(time_unit=unit):
             series = _divided(series, _PER_SECOND[unit] * 86_400)
@@ -37,7 +40,7 @@ def as_floats(column: "Column | pl.Series") -> Array:
             series = _divided(series, _PER_SECOND[unit])
         case pl.Time():
             series = _divided(series, _PER_SECOND["ns"])
-    return series.cast(pl.Float64).to_numpy()
+    return series.cast(pl.Float64)
 
 
 def nulls_of(column: Column) -> Array | None:
@@ -64,7 +67,9 @@ def as_operand(column: Column, kind: Kind) -> pl.Series:
         if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return series.cast(pl.Datetime("us"))
-    numbers = pl.Series(as_floats(column), nan_to_null=True)
+    numbers = _as_float_series(as_series(column))
+    if numbers.is_nan().any():  # Asking is far cheaper than filling.
+        numbers = numbers.fill_nan(None)
     return numbers.cast(pl.Boolean) if kind is Kind.BOOLEAN else numbers
 
 

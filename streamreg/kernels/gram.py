@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.kernels.columns import View, read
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.double import add, dot, multiply, two_sum
+from streamreg.kernels.lanes import LANES, get, put
 from streamreg.kernels.terms import TILE, Basis, expand, expand_precisely
 
 
@@ -72,33 +73,53 @@ def add_products_precisely(numbers: View, weights: Array, basis: Basis, total: A
 
 
 @kernel
-def add_level_sums(
-    numbers: View, lead: Array, basis: Basis, levels: Array, multiplier: int, total: Array
+def sum_by_level(
+    numbers: View, lead: Array, basis: Basis, codes: Array, blocks: Array, out: Array
 ) -> None:
-    """total[level, m] += term[multiplier] · term[m], for the level of each row."""
+    """out[level, m] = Σ term[its block's multiplier] · term[m], over the rows of each level.
+
+    The levels of all blocks follow each other. A row's terms are added four at a time.
+    """
     width = len(basis[1])
-    tile = np.empty((width, TILE + 8))  # An odd length, or a row's terms share one cache set.
-    for start in range(0, len(levels), TILE + 8):
-        for i in range(expand(numbers, lead, basis, start, tile)):
-            level, by = np.uint32(levels[start + i]), tile[multiplier, i]
-            for m in range(width):
-                total[0, level, m], error = two_sum(total[0, level, m], by * tile[m, i])
-                total[1, level, m] += error
+    padded = (width + LANES - 1) // LANES * LANES
+    tile, by_row = np.empty((width, TILE + 8)), np.zeros((TILE + 8, padded))
+    high, low = np.zeros((out.shape[1], padded)), np.zeros((out.shape[1], padded))
+    for start in range(0, numbers[2], TILE + 8):
+        count = expand(numbers, lead, basis, start, tile)
+        for m in range(width):
+            for i in range(count):
+                by_row[i, m] = tile[m, i]
+        for k in range(len(blocks)):
+            levels, by, first = (
+                codes[blocks[k, 0], start:],
+                tile[blocks[k, 1]],
+                blocks[k, 2] - width,
+            )
+            for m in range(0, padded, LANES):
+                for i in range(count):
+                    at = first + levels[i]
+                    total, error = two_sum(get(high, at, m), by[i] * get(by_row, i, m))
+                    put(high, at, m, total)
+                    put(low, at, m, get(low, at, m) + error)
+    for at in range(len(high)):
+        for m in range(width):
+            out[0, at, m], out[1, at, m] = high[at, m], low[at, m]
 
 
 @kernel
-def add_level_sums_precisely(
-    numbers: View, weights: Array, basis: Basis, levels: Array, multiplier: int, total: Array
+def sum_by_level_precisely(
+    numbers: View, weights: Array, basis: Basis, codes: Array, blocks: Array, out: Array
 ) -> None:
     width = len(basis[1])
-    tile = np.empty((2, width, TILE + 8))
-    for start in range(0, len(levels), TILE + 8):
+    tile = np.empty((2, width, TILE + 8))  # An odd length, or a row's terms share one cache set.
+    for start in range(0, numbers[2], TILE + 8):
         for i in range(expand_precisely(numbers, weights, basis, start, tile)):
-            level = np.uint32(levels[start + i])
-            by, by_low = tile[0, multiplier, i], tile[1, multiplier, i]
-            for m in range(width):
-                part, part_low = multiply(by, by_low, tile[0, m, i], tile[1, m, i])
-                _add_at(total, level, m, part, part_low)
+            for k in range(len(blocks)):
+                at = np.uint32(blocks[k, 2] - width + codes[blocks[k, 0], start + i])
+                by, by_low = tile[0, blocks[k, 1], i], tile[1, blocks[k, 1], i]
+                for m in range(width):
+                    part, part_low = multiply(by, by_low, tile[0, m, i], tile[1, m, i])
+                    _add_at(out, at, m, part, part_low)
 
 
 @kernel

@@ -27,7 +27,8 @@ class Orthogonal:
 
     def root(self) -> Array:
         """A matrix R with a row for each term, such that R·Rᵀ is G⁻¹ on the kept ones."""
-        root: Array = self.combinations[0, self.kept].T / np.sqrt(self.remainder[self.kept])
+        root: Array = self.combinations[0, self.kept].T
+        root /= np.sqrt(self.remainder[self.kept])
         return root
 
 
@@ -45,7 +46,8 @@ def orthogonalize(gram: Array, rounding: Array, error: Array) -> Orthogonal:
 def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) -> Orthogonal | None:
     """Factor with LAPACK, then refine the target's and the doubtful rows; None if unsafe."""
     scale = np.where(norm > 0, norm, 1.0)
-    unit = gram[0] / scale / scale[:, None]
+    unit = (gram[0] / scale).T  # It is symmetric, and LAPACK wants columns.
+    unit /= scale
     unit[-1], unit[:, -1], unit[-1, -1] = 0.0, 0.0, 1.0
     lower, kept = _cholesky(unit)
     kept[-1] = False
@@ -56,9 +58,10 @@ def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) ->
         return None
     inverse /= scale
     leading = np.where(kept, inverse.diagonal(), 1.0)
-    combinations, remainder = np.zeros_like(gram), leading**-2.0
+    combinations, remainder = np.zeros(gram.shape), leading**-2.0
     np.divide(inverse, leading[:, None], out=combinations[0])
-    if (remainder <= (np.abs(combinations[0]) @ rounding) ** 2)[kept].any():
+    floor = np.array([np.abs(row) @ rounding for row in combinations[0]]) ** 2
+    if (remainder <= floor)[kept].any():
         return None
     for j in np.flatnonzero(~kept):
         row, step = np.zeros((2, 2, 1, len(norm)))

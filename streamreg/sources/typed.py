@@ -24,9 +24,13 @@ _NUMBERS = (pa.FloatingPointArray, pa.IntegerArray, np.ndarray)
 
 
 def chunk_rows(reading: Reading) -> int:
-    """About 8 MB of values; but each column of a chunk has a fixed cost, so never very few rows."""
+    """About 8 MB of values, in columns that each fit the second-level cache.
+
+    Each column of a chunk has a fixed cost, so a wide table gets up to 32 MB rather than few rows.
+    """
     width = max(len(reading.columns), 1)
-    return reading.chunk_rows or min(max(_CHUNK_VALUES // width, min(4096, 2**22 // width)), 2**17)
+    rows = max(_CHUNK_VALUES // width, min(4096, 4 * _CHUNK_VALUES // width))
+    return reading.chunk_rows or min(rows, 2**16)
 
 
 def piece_rows(reading: Reading) -> int:
