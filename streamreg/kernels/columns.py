@@ -112,6 +112,7 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
             mean[j] += sums[0, j] / weight
             squares[j] = _minus(sums[1, j], sums[0, j] * (sums[0, j] / weight))
             cancelled |= 64 * squares[j] < sums[1, j]
+            squares[j] = 0.0 if squares[j] < 0 else squares[j]
         if not cancelled:
             break
     return out

@@ -17,7 +17,7 @@ from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import Plan, Replay, Request, Result, resume
 from streamreg.passes.progress import progress
-from streamreg.passes.workers import Folded, Job, alone, on_threads, usable_cores
+from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, usable_cores
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
 from streamreg.sources.spool import SpoolFile
@@ -106,15 +106,10 @@ class Driver:
         if not finished:
             with closing(self._fold(data, jobs, done, requests[0].label)) as messages:
                 for message in messages:
-                    if isinstance(message, Folded):
-                        for at, part in message.parts.items():
-                            totals[at].merge(part)
-                        done += 1
-                        if checkpoint:
-                            checkpoint.save(jobs, totals, done, finished=False)
-                    else:
-                        for at, prepared in message.inputs.items():
-                            totals[at].update(prepared)
+                    _absorb(totals, message, first=not done)
+                    done += isinstance(message, Folded)
+                    if checkpoint and isinstance(message, Folded):
+                        checkpoint.save(jobs, totals, done, finished=False)
             if done > 1:  # The allocators would keep this pass's buffers beside the next one's.
                 pa.default_memory_pool().release_unused()
                 pa.system_memory_pool().release_unused()
@@ -162,6 +157,18 @@ class Driver:
             and data.fingerprint() != self._fingerprints[data]
         ):
             raise DataError(f"{data.name} changed while it was being read. Run the command again.")
+
+
+def _absorb(totals: list[Accumulator], message: Prepared | Folded, first: bool) -> None:
+    if isinstance(message, Prepared):
+        for at, prepared in message.inputs.items():
+            totals[at].update(prepared)
+        return
+    for at, part in message.parts.items():
+        if first:  # Merging into nothing would only copy.
+            totals[at] = part
+        else:
+            totals[at].merge(part)
 
 
 def _digest(plain: Any) -> str:

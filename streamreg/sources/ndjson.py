@@ -1,7 +1,8 @@
 """NDJSON: one JSON object on each line. Its values go through the same cleaner as CSV cells."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -19,12 +20,15 @@ from streamreg.sources.typed import Header
 from streamreg.sources.unpacking import decode
 
 _SEARCHED_BLOCKS = 16  # So that a misspelt name is not looked for through the whole file.
+_NUMBERS_AS_TEXT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def _objects(lines: Iterable[tuple[int, bytes]], file: File) -> Iterator[dict[str, Any]]:
+def _objects(
+    lines: Iterable[tuple[int, bytes]], file: File, parse: Callable[[str], Any] = json.loads
+) -> Iterator[dict[str, Any]]:
     for number, line in lines:
         try:
-            record = json.loads(decode(line, file, number))
+            record = parse(decode(line, file, number))
         except (json.JSONDecodeError, RecursionError):
             record = None
         if not isinstance(record, dict):
@@ -36,9 +40,9 @@ def _objects(lines: Iterable[tuple[int, bytes]], file: File) -> Iterator[dict[st
 
 
 def _cell(value: Any, decimal: str = ".") -> str | None:
-    if isinstance(value, float):
-        return repr(value).replace(".", decimal)
-    return value if value is None or isinstance(value, str) else json.dumps(value)
+    if value is None or isinstance(value, str):
+        return value
+    return repr(value).replace(".", decimal) if isinstance(value, float) else json.dumps(value)
 
 
 def _numbered(lines: list[bytes], first: int) -> dict[int, bytes]:
@@ -84,7 +88,7 @@ class NdjsonReader(TextReader):
         super().__init__(file, settings)
         head, offset = self.read_head()
         lines = _numbered(head.splitlines(), 1).items()
-        self._objects = list(islice(_objects(lines, file), HEAD_ROWS))
+        self._objects = list(islice(_objects(lines, file, _NUMBERS_AS_TEXT.decode), HEAD_ROWS))
         self.start, self.syntax = (offset, 1), NdjsonSyntax(file, ())
         keys = list(dict.fromkeys(key for record in self._objects for key in record))
         self._keys = (*keys, *self._late_keys(keys))
@@ -108,6 +112,6 @@ class NdjsonReader(TextReader):
 
     def kind(self, column: str) -> Kind | None:
         key = self._keys[self.header.position(column)]
-        values = [record[key] for record in self._objects if record.get(key) is not None]
-        nested = sum(isinstance(value, list | dict) for value in values)
-        return Kind.OTHER if 2 * nested > len(values) else super().kind(column)
+        types = Counter(type(record.get(key)) for record in self._objects)
+        nested = types[list] + types[dict] > types[str] + types[bool]
+        return Kind.OTHER if nested else super().kind(column)

@@ -154,7 +154,9 @@ class TextReader(Reader):
             while data or not text.at_end:
                 if len(data) >= LONGEST_RECORD:
                     raise self._too_long(line)
-                data += text.lines(BLOCK_BYTES - len(data) % BLOCK_BYTES)
+                # The first blocks are small, so that the workers have something to start on.
+                size = min(max(BLOCK_BYTES // 8, offset + len(data)), BLOCK_BYTES)
+                data += text.lines(min(size, LONGEST_RECORD - len(data)))
                 cut = self.syntax.cut(data, line, text.at_end, keep_empty)
                 if cut.lines and cut.rewritten is not None:
                     yield Block(cut.rewritten, cut.lines)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 from isal import igzip
@@ -22,7 +22,7 @@ _LINE_BYTES = 2**16  # How far to look for the end of a line.
 
 @dataclass(frozen=True)
 class Text:
-    stream: io.BufferedReader
+    stream: Any  # A buffered reader.
     compressed: bool
     verbatim: bool  # Whether it is the file's bytes just as they are stored.
     seekable: bool
@@ -33,7 +33,7 @@ class Text:
 
     def lines(self, size: int) -> bytes:
         """The next `size` bytes, and the rest of their last line if that is short."""
-        stream = self.stream
+        stream: IO[bytes] = self.stream
         if not self.seekable:
             return stream.read(size) + stream.readline(_LINE_BYTES)
         # Joining two reads would copy the block, which takes twice as long as reading it.
@@ -80,16 +80,16 @@ def open_text(file: File, encoding: str) -> Iterator[Text]:
             stream = pa.input_stream(stream, compression=codec)
         if recoded:
             stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
-        verbatim = not (codec or recoded)
+        buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
         try:
-            yield Text(io.BufferedReader(stream), bool(codec), verbatim, stream is handle)
+            yield Text(buffered, bool(codec), not (codec or recoded), stream is handle)
         except UnicodeError:
             raise DataError(f"{file.name} is not in {encoding}. Set encoding to its own.") from None
 
 
 def first_bytes(file: File) -> bytes:
     with open_text(file, "utf-8") as text:
-        return text.stream.read(64)
+        return bytes(text.stream.read(64))
 
 
 def decode(line: bytes, file: File, number: int) -> str:
