@@ -96,9 +96,7 @@ def descend(
         trace[0, part] += weight * cost
         trace[1, part] += weight
         pull = weight * slope
-        if (
-            rule.optimizer == AUTO
-        ):  # An implicit step: however far out a row is, it cannot overshoot.
+        if rule.optimizer == AUTO:  # An implicit step: no row, however far out, can overshoot.
             if rule.loss != SQUARED and cost > 0:
                 curvature = max(curvature, slope * slope / (2.0 * cost))
             pull /= 1.0 + weight * curvature * reach

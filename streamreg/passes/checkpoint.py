@@ -19,6 +19,7 @@ from streamreg.accumulators.base import Accumulator
 from streamreg.errors import DataError, StorageError, UsageError
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Job
+from streamreg.sources.base import LAYOUT
 from streamreg.sources.spool import SpoolFile
 from streamreg.storage import atomic_output, is_remote, local_path, storage_errors
 
@@ -40,6 +41,7 @@ class SavedPass(msgspec.Struct):
     pieces: int
     finished: bool
     totals: list[bytes]
+    layout: int = 1
 
 
 class Checkpoint:
@@ -87,10 +89,11 @@ class Checkpoint:
     def begin_pass(self, jobs: Sequence[Job]) -> tuple[list[Accumulator], int, bool]:
         """The totals so far, how many pieces they hold, and whether that is all of them."""
         self._number += 1
-        if not self._path.exists():
-            return [job.start() for job in jobs], 0, False
-        saved = self._decode(msgspec.msgpack.decode, self._path, SavedPass)
-        return list(map(unpack, jobs, saved.totals)), saved.pieces, saved.finished
+        if self._path.exists():
+            saved = self._decode(msgspec.msgpack.decode, self._path, SavedPass)
+            if saved.finished or saved.layout == LAYOUT:  # Or it counted other pieces.
+                return list(map(unpack, jobs, saved.totals)), saved.pieces, saved.finished
+        return [job.start() for job in jobs], 0, False
 
     def save(
         self, jobs: Sequence[Job], totals: Sequence[Accumulator], pieces: int, finished: bool
@@ -99,7 +102,7 @@ class Checkpoint:
             self._writes.popleft().result()
         began = time.monotonic()
         if finished or (began >= self._due and not self._writes):
-            saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)))
+            saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)), LAYOUT)
             self._writes.append(self._writer.submit(self._write, self._path, saved))
             # A large state is saved less often, so that saving stays under a fiftieth of the time.
             self._due = began + min(60.0, max(SAVE_SECONDS, 50 * (time.monotonic() - began)))

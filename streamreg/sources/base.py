@@ -14,6 +14,9 @@ from streamreg.errors import DataError, suggestion
 
 Column: TypeAlias = "pa.Array | NDArray[Any]"
 
+# A checkpoint counts pieces. Raise this whenever any source comes to cut them elsewhere.
+LAYOUT = 2
+
 
 class Kind(StrEnum):
     """What a column holds, and so what a chunk must deliver when that kind is asked for."""

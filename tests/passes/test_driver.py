@@ -5,13 +5,18 @@ import sys
 import threading
 import time
 from concurrent.futures import wait
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
 import streamreg
 from streamreg.passes import driver
+from streamreg.settings import Settings
+from streamreg.sources import Kind, Reading, open_source
+from streamreg.sources.base import LAYOUT
 from tests.tables import assert_same_fit, trips
 
 FORMATS = Path(__file__).parents[1] / "fitted/formats"
@@ -52,11 +57,8 @@ class Crash(BaseException):
     pass
 
 
-@pytest.mark.parametrize("options", FOLDED + SEQUENTIAL)
-def test_resuming_from_any_point(files, options, tmp_path, monkeypatch, as_if_large):
-    monkeypatch.setattr("streamreg.accumulators.spool._RUN_BYTES", 30_000)
-    monkeypatch.setattr("streamreg.accumulators.spool._RANGE_BYTES", 50_000)
-    expected = streamreg.fit(files, **BASE | options)
+def crash_every(count, monkeypatch):
+    """Save after each piece, and crash after every so many saves. Returns a list of the saves."""
     save, saves = driver.Checkpoint.save, []
 
     def save_then_crash(self, *args, **kwargs):
@@ -64,10 +66,26 @@ def test_resuming_from_any_point(files, options, tmp_path, monkeypatch, as_if_la
         save(self, *args, **kwargs)
         wait(self._writes)
         saves.append(1)
-        if len(saves) % 5 == 0:
+        if len(saves) % count == 0:
             raise Crash
 
     monkeypatch.setattr(driver.Checkpoint, "save", save_then_crash)
+    return saves
+
+
+def interrupt(command, after):
+    with pytest.MonkeyPatch.context() as patch:
+        crash_every(after, patch)
+        with pytest.raises(Crash):
+            command()
+
+
+@pytest.mark.parametrize("options", FOLDED + SEQUENTIAL)
+def test_resuming_from_any_point(files, options, tmp_path, monkeypatch, as_if_large):
+    monkeypatch.setattr("streamreg.accumulators.spool._RUN_BYTES", 30_000)
+    monkeypatch.setattr("streamreg.accumulators.spool._RANGE_BYTES", 50_000)
+    expected = streamreg.fit(files, **BASE | options)
+    saves = crash_every(5, monkeypatch)
     for _ in range(100):
         try:
             model = streamreg.fit(files, **BASE | options, checkpoint=tmp_path / "checkpoint")
@@ -141,3 +159,42 @@ def test_checkpoints_of_every_released_version_resume(saved, tmp_path):
         patch.setattr(driver.Driver, "_fold", None)
         model = streamreg.fit(SMALL, target="y", checkpoint=folder)
     assert_same_fit(model, streamreg.fit(SMALL, target="y"))
+
+
+def test_a_pass_cut_into_other_pieces_starts_again(table, tmp_path, monkeypatch):
+    table.write_csv(path := tmp_path / "data.csv")
+    fit = partial(streamreg.fit, path, **BASE, checkpoint=tmp_path / "checkpoint")
+    monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 9000)
+    interrupt(fit, after=3)
+    monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("streamreg.passes.checkpoint.LAYOUT", LAYOUT + 1)
+    assert_same_fit(fit(), streamreg.fit(table, **BASE))
+
+
+def test_the_layout_is_raised_when_pieces_move(tmp_path):
+    frame = pl.DataFrame({"x": np.arange(600_000), "y": "twenty letters, all"})
+    frame.write_csv(tmp_path / "data.csv")
+    frame.write_parquet(tmp_path / "lone.parquet", row_group_size=600_000)
+    frame.write_parquet(tmp_path / "groups.parquet", row_group_size=100_000)
+
+    def starts(data):
+        with open_source(data, Settings()) as source:
+            pieces = source.pieces(Reading((("x", Kind.NUMBER),)))
+            return [next(piece.chunks()).first_row for piece in pieces][1:4]
+
+    found = [starts(data) for data in (frame, *sorted(tmp_path.iterdir()))]
+    assert LAYOUT == 2
+    assert found == [
+        [75001, 150002, 225003],
+        [37846, 75296, 148465],
+        [200000, 400000],
+        [65536, 131072, 196608],
+    ]
+
+
+def test_a_checkpoint_serves_only_its_own_command(files, tmp_path):
+    model, folder = streamreg.fit(files, **BASE), tmp_path / "checkpoint"
+    interrupt(partial(model.evaluate, files, checkpoint=folder), after=2)
+    with pytest.raises(streamreg.DataError, match="made with other settings"):
+        streamreg.write_report(model, files, tmp_path / "report.html", checkpoint=folder)
+    assert model.evaluate(files, checkpoint=folder) == model.evaluate(files)

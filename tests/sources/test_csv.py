@@ -63,6 +63,20 @@ def test_compression_is_told_from_the_bytes(codec, name, read, tmp_path):
     assert read(tmp_path / name).rows() == ROWS
 
 
+@pytest.mark.parametrize("at", [20, 2000, -6])
+def test_damaged_gzip(at, read, write):
+    packed = bytearray(gzip.compress((TIDY + "".join(f"{n},a,2\n" for n in range(3000))).encode()))
+    packed[at] ^= 0x55
+    with pytest.raises(DataError, match="damaged"):
+        read(write(bytes(packed), "data.csv.gz"))
+
+
+def test_gzip_of_several_members_in_another_encoding(read, write):
+    text = TIDY.encode("utf-16")
+    packed = gzip.compress(text[:21]) + gzip.compress(text[21:])
+    assert read(write(packed, "data.csv.gz"), encoding="utf-16").rows() == ROWS
+
+
 def test_truncated_gzip(read, write):
     with pytest.raises(DataError, match="truncated"):
         read(write(gzip.compress((TIDY + "1,a,2\n" * 999).encode())[:-12], "data.csv.gz"))

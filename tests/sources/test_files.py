@@ -11,9 +11,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from streamreg.errors import DataError
+from streamreg.kernels.records import count_objects
 from streamreg.settings import Settings
 from streamreg.sources import Kind, Reading, open_source
 
@@ -185,3 +188,10 @@ def test_reference_files(read, reference):
         for name in kinds:
             expected = pl.Series(table[name]).cast(frame[name].dtype)
             assert frame[name].equals(expected), (path.name, name)
+
+
+@given(st.lists(st.sampled_from([b'{"x": 1}\n'] * 9 + [b"{" * 63, b"\n", b" {}\n"]), min_size=1))
+def test_the_kernel_counts_lines_only_if_each_opens_an_object(parts):
+    text = b"".join(parts)
+    tidy = text.endswith(b"\n") and all(line[:1] == b"{" for line in text.splitlines())
+    assert count_objects(np.frombuffer(text, np.uint8)) == tidy * text.count(b"\n")
