@@ -12,7 +12,8 @@ from streamreg.accumulators.base import Accumulator
 from streamreg.accumulators.metrics import Metrics
 from streamreg.errors import DataError, UsageError
 from streamreg.features.encoder import Encoder, Part
-from streamreg.features.rows import Rows
+from streamreg.features.numbers import Numbers, readable
+from streamreg.features.rows import UNWEIGHTED, Rows
 from streamreg.fitted.record import Fit, Spread
 from streamreg.fitted.summary import by_column
 from streamreg.fitted.tables import critical_value
@@ -125,6 +126,16 @@ def predict(
     # Predictions are narrower than their inputs, so later pieces can run far ahead in little room.
     backlog = 2 + 3 * len(fit.predictor.recipe.columns) // (1 + len(keep))
     return (yield from fold(feed, partial(Delivery, write), "Predicting", prepare, backlog))
+
+
+def predict_matrix(fit: Fit, matrix: Array) -> Array:
+    """Without a pass or any check, for a fit on nothing but the columns of this matrix."""
+    count = len(matrix)
+    numbers = Numbers.of_columns([*map(readable, matrix.T), np.zeros(count)], count)
+    rows = Rows(
+        numbers, np.empty((0, count), np.int32), UNWEIGHTED, np.empty((0, count), np.uint64)
+    )
+    return fit.predictor.score(rows, average_unseen=False)
 
 
 def prediction_columns(interval: Interval | None) -> list[str]:

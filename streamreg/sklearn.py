@@ -8,7 +8,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streamreg import api
+from streamreg import api, scoring
 from streamreg.errors import DataError, UsageError
 from streamreg.features.terms import INTERCEPT
 from streamreg.kernels.compiler import Array
@@ -77,8 +77,11 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False)
-        return self.model_.predict(_columns(X), **self._running())
+        X = np.asarray(validate_data(self, X, reset=False, ensure_all_finite=False))
+        predictions = scoring.predict_matrix(self.model_.record, X)
+        if not np.isfinite(predictions).all():  # As any value that is not finite makes them.
+            assert_all_finite(X, input_name="X")
+        return predictions
 
     def _learn(self, X: Any, y: Any, weights: Any, earlier: api.Model | None) -> Self:
         if self.loss == "logistic":
@@ -111,17 +114,14 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _settings(self, weighted: bool) -> dict[str, Any]:
         """Only what differs from its default, as a setting without effect is an error."""
-        given = {k: v for k, v in self.get_params().items() if v != FIELDS[k].default}
+        given = {k: v for k, v in vars(self).items() if k in FIELDS and v != FIELDS[k].default}
         if self.penalty is None and "alpha" in given:
             given["penalty"] = "ridge"
-        return given | {
-            "target": "y",
-            "missing": "error",
-            "weights": "weight" if weighted else None,
-        }
+        weights = "weight" if weighted else None
+        return given | {"target": "y", "missing": "error", "weights": weights}
 
     def _running(self) -> dict[str, Any]:
-        return {name: value for name, value in self.get_params().items() if name in RUNNING}
+        return {name: value for name, value in vars(self).items() if name in RUNNING}
 
 
 def _columns(X: Array) -> dict[str, Array]:

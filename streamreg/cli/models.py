@@ -1,6 +1,7 @@
 """The commands that make and use model files."""
 
 import argparse
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -145,4 +146,5 @@ def _print(model: "streamreg.Model", options: Options) -> None:
 
 
 def _json(result: dict[str, Any]) -> str:
-    return msgspec.json.encode(result).decode()
+    """In ASCII, which stays JSON in any terminal's encoding. msgspec makes NaN null."""
+    return json.dumps(json.loads(msgspec.json.encode(result)))

@@ -79,13 +79,19 @@ class Vocabulary:
         if not len(seen) or not seen.equals(distinct[: len(seen)]):
             seen, labels, codes = (), pl.Series(dtype=pl.String), self.find([blank])
         if len(distinct) > len(seen):
-            more = as_labels(as_series(distinct[len(seen) :]))
-            more = more if blank is None else more.fill_null(blank)
-            codes = np.concatenate([codes[:-1], self._find_series(more), codes[-1:]])
+            more, found = self._name(as_series(distinct[len(seen) :]), blank)
+            codes = np.concatenate([codes[:-1], found, codes[-1:]])
             labels = pl.concat([labels, more])
         self._recent.entry = distinct, labels, codes
         with_blank = pl.concat([labels, pl.Series([blank], dtype=pl.String)])
         return Lookup(self, positions, with_blank, codes)
+
+    def _name(self, values: pl.Series, blank: str | None) -> tuple[pl.Series, Array]:
+        """Labels and codes. Text that is spelled just as a level is needs no normalizing."""
+        if values.dtype == pl.String and (codes := self._find_series(values)).min() >= 0:
+            return values, codes
+        labels = as_labels(values) if blank is None else as_labels(values).fill_null(blank)
+        return labels, self._find_series(labels)
 
 
 class Lookup:

@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from streamreg.features.values import as_floats
+from streamreg.features.values import as_floats, as_series, bits_of
 from streamreg.kernels import columns as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Column
 
 _ALL = np.empty(0, np.int64)
+_NARROW = (pl.Boolean, pl.Int8, pl.Int16, pl.UInt8, pl.UInt16)
 _ARROW = (pa.DoubleArray, pa.FloatArray, pa.Int64Array, pa.Int32Array)
 _TYPES: dict[Any, int] = {
     key: code
@@ -96,12 +97,17 @@ class Numbers:
 
 
 def readable(column: Any) -> Column:
-    """The column itself if the kernels can read it, and `as_floats` of it if not."""
+    """The column itself if the kernels can read it, or else a copy that they can."""
+    if type(column) in _TYPES:
+        return column
     if isinstance(column, np.ndarray):
         return column if column.dtype in _TYPES and column.flags.aligned else as_floats(column)
-    if isinstance(column, pl.Series) and column.dtype in (pl.Float64, pl.Boolean):
-        column = (column.cast(pl.Int32) if column.dtype == pl.Boolean else column).to_arrow()
-    return column if type(column) in _TYPES else as_floats(column)
+    if isinstance(column, pa.BooleanArray) and not column.null_count:
+        return bits_of(column, buffer=1).astype(np.int32)
+    series = as_series(column)  # Its casts keep nulls as bits, which is faster than making NaN.
+    if series.dtype in _NARROW or series.dtype == pl.Float64:
+        return (series.cast(pl.Int32) if series.dtype in _NARROW else series).to_arrow()
+    return as_floats(series)
 
 
 def _location(column: Column) -> tuple[int, int, int]:

@@ -47,9 +47,15 @@ def nulls_of(column: Column) -> Array | None:
     """Which cells are Arrow nulls, if any is."""
     if isinstance(column, np.ndarray) or not column.null_count:
         return None
-    first, skipped = divmod(column.offset, 8)
-    valid = np.frombuffer(column.buffers()[0], np.uint8, (skipped + len(column) + 7) // 8, first)
-    return np.unpackbits(~valid, bitorder="little").view(bool)[skipped : skipped + len(column)]
+    return ~bits_of(column, buffer=0)
+
+
+def bits_of(array: pa.Array, buffer: int) -> Array:
+    """The bitmap in an array's buffer: 0 for its validity, 1 for the values of booleans."""
+    first, skipped = divmod(array.offset, 8)
+    size = (skipped + len(array) + 7) // 8
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, size, first)
+    return np.unpackbits(packed, bitorder="little").view(bool)[skipped : skipped + len(array)]
 
 
 def _divided(series: pl.Series, ticks: int) -> pl.Series:

@@ -1,4 +1,4 @@
-"""CSV. polars parses tidy blocks; the csv module first rewrites any that are not."""
+"""CSV. polars parses tidy blocks; the csv module first rewrites any records that are not."""
 
 import csv
 import io
@@ -24,6 +24,7 @@ from streamreg.sources.totals import ends_with_sums, is_total_label
 from streamreg.sources.typed import Header
 from streamreg.sources.unpacking import decode
 
+_WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -44,14 +45,31 @@ class CsvSyntax(Syntax):
     marker: str | None  # The head's usual spelling of a missing value. polars takes one a column.
 
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
-        if len(text) >= KERNEL_BYTES:
-            data = np.frombuffer(text, np.uint8)
-            size, rows, breaks = scan_records(data, ord(self.separator), self.named, self.width)
-            if 2 * size > len(text):  # Whatever stopped the scan opens the next block.
-                if breaks == rows:
-                    return Cut(size, rows, range(line, line + rows))
-                return Cut(size, breaks, (line + _starting_lines(data[:size])).tolist())
-        return self._rewrite(text, line, final, keep_empty)
+        """Tidy runs pass as they are. The csv module, twenty times slower, gets what is between."""
+        if len(text) < KERNEL_BYTES:
+            return self._rewrite(text, line, final, keep_empty)
+        run = self._scan(text, 0, line)
+        if 2 * run.size > len(text):  # Whatever stopped the scan opens the next block.
+            return run
+        parts, starts, size, count, window = [], list[int](), 0, 0, _WINDOW_BYTES
+        while True:
+            window = _WINDOW_BYTES if run.size > window else 2 * window
+            start, end = size + run.size, size + run.size + window
+            last, first_line = end >= len(text), line + count + run.line_count
+            odd = self._rewrite(text[start:end], first_line, final and last, keep_empty)
+            parts += [text[size:start], odd.rewritten or b""]
+            starts += [*run.lines, *odd.lines]
+            size, count = start + odd.size, count + run.line_count + odd.line_count
+            if last:
+                return Cut(size, count, starts, b"".join(parts))
+            run = self._scan(text, size, line + count)
+
+    def _scan(self, text: bytes, start: int, line: int) -> Cut:
+        data = np.frombuffer(text, np.uint8, offset=start)
+        size, rows, breaks = scan_records(data, ord(self.separator), self.named, self.width)
+        if breaks == rows:
+            return Cut(size, rows, range(line, line + rows))
+        return Cut(size, breaks, (line + _starting_lines(data[:size])).tolist())
 
     def _rewrite(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         lines = text.splitlines(keepends=True)[: None if final else -1]

@@ -174,3 +174,10 @@ def test_cold_starts(tmp_path, writable):
         json.loads(out)["coef"] == pytest.approx({"(intercept)": 1, "x": 2}) for out, _ in results
     )
     assert any(b"Compiling" in err for _, err in results)
+
+
+def test_json_is_valid_in_an_ascii_terminal(tmp_path):
+    (path := tmp_path / "data.csv").write_text("größe,y\n1,2\n2,5\n3,5\n", "utf-8")
+    command = [sys.executable, "-m", "streamreg", "fit", path, "--target", "y", "--json"]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert json.loads(output)["coef"]["größe"] == pytest.approx(1.5)

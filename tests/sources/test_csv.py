@@ -279,3 +279,18 @@ def test_reference_files(read, reference):
         design = np.column_stack([np.ones(len(table)), table[:, :-1]])
         assert len(table) == case["rows"]
         assert np.linalg.lstsq(design, table[:, -1])[0] == pytest.approx([*case["coef"].values()])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_untidy_records_among_tidy_ones_keep_their_lines(seed, read, write, monkeypatch):
+    monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 50_000)
+    rng, lines, expected = random.Random(seed), ["x,g"], []
+    for n in range(20_000):
+        label = rng.choices(["a", '5" pipe', "two\n\nlines", "é" * 700], [2000, 3, 3, 1])[0]
+        lines += [""] * (rng.random() < 0.01 * seed)
+        lines += [f'{n},"{label}"' if "\n" in label else f"{n},{label}"]
+        expected.append((n, label))
+    text = "\n".join(lines)
+    assert read(write(text)).rows() == expected
+    with pytest.raises(DataError, match=f"line {text.count(chr(10)) + 2}, column 'x'"):
+        read(write(text + "\nodd,a\n"))
