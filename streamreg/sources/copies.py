@@ -75,14 +75,17 @@ def _is_pipe(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def open_paths(paths: list[str], settings: Settings) -> Source:
-    def numbered(files: Iterable[list[File]]) -> list[File]:
-        return [replace(file, number=i) for i, file in enumerate(chain.from_iterable(files))]
+def _numbered(lists: Iterable[list[File]]) -> list[File]:
+    files = [*chain.from_iterable(lists)]
+    total = sum(file.size for file in files) or 1
+    return [replace(file, number=i, share=file.size / total) for i, file in enumerate(files)]
 
+
+def open_paths(paths: list[str], settings: Settings) -> Source:
     if not any(map(_is_pipe, paths)):
-        return FileSet(numbered(map(list_files, paths)), settings)
+        return FileSet(_numbered(map(list_files, paths)), settings)
     with _new_folder() as folder:
-        files = numbered(
+        files = _numbered(
             [_copy_pipe(path, f"{folder.name}/{i}")] if _is_pipe(path) else list_files(path)
             for i, path in enumerate(paths)
         )

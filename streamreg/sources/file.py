@@ -28,6 +28,7 @@ class File:
     partitions: tuple[tuple[str, str | None], ...] = ()  # From folders named key=value.
     number: int = 0  # With `first_row`, the identity of its first row.
     first_row: int = 0
+    share: float = 1.0  # Of the bytes of all the files that are read with it.
 
     @classmethod
     def local(cls, path: str, name: str, **more: Any) -> Self:

@@ -1,5 +1,6 @@
 """Parquet: a piece is a run of row groups, decoded in memory that does not depend on their size."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -35,7 +36,7 @@ _FEW_COLUMNS = 28
 _MOST_OPEN_COLUMNS = 128
 _MOST_OPEN_IN_DESCENT = 64  # It is chosen for its small memory, so it pays for bands sooner.
 _BAND_COLUMNS = 16
-_MOST_HELD_VALUES = 2**25  # By each thread; a file's only row group may take two shares.
+_MOST_HELD_VALUES = 2**25  # By each thread; a lone row group may take two shares.
 _GIANT_ROWS = 2**22
 
 
@@ -83,13 +84,15 @@ class ParquetReader(Reader):
             return
         started = (replace(piece, download=piece.fetch()) for piece in runs)
         for piece in ahead(started, 1) if file.remote else runs:
-            parallel = settings.threads != 1
-            if self._is_shared(piece, step):
-                yield from replace(piece, parallel=parallel).decoded(
-                    max(step // 4, chunk_rows(reading))
+            if not self._is_shared(piece, step):
+                yield piece
+                continue
+            for batch in piece.decoded(max(step // 4, chunk_rows(reading)), settings.threads != 1):
+                # A wide group comes whole. An even number of equal parts keeps the threads level.
+                parts = 2 * math.ceil(batch.rows / (2 * step))
+                yield from (
+                    batch.split(math.ceil(batch.rows / parts)) if batch.rows > step else [batch]
                 )
-            else:
-                yield replace(piece, parallel=parallel and piece.lone and piece.wide)
 
     @staticmethod
     def _is_shared(piece: "RowGroups", step: int) -> bool:
@@ -99,7 +102,7 @@ class ParquetReader(Reader):
         And a reader on each thread would multiply the memory that many open columns hold.
         """
         costly = len(piece.names) > _FEW_COLUMNS and not piece.wide
-        return piece.rows > _GIANT_ROWS or (piece.rows > 2 * step and (piece.lone or costly))
+        return piece.rows > (step if piece.lone else 2 * step if costly else _GIANT_ROWS)
 
     def _runs(self, step: int) -> Iterator[tuple[range, int, int]]:
         """Row groups, joined while they stay within `step` rows; their row count and first row."""
@@ -124,7 +127,6 @@ class RowGroups:
     groups: range
     rows: int
     first_row: int
-    parallel: bool = False  # Whether to decode its columns on several threads.
     download: Future[IO[bytes]] | None = field(default=None, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,7 +134,8 @@ class RowGroups:
 
     @property
     def lone(self) -> bool:
-        return bool(self.rows == _footer(self.file).num_rows)
+        """Whether it is most of the data, so that the other threads would have little to read."""
+        return bool(2 * self.rows * self.file.share > _footer(self.file).num_rows)
 
     @property
     def wide(self) -> bool:
@@ -172,7 +175,7 @@ class RowGroups:
             ranges.append((start, start + chunk.total_compressed_size))
         return fetch_ranges(self.file, ranges)
 
-    def decoded(self, batch_rows: int) -> Iterator[Loaded]:
+    def decoded(self, batch_rows: int, parallel: bool = False) -> Iterator[Loaded]:
         with self.file.decoding("Parquet"), ExitStack() as stack:
             if self.file.remote:
                 copy = (self.download or self.fetch()).result()
@@ -188,7 +191,7 @@ class RowGroups:
                 coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
                 page_checksum_verification=True,
             )
-            batches = self._batches(parquet, batch_rows)
+            batches = self._batches(parquet, batch_rows, parallel)
             read = 0
             for rows in gather(self.cutter, batches, self.names, self.first_row):
                 read += rows.rows
@@ -197,9 +200,11 @@ class RowGroups:
                 raise pa.ArrowInvalid(f"{read:,} rows where its footer promises {self.rows:,}")
         self.file.check_unchanged()
 
-    def _batches(self, parquet: pq.ParquetFile, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def _batches(
+        self, parquet: pq.ParquetFile, batch_rows: int, parallel: bool
+    ) -> Iterator[pa.RecordBatch]:
         def read(columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-            yield from parquet.iter_batches(rows, self.groups, columns, use_threads=self.parallel)
+            yield from parquet.iter_batches(rows, self.groups, columns, use_threads=parallel)
 
         columns = list(dict.fromkeys(self.names.values()))
         bands = (columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS))

@@ -183,6 +183,7 @@ def test_the_layout_is_raised_when_pieces_move(tmp_path):
             return [next(piece.chunks()).first_row for piece in pieces][1:4]
 
     found = [starts(data) for data in (frame, *sorted(tmp_path.iterdir()))]
+    assert starts([tmp_path / "lone.parquet"] * 3) == [0, 0]
     assert LAYOUT == 2
     assert found == [
         [75001, 150002, 225003],

@@ -195,3 +195,15 @@ def test_the_kernel_counts_lines_only_if_each_opens_an_object(parts):
     text = b"".join(parts)
     tidy = text.endswith(b"\n") and all(line[:1] == b"{" for line in text.splitlines())
     assert count_objects(np.frombuffer(text, np.uint8)) == tidy * text.count(b"\n")
+
+
+def test_a_lone_wide_row_group_is_shared_in_equal_parts(tmp_path):
+    frame = pl.DataFrame({f"x{at}": np.arange(20_001, dtype=np.int32) for at in range(300)})
+    frame.write_parquet(path := tmp_path / "wide.parquet")
+    reading = Reading(tuple((name, Kind.NUMBER) for name in frame.columns))
+    with open_source(path, Settings()) as source:
+        parts = [
+            np.concatenate([chunk.columns["x299", Kind.NUMBER] for chunk in piece.chunks()])
+            for piece in source.pieces(reading)
+        ]
+    assert [part.tolist() for part in parts] == [[*range(10_001)], [*range(10_001, 20_001)]]

@@ -67,6 +67,12 @@ def csv(recipe: Recipe, rows: int, path: Path) -> None:
             file.write(table.write_csv(include_header=index == 0, float_precision=6).encode())
 
 
+def csv_with_blank_lines(recipe: Recipe, rows: int, path: Path) -> None:
+    with path.open("w") as file:
+        for index, table in enumerate(_regrouped(recipe(rows), 1000)):
+            print(table.write_csv(include_header=index == 0, float_precision=6), file=file)
+
+
 def ndjson(recipe: Recipe, rows: int, path: Path) -> None:
     with path.open("wb") as file:
         for table in recipe(rows):

@@ -2,10 +2,9 @@
 
 from ..case import Case, Contender, fit
 from ..data import writers
-from ..data.catalog import FLIGHTS_ONCE, TALL, linear
+from ..data.catalog import FLIGHTS_ONCE, TALL, TALLER, linear
 from ..targets import US, agree, faster, flat_memory, ratio, within
 
-TALLER = TALL.but(file="tall_linked", rows=50_000_000, write=writers.linked_copies(5))
 SMALL_FILES = linear("small_files", 1_000_000, 5, writers.parquet_files(100))
 # moto copies a whole object to serve any range of it, so large objects would time only moto.
 OBJECTS = TALL.but(file="objects", rows=2_000_000, write=writers.parquet_files(50_000))

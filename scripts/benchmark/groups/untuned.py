@@ -6,7 +6,16 @@ import polars as pl
 
 from ..case import Case, Contender, fit
 from ..data import recipes, writers
-from ..data.catalog import FLIGHTS_ONCE, HUNDRED_ROWS, RECORDS, SHORT, TALL, categorized, linear
+from ..data.catalog import (
+    FLIGHTS_ONCE,
+    HUNDRED_ROWS,
+    RECORDS,
+    SHORT,
+    TALL,
+    TALLER,
+    categorized,
+    linear,
+)
 from ..data.dataset import Dataset
 from ..targets import US, agree, faster, flat_memory, whole_command, within
 
@@ -104,6 +113,12 @@ SHAPES = [
         "gzip",
         "20 features in a gzip CSV.",
         TALL.but(file="tall.csv.gz", rows=500_000, write=writers.csv),
+        reading=PARSING,
+    ),
+    fitting(
+        "blank-lines",
+        "20 features in a CSV with a blank line after every thousand rows.",
+        TALL.but(file="blank_lines.csv", rows=500_000, write=writers.csv_with_blank_lines),
         reading=PARSING,
     ),
     fitting("ndjson", "20 features in NDJSON.", RECORDS.but(rows=500_000), reading=PARSING),
@@ -218,6 +233,13 @@ SIZES = [
         "Tall, and a tenth of it. About ten times the time is taken as at most eleven.",
         TALL,
         {US: fit(), "a tenth": fit(data=TALL.but(rows=TALL.rows // 10))},
+        [within(11, "a tenth"), flat_memory("a tenth")],
+    ),
+    Case(
+        "ten-times-more",
+        "Five links to tall, and half of tall. Here both have a row group for each thread to read.",
+        TALLER,
+        {US: fit(), "a tenth": fit(data=TALL.but(rows=TALLER.rows // 10))},
         [within(11, "a tenth"), flat_memory("a tenth")],
     ),
     Case(
