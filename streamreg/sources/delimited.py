@@ -45,14 +45,28 @@ class CsvSyntax(Syntax):
     marker: str | None  # The head's usual spelling of a missing value. polars takes one a column.
 
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
-        """Tidy runs pass as they are. The csv module, twenty times slower, gets what is between."""
         if len(text) < KERNEL_BYTES:
             return self._rewrite(text, line, final, keep_empty)
         run = self._scan(text, 0, line)
         if 2 * run.size > len(text):  # Whatever stopped the scan opens the next block.
             return run
+        return self._rejoin(text, line, final) or self._mend(text, line, final, keep_empty)
+
+    def _rejoin(self, text: bytes, line: int, final: bool) -> Cut | None:
+        """The text, if only its blank lines or its line ends keep it from being tidy."""
+        if not final:  # The last line may go on, and a CR at its end may be half of a CRLF.
+            text = text[: max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1]
+        lines = text.splitlines()
+        starts = [number for number, own in enumerate(lines, line) if own]
+        joined = b"\n".join([*filter(None, lines), b""])
+        is_tidy = self.named > 1 and len(self._scan(joined, 0, line).lines) == len(starts)
+        return Cut(len(text), len(lines), starts, joined) if is_tidy else None
+
+    def _mend(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        """Tidy runs pass as they are. The csv module, twenty times slower, gets what is between."""
         parts, starts, size, count, window = [], list[int](), 0, 0, _WINDOW_BYTES
         while True:
+            run = self._scan(text, size, line + count)
             window = _WINDOW_BYTES if run.size > window else 2 * window
             start, end = size + run.size, size + run.size + window
             last, first_line = end >= len(text), line + count + run.line_count
@@ -62,7 +76,6 @@ class CsvSyntax(Syntax):
             size, count = start + odd.size, count + run.line_count + odd.line_count
             if last:
                 return Cut(size, count, starts, b"".join(parts))
-            run = self._scan(text, size, line + count)
 
     def _scan(self, text: bytes, start: int, line: int) -> Cut:
         data = np.frombuffer(text, np.uint8, offset=start)

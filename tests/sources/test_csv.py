@@ -294,3 +294,11 @@ def test_untidy_records_among_tidy_ones_keep_their_lines(seed, read, write, monk
     assert read(write(text)).rows() == expected
     with pytest.raises(DataError, match=f"line {text.count(chr(10)) + 2}, column 'x'"):
         read(write(text + "\nodd,a\n"))
+
+
+@pytest.mark.parametrize(("end", "lines"), [("\r\r\n", 2), ("\r\n\r\n", 2), ("\r", 1)])
+def test_other_line_ends_across_blocks(end, lines, read, write, small_blocks):
+    text = "".join(f"{row}{end}" for row in ["x,g", *(f"{n},a" for n in range(40_000))])
+    assert read(write(text)).rows() == [(n, "a") for n in range(40_000)]
+    with pytest.raises(DataError, match=f"line {40_001 * lines + 1}, column 'x'"):
+        read(write(text + "odd,a"))
