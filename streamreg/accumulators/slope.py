@@ -1,5 +1,6 @@
 """The cost of a set of coefficients, and its derivatives."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,9 @@ class Slope(Accumulator):
     """The metrics at `beta`, the summed gradient and, if `curved`, the summed Hessian."""
 
     def __init__(self, space: Space, loss: Loss, beta: Array, curved: bool = False) -> None:
-        self._space, self._loss, self._beta = space, loss, beta
+        self._space, self._loss = space, loss
+        # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
+        self._score = partial(space.times, beta=beta)
         self.metrics = Metrics(loss, self._score)
         self.gradient = np.zeros(space.size)
         self._hessian = Gram(space.design, shift=space.shift) if curved else None
@@ -53,6 +56,3 @@ class Slope(Accumulator):
         self.gradient = state["gradient"]
         if self._hessian:
             self._hessian.restore(state["hessian"])
-
-    def _score(self, rows: Rows) -> Array:
-        return self._space.times(rows, self._beta)

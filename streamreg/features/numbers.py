@@ -85,7 +85,7 @@ class Numbers:
         """Copies of the rows at each of several sets of positions, from one read."""
         width, starts = len(self), np.cumsum([0, *map(len, hands)])
         flat = _allocate(width, starts[-1]).ravel()
-        kernels.deal(self.view, np.concatenate(hands), starts, flat)
+        kernels.deal(self.view, np.concatenate(hands).astype(np.uint32), starts, flat)
         return [self.of(part.reshape(width, -1)) for part in np.split(flat, width * starts[1:-1])]
 
     def describe(self, weights: Array) -> Array:

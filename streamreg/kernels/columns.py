@@ -63,9 +63,9 @@ def gather(numbers: View, out: Array) -> None:
 @kernel
 def deal(numbers: View, order: Array, starts: Array, out: Array) -> None:
     """A matrix for each run of the positions in `order`, one after another in the flat `out`."""
-    width, column = len(numbers[0]), np.empty(numbers[2])
+    width, room = len(numbers[0]), np.empty(numbers[2])
     for j in range(width):
-        read(numbers, j, np.int64(0), 0.0, column)
+        column = _in_place_or_read(numbers, j, np.int64(0), room)
         for k in range(len(starts) - 1):
             chosen = order[starts[k] : starts[k + 1]]
             picked = out[width * starts[k] + j * len(chosen) :]
@@ -119,7 +119,7 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
 
 
 @helper
-def _in_place_or_read(numbers: View, column: int, start: int, room: Array) -> Array:
+def _in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Array) -> Array:
     """A first read waits on memory, and without a copy the arithmetic fits into that wait."""
     table, rows, _ = numbers
     if table[column, TYPE] == 0 and table[column, STRIDE] == 1 and not len(rows):

@@ -147,8 +147,13 @@ class Driver:
             return data.pieces()
         encoders = [job.encoder for job in jobs if job.encoder]
         needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
-        keep_empty = encoders[0].part == "unlabelled"
-        return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty))
+        keep_empty, settings = encoders[0].part == "unlabelled", encoders[0].settings
+        # Iterative fits keep samples and spools.
+        copied = encoders[0].part == "training" and (settings.solver, settings.loss) != (
+            "exact",
+            "squared",
+        )
+        return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty, copied))
 
     def _check_unchanged(self, data: Source | Replay) -> None:
         if (

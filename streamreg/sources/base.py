@@ -38,6 +38,7 @@ class Reading:
     columns: tuple[tuple[str, Kind], ...]  # A name may come twice, with different kinds.
     chunk_rows: int | None = None
     keep_empty: bool = False  # Whether a text file's row of empty cells counts as a row.
+    copied: bool = False  # Whether the rows will be copied, so that chunks should be smaller.
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from streamreg.sources.typed import Header
 from streamreg.sources.unpacking import decode
 
 _WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
+_SHORT_RUN_BYTES = 2**12
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
 _BINARY = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -50,7 +51,8 @@ class CsvSyntax(Syntax):
         run = self._scan(text, 0, line)
         if 2 * run.size > len(text):  # Whatever stopped the scan opens the next block.
             return run
-        return self._rejoin(text, line, final) or self._mend(text, line, final, keep_empty)
+        rejoined = self._rejoin(text, line, final) if run.size < _SHORT_RUN_BYTES else None
+        return rejoined or self._mend(text, line, final, keep_empty)
 
     def _rejoin(self, text: bytes, line: int, final: bool) -> Cut | None:
         """The text, if only its blank lines or its line ends keep it from being tidy."""
@@ -64,14 +66,15 @@ class CsvSyntax(Syntax):
 
     def _mend(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         """Tidy runs pass as they are. The csv module, twenty times slower, gets what is between."""
-        parts, starts, size, count, window = [], list[int](), 0, 0, _WINDOW_BYTES
+        parts: list[bytes | memoryview] = []
+        starts, size, count, window = list[int](), 0, 0, _WINDOW_BYTES
         while True:
             run = self._scan(text, size, line + count)
             window = _WINDOW_BYTES if run.size > window else 2 * window
             start, end = size + run.size, size + run.size + window
             last, first_line = end >= len(text), line + count + run.line_count
             odd = self._rewrite(text[start:end], first_line, final and last, keep_empty)
-            parts += [text[size:start], odd.rewritten or b""]
+            parts += [memoryview(text)[size:start], odd.rewritten or b""]
             starts += [*run.lines, *odd.lines]
             size, count = start + odd.size, count + run.line_count + odd.line_count
             if last:

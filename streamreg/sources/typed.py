@@ -29,7 +29,8 @@ def chunk_rows(reading: Reading) -> int:
     Each column of a chunk has a fixed cost, so a wide table gets up to 32 MB rather than few rows.
     """
     width = max(len(reading.columns), 1)
-    rows = max(_CHUNK_VALUES // width, min(4096, 4 * _CHUNK_VALUES // width))
+    values = _CHUNK_VALUES // 2 if reading.copied else _CHUNK_VALUES
+    rows = max(values // width, min(4096, 4 * _CHUNK_VALUES // width))
     return reading.chunk_rows or min(rows, 2**16)
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import polars as pl
 import pytest
 
 import streamreg
+from streamreg.accumulators.base import Accumulator
 from streamreg.passes import driver
 from streamreg.settings import Settings
 from streamreg.sources import Kind, Reading, open_source
@@ -199,3 +201,18 @@ def test_a_checkpoint_serves_only_its_own_command(files, tmp_path):
     with pytest.raises(streamreg.DataError, match="made with other settings"):
         streamreg.write_report(model, files, tmp_path / "report.html", checkpoint=folder)
     assert model.evaluate(files, checkpoint=folder) == model.evaluate(files)
+
+
+@pytest.mark.parametrize("options", FOLDED + SEQUENTIAL)
+def test_a_spent_accumulator_is_freed_without_the_garbage_collector(files, options, as_if_large):
+    def alive():
+        return sum(Accumulator in type(thing).__mro__ for thing in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        streamreg.fit(files, **BASE | options)
+        assert alive() - before < len(os.listdir(files))
+    finally:
+        gc.enable()
