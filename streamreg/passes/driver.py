@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from streamreg.accumulators.base import Accumulator
 from streamreg.errors import DataError, StreamregError
+from streamreg.features.encoder import Encoder
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import Plan, Replay, Request, Result, resume
@@ -147,12 +148,7 @@ class Driver:
             return data.pieces()
         encoders = [job.encoder for job in jobs if job.encoder]
         needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
-        keep_empty, settings = encoders[0].part == "unlabelled", encoders[0].settings
-        # Iterative fits keep samples and spools.
-        copied = encoders[0].part == "training" and (settings.solver, settings.loss) != (
-            "exact",
-            "squared",
-        )
+        keep_empty, copied = encoders[0].part == "unlabelled", any(map(_copies_rows, encoders))
         return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty, copied))
 
     def _check_unchanged(self, data: Source | Replay) -> None:
@@ -162,6 +158,12 @@ class Driver:
             and data.fingerprint() != self._fingerprints[data]
         ):
             raise DataError(f"{data.name} changed while it was being read. Run the command again.")
+
+
+def _copies_rows(encoder: Encoder) -> bool:
+    """An iterative fit keeps samples and spools, and needs their memory."""
+    settings = encoder.settings
+    return encoder.part == "training" and (settings.solver, settings.loss) != ("exact", "squared")
 
 
 def _absorb(totals: list[Accumulator], message: Prepared | Folded, first: bool) -> None:

@@ -17,20 +17,20 @@ from streamreg.sources.cleaning import Notation, Place, clean
 
 Stored: TypeAlias = "Column | pa.ChunkedArray | pl.Series"
 
-_CHUNK_VALUES = 2**20
+_CHUNK_VALUES = 2**21
 _PIECE_VALUES = 2**22
 _NUMERIC_KINDS = frozenset((Kind.NUMBER, Kind.SINGLE, Kind.BOOLEAN))
 _NUMBERS = (pa.FloatingPointArray, pa.IntegerArray, np.ndarray)
 
 
 def chunk_rows(reading: Reading) -> int:
-    """About 8 MB of values, in columns that each fit the second-level cache.
+    """Up to 16 MB of values, or 4 MB if they get copied, in columns that each fit the cache.
 
     Each column of a chunk has a fixed cost, so a wide table gets up to 32 MB rather than few rows.
     """
     width = max(len(reading.columns), 1)
-    values = _CHUNK_VALUES // 2 if reading.copied else _CHUNK_VALUES
-    rows = max(values // width, min(4096, 4 * _CHUNK_VALUES // width))
+    values = _CHUNK_VALUES // 4 if reading.copied else _CHUNK_VALUES
+    rows = max(values // width, min(4096, 2 * _CHUNK_VALUES // width))
     return reading.chunk_rows or min(rows, 2**16)
 
 
