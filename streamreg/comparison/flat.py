@@ -46,4 +46,4 @@ class FlatFits:
 
 def _is_plain(fit: Fit) -> bool:
     design = fit.predictor.space.design
-    return not design.blocks and design.width == len(design.recipe.numbers) + 2
+    return not design.blocks and not design.has_products

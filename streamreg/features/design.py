@@ -78,6 +78,11 @@ class Design:
     def plan(cls, recipe: Recipe, settings: Settings) -> Self:
         return cls(recipe, MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS)
 
+    @property
+    def has_products(self) -> bool:
+        """Whether any dense term is more than a column by itself."""
+        return self.width > len(self.recipe.numbers) + 2
+
     def basis(self, shift: Array) -> Basis:
         return shift, self._parent, self._factor
 

@@ -114,11 +114,12 @@ class Encoder:
         return np.stack([identity, *groups]) if groups else identity[None]
 
     def _weigh(self, cells: Cells, selection: Selection) -> Array:
-        for name in self._weights:
-            weights = selection.numbers({name: readable(cells.get(name))}, {}, blank=True)[0]
-            selection.refuse(name, weights < 0, "a weight cannot be negative", weights)
-            return weights
-        return UNWEIGHTED
+        if not self._weights:
+            return UNWEIGHTED
+        (name,) = self._weights
+        weights = selection.numbers({name: readable(cells.get(name))}, {}, blank=True)[0]
+        selection.refuse(name, weights < 0, "a weight cannot be negative", weights)
+        return weights
 
     def _kept(self, chunk: Chunk, chosen: Array | None) -> pl.DataFrame | None:
         if not self._keep:

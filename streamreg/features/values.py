@@ -73,10 +73,10 @@ def as_operand(column: Column, kind: Kind) -> pl.Series:
         if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
             series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return series.cast(pl.Datetime("us"))
-    if not (isinstance(column, pa.Array) and column.null_count):
-        numbers = pl.Series(as_floats(column), nan_to_null=True)
-    else:  # Its nulls would be slow to turn into NaN and back.
+    if isinstance(column, pa.Array) and column.null_count:  # Slow to turn into NaN and back.
         numbers = _as_float_series(as_series(column)).fill_nan(None)
+    else:
+        numbers = pl.Series(as_floats(column), nan_to_null=True)
     return numbers.cast(pl.Boolean) if kind is Kind.BOOLEAN else numbers
 
 

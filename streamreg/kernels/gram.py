@@ -50,11 +50,9 @@ def add_sums(total: Array, sums: Array, whole: bool | np.bool_) -> None:
 
 @kernel
 def _mirror(total: Array) -> None:
-    width = total.shape[1]
-    for first in range(0, width, 16):  # A few rows at once, so that each write fills a cache line.
-        for b in range(min(first + 16, width)):
-            for a in range(max(first, b + 1), min(first + 16, width)):
-                total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
+    for a in range(total.shape[1]):
+        for b in range(a):
+            total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
 
 
 @kernel
@@ -90,11 +88,8 @@ def sum_by_level(
             for i in range(count):
                 by_row[i, m] = tile[m, i]
         for k in range(len(blocks)):
-            levels, by, first = (
-                codes[blocks[k, 0], start:],
-                tile[blocks[k, 1]],
-                blocks[k, 2] - width,
-            )
+            levels, by = codes[blocks[k, 0], start:], tile[blocks[k, 1]]
+            first = blocks[k, 2] - width
             for m in range(0, padded, LANES):
                 for i in range(count):
                     at = first + levels[i]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamreg.errors import UsageError
-from streamreg.settings import ONLINE, TEXT_FILES, Settings, convert
+from streamreg.settings import ONLINE, TEXT_FILES, Settings, convert_all
 
 _CHANGEABLE = ("half_life", *TEXT_FILES)
 _LAYOUT = ("format", "separator", "encoding")  # Of one input, so never carried to the next.
@@ -22,8 +22,7 @@ def parse(values: Mapping[str, Any]) -> Settings:
 
 
 def converted(values: Mapping[str, Any]) -> dict[str, Any]:
-    given = {name: convert(name, value) for name, value in values.items()}
-    given = {name: value for name, value in given.items() if value is not None}
+    given = convert_all(values)
     for name in given:
         if name not in ONLINE:
             raise UsageError(f"{name} has no effect on online learning.", name)

@@ -9,7 +9,6 @@ import threading
 
 import numpy as np
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
 
 from streamreg.features.shear import Shear, doubled
 from streamreg.kernels import online_layout as at
@@ -17,6 +16,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.online.history import History
 from streamreg.online.levels import Levels, Located
 from streamreg.online.state import State
+from streamreg.passes.workers import blas_threads
 
 _FADING_ROWS = 10
 _LEAST_RIDGE = 1e-11  # Of a term's own sum of squares: float64 can still invert dependent terms.
@@ -24,7 +24,7 @@ _CONVINCING = 25.0  # A squared t-value.
 _LONGEST_WAIT = 1 << 18
 _HALF_LIVES = 4  # Between rebuilds, during which the prior is forgotten like any row.
 # BLAS's threads mostly wait for each other here, and their number would change the rounding.
-_BLAS, _BLAS_LOCK = ThreadpoolController(), threading.Lock()
+_BLAS_LOCK = threading.Lock()
 
 
 def rebuild(state: State, history: History, levels: Levels, half_life: float | None) -> None:
@@ -123,7 +123,7 @@ def _inverse(products: Array, ridge: Array) -> Array:
     matrix = products + np.diag(ridge)
     norm = np.sqrt(np.maximum(matrix.diagonal(), ridge))
     unit = matrix / norm / norm[:, None]
-    with _BLAS_LOCK, _BLAS.limit(limits=1, user_api="blas"):
+    with _BLAS_LOCK, blas_threads(1):
         for extra in 10.0 ** np.arange(-16, 5, 2):  # More is for sums that are mostly rounding.
             np.fill_diagonal(unit, 1.0 + extra)
             factor, failed = lapack.dpotrf(unit, lower=True)

@@ -107,9 +107,13 @@ class Driver:
         if not finished:
             with closing(self._fold(data, jobs, done, requests[0].label)) as messages:
                 for message in messages:
-                    _absorb(totals, message, first=not done)
-                    done += isinstance(message, Folded)
-                    if checkpoint and isinstance(message, Folded):
+                    if isinstance(message, Prepared):
+                        for at, prepared in message.inputs.items():
+                            totals[at].update(prepared)
+                        continue
+                    _merge(totals, message, first=not done)
+                    done += 1
+                    if checkpoint:
                         checkpoint.save(jobs, totals, done, finished=False)
             if done > 1:  # The allocators would keep this pass's buffers beside the next one's.
                 pa.default_memory_pool().release_unused()
@@ -166,12 +170,8 @@ def _copies_rows(encoder: Encoder) -> bool:
     return encoder.part == "training" and (settings.solver, settings.loss) != ("exact", "squared")
 
 
-def _absorb(totals: list[Accumulator], message: Prepared | Folded, first: bool) -> None:
-    if isinstance(message, Prepared):
-        for at, prepared in message.inputs.items():
-            totals[at].update(prepared)
-        return
-    for at, part in message.parts.items():
+def _merge(totals: list[Accumulator], piece: Folded, first: bool) -> None:
+    for at, part in piece.parts.items():
         if first:  # Merging into nothing would only copy.
             totals[at] = part
         else:

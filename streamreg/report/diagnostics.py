@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamreg.comparison import Points
-from streamreg.features.rows import UNWEIGHTED, Rows
 from streamreg.fitted.markup import Markup
 from streamreg.fitted.record import Fit
 from streamreg.fitted.summary import count_of, outcome
 from streamreg.kernels.compiler import Array
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart, figure
+from streamreg.scoring import predict_matrix
 from streamreg.sources.base import Kind
 
 _TAIL = 0.002
@@ -96,8 +96,7 @@ def _curve(fit: Fit, feature: Array, y: Array, weights: Array) -> Markup:
         chart.cloud(feature, y, weights)
         caption = "The model, in orange, over the rows." + _beyond(chart.holds(feature, y))
     grid = np.linspace(max(x.low, feature.min()), min(x.high, feature.max()), 200)
-    along = Rows.of(np.stack([grid, 0 * grid]), np.empty((0, 200), np.int32), UNWEIGHTED, grid)
-    chart.line(grid, predictor.loss.respond(predictor.score(along, average_unseen=False)), "c1")
+    chart.line(grid, predictor.loss.respond(predict_matrix(fit, grid[:, None])), "c1")
     return figure(chart, "Fitted curve", caption)
 
 

@@ -10,7 +10,7 @@ from streamreg.settings.fields import (
     RUNNING,
     TEXT_FILES,
 )
-from streamreg.settings.request import Settings
+from streamreg.settings.request import Settings, convert_all
 from streamreg.settings.rules import idle_among
 from streamreg.settings.values import choices_of, convert, description_of, shape_of
 
@@ -26,6 +26,7 @@ __all__ = [
     "Settings",
     "choices_of",
     "convert",
+    "convert_all",
     "description_of",
     "idle_among",
     "shape_of",

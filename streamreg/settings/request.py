@@ -20,7 +20,7 @@ class Settings(Fields, frozen=True):
     @classmethod
     def parse(cls, values: Mapping[str, Any], *, allow_idle: bool = False) -> Self:
         """Check a user's values. Unless `allow_idle`, each must have an effect with the others."""
-        given = _converted(values)
+        given = convert_all(values)
         implied: dict[str, Any] = {"optimizer": "plain"} if "learning_rate" in given else {}
         settings = cls(**implied | given)
         if not allow_idle:
@@ -38,7 +38,7 @@ class Settings(Fields, frozen=True):
         What a cell means (`na_values`, `decimal`, `date_format`) carries over from training.
         How a file is laid out, and which of its rows to use, does not.
         """
-        given = _converted(values)
+        given = convert_all(values)
         for name in values:
             if name not in LATER_DATA:
                 raise UsageError(f"{name} was settled when the model was fitted.", name)
@@ -54,7 +54,7 @@ class Settings(Fields, frozen=True):
         return {name: value for name, value in plain.items() if value != _DEFAULTS[name]}
 
 
-def _converted(values: Mapping[str, Any]) -> dict[str, Any]:
+def convert_all(values: Mapping[str, Any]) -> dict[str, Any]:
     """Without the values that are None, which stands for the default."""
     converted = {name: convert(name, value) for name, value in values.items()}
     return {name: value for name, value in converted.items() if value is not None}

@@ -19,7 +19,7 @@ from streamreg.training.task import Survey
 
 def profilers(design: Design) -> Starts:
     starts: Starts = {"levels": partial(LevelMoments, design)}
-    if design.width == len(design.recipe.numbers) + 2:
+    if not design.has_products:
         return starts
     raw = Space(design, [], np.zeros(len(design.recipe.numbers) + 1))
     return {**starts, "products": partial(Moments, design.width, partial(_dense_terms, raw))}

@@ -62,6 +62,11 @@ def predicting(extension: str) -> Case:
     )
 
 
+def tenfold(name: str, about: str, data: Dataset) -> Case:
+    contenders = {US: fit(), "a tenth": fit(data=TALL.but(rows=data.rows // 10))}
+    return Case(name, about, data, contenders, [within(11, "a tenth"), flat_memory("a tenth")])
+
+
 def altered(file: str, *columns: pl.Expr) -> Dataset:
     return MEDIUM.but(file=file, recipe=recipes.with_columns(MEDIUM.recipe, *columns))
 
@@ -228,19 +233,15 @@ SIZES = [
         {US: ESTIMATOR, "Ridge": RIDGE_IN_MEMORY},
         [faster(1, "Ridge"), faster(1, "Ridge", clock="total"), agree(10, "Ridge")],
     ),
-    Case(
+    tenfold(
         "ten-times",
         "Tall, and a tenth of it. About ten times the time is taken as at most eleven.",
         TALL,
-        {US: fit(), "a tenth": fit(data=TALL.but(rows=TALL.rows // 10))},
-        [within(11, "a tenth"), flat_memory("a tenth")],
     ),
-    Case(
+    tenfold(
         "ten-times-more",
         "Five links to tall, and half of tall. Here both have a row group for each thread to read.",
         TALLER,
-        {US: fit(), "a tenth": fit(data=TALL.but(rows=TALLER.rows // 10))},
-        [within(11, "a tenth"), flat_memory("a tenth")],
     ),
     Case(
         "first-run",
