@@ -11,25 +11,24 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from streamreg import scoring
-from streamreg.accumulators.metrics import Figures
 from streamreg.errors import UsageError
-from streamreg.fitted import file
-from streamreg.fitted.markup import notebook_html
-from streamreg.fitted.outputs import table_writer
-from streamreg.fitted.record import Descent, Fit, Path, Spread
-from streamreg.fitted.summary import aligned, count_of, label_of, number, summary
-from streamreg.fitted.tables import coefficient_table
+from streamreg.estimators.least_squares import combine
+from streamreg.estimators.least_squares.fit import covariance_of
+from streamreg.estimators.plans import plans_for, with_holdout
 from streamreg.kernels.compiler import Array
+from streamreg.model import file, scoring
+from streamreg.model.markup import notebook_html
+from streamreg.model.outputs import table_writer
+from streamreg.model.record import Covariance, Descent, Fit, Path
+from streamreg.model.summary import aligned, count_of, label_of, number, summary
+from streamreg.model.tables import coefficient_table
+from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
 from streamreg.settings import TEXT_FILES, Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
 from streamreg.storage import AnyPath, atomic_output, check_writable, redact, refuse_overwrite
-from streamreg.training import combine
-from streamreg.training.exact import spread_of
-from streamreg.training.plans import plans_for, with_holdout
 
 Value = TypeVar("Value")
 _log = logging.getLogger("streamreg")
@@ -116,8 +115,8 @@ class Model:
         return covariance
 
     @cached_property
-    def _spread(self) -> Spread | None:
-        return spread_of(self.record)
+    def _spread(self) -> Covariance | None:
+        return covariance_of(self.record)
 
     def save(self, path: AnyPath) -> None:
         file.save(self.record, path)
@@ -228,7 +227,7 @@ def opened(
     """The source for a command, which must suit the `given` settings and not be its `output`."""
     with open_source(data, settings) as source:
         for name in TEXT_FILES[1:]:
-            if given.get(name) and not source.parsed:
+            if given.get(name) not in (None, (), []) and not source.parsed:
                 raise UsageError(
                     f"{name} has no effect, as {source.name} is not a text file.", name
                 )

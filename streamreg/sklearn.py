@@ -8,11 +8,12 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from streamreg import api, scoring
+from streamreg import api
 from streamreg.errors import DataError, UsageError
-from streamreg.features.terms import INTERCEPT
 from streamreg.kernels.compiler import Array
+from streamreg.model import scoring
 from streamreg.settings import FIELDS, RUNNING
+from streamreg.terms.names import INTERCEPT
 
 
 def _can_add_rows(estimator: "StreamRegressor") -> bool:

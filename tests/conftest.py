@@ -42,5 +42,5 @@ def table():
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Take the paths that large data takes: a float64 first pass, and samples that are partial."""
-    monkeypatch.setattr("streamreg.training.exact._SMALL_ROWS", 0)
-    monkeypatch.setattr("streamreg.training.task._SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("streamreg.estimators.least_squares.fit._SMALL_ROWS", 0)
+    monkeypatch.setattr("streamreg.estimators.task._SAMPLE_ROWS", 2000)

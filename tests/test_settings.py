@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import streamreg
 from streamreg import UsageError
-from streamreg.features.rows import Draw, uniform
 from streamreg.settings import FIELDS, GROUPS, Settings
+from streamreg.terms.rows import Draw, uniform
 from tests.tables import matrix, trips, values
 
 

@@ -28,6 +28,7 @@ _PLACEHOLDERS = {
     "interact": "A*B,C*D",
     "na_values": "TEXT,TEXT",
     "alpha": "cv|NUMBER",
+    "memory": "SIZE",
     "scheduler": "ADDRESS",
     "checkpoint": "FOLDER",
 }

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from streamreg.errors import StreamregError, UsageError
 from streamreg.experiments.runs import Run
-from streamreg.features.design import Design
-from streamreg.features.encoder import Encoder
-from streamreg.features.recipe import Recipe
 from streamreg.settings import COLUMN_LISTS, ONE_COLUMN, Settings
 from streamreg.sources.base import Source, find_column, require_column
+from streamreg.terms.design import Design
+from streamreg.terms.encoder import Encoder
+from streamreg.terms.recipe import Recipe
 
 
 def unfit_runs(runs: list[Run], source: Source, test: Source | None) -> dict[str, StreamregError]:

@@ -8,7 +8,7 @@ from streamreg.errors import UsageError
 from streamreg.experiments.config import Config
 from streamreg.experiments.provenance import RESOLVED_OPENING, resolved
 from streamreg.experiments.results import Results
-from streamreg.fitted import file
+from streamreg.model import file
 from streamreg.report.page import OPENING
 
 # How each of our files begins. One that begins otherwise is the user's.

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from streamreg.errors import printable
+from streamreg.estimators.covariance import needs_sandwich
+from streamreg.estimators.descent.textbook import DEFAULT_EPOCHS
 from streamreg.experiments.config import Config
 from streamreg.experiments.results import spelled, varied_settings
-from streamreg.fitted.summary import aligned, count_of
+from streamreg.model.summary import aligned, count_of
 from streamreg.settings import Settings
 from streamreg.storage import redact
-from streamreg.training.inference import needs_sandwich
-from streamreg.training.textbook import DEFAULT_EPOCHS
 
 
 @dataclass(frozen=True, repr=False)

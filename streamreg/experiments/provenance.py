@@ -13,7 +13,7 @@ from streamreg.experiments.config import Config
 from streamreg.experiments.results import Results
 from streamreg.experiments.runs import SHARED
 from streamreg.settings import FIELDS, RUNNING
-from streamreg.sources.listing import list_files
+from streamreg.sources.files.listing import list_files
 from streamreg.storage import is_remote, local_path, redact
 
 RESOLVED_OPENING = b"# Written by streamreg"

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from streamreg import scoring
-from streamreg.comparison import SAMPLE_ROWS, Points, Scoreboard, compare, meaning
 from streamreg.errors import StreamregError
-from streamreg.features.encoder import Part
-from streamreg.fitted.record import Fit
+from streamreg.estimators.plans import with_metrics
+from streamreg.model import scoring
+from streamreg.model.comparison import SAMPLE_ROWS, Points, Scoreboard, compare, meaning
+from streamreg.model.record import Fit
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
 from streamreg.report.ranking import DETAILED, Basis, Ranking, Standing
 from streamreg.sources.base import Source
-from streamreg.training.plans import with_metrics
+from streamreg.terms.encoder import Part
 
 Fits = dict[str, Fit]
 _OWN_FIGURES = {"absolute": "mae", "quantile": "quantile_loss", "huber": "huber_loss"}

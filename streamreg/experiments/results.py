@@ -9,8 +9,8 @@ import polars as pl
 from streamreg.api import Model
 from streamreg.errors import UsageError, printable
 from streamreg.experiments.runs import Run
-from streamreg.fitted.outputs import csv_lines
-from streamreg.fitted.summary import aligned, count_of
+from streamreg.model.outputs import csv_lines
+from streamreg.model.summary import aligned, count_of
 from streamreg.report.ranking import Ranking, terms_used
 from streamreg.settings import FIELDS, RUNNING
 from streamreg.storage import join, redact

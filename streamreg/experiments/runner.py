@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 from streamreg.api import opened
 from streamreg.errors import DataError, FitError, StreamregError, UsageError
+from streamreg.estimators.plans import plans_for
 from streamreg.experiments.columns import unfit_runs
 from streamreg.experiments.config import Config, load_config
 from streamreg.experiments.folder import Folder
@@ -15,13 +16,12 @@ from streamreg.experiments.preview import Preview
 from streamreg.experiments.provenance import Logbook
 from streamreg.experiments.ranking import Contest
 from streamreg.experiments.results import Results
-from streamreg.fitted.record import Fit
+from streamreg.model.record import Fit
 from streamreg.passes.driver import Driver
 from streamreg.report.page import experiments_page
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
 from streamreg.storage import AnyPath, is_remote, redact
-from streamreg.training.plans import plans_for
 
 Overrides = Mapping[str, Any] | None
 Errors = dict[str, StreamregError]

@@ -5,7 +5,7 @@ import numpy as np
 from streamreg.kernels.columns import View, read
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.double import add, dot, multiply, two_sum
-from streamreg.kernels.lanes import LANES, get, put
+from streamreg.kernels.simd import LANES, get, put
 from streamreg.kernels.terms import TILE, Basis, expand, expand_precisely
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
-from streamreg.kernels.lanes import LANES, get, put, total, zeros
 from streamreg.kernels.losses import (
     ABSOLUTE,
     HUBER,
@@ -31,6 +30,7 @@ from streamreg.kernels.online_terms import (
     score_of,
     update_fill,
 )
+from streamreg.kernels.simd import LANES, get, put, total, zeros
 
 _CONTEST_RATE = 1 / 64  # How quickly the two models' recent costs follow the rows.
 _CLEARLY = 0.88  # Over so few rows, noise alone seldom gives the tracker this share of the cost.

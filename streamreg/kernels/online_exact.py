@@ -4,9 +4,9 @@ import numpy as np
 
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
-from streamreg.kernels.lanes import LANES, fused, get, put, split, total, zeros
 from streamreg.kernels.online_layout import HUGE, MAIN, SCALARS, SETUP, SIZES, TERM, TINY, WORK
 from streamreg.kernels.online_terms import level_of
+from streamreg.kernels.simd import LANES, fused, get, put, split, total, zeros
 
 
 @helper

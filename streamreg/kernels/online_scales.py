@@ -11,9 +11,9 @@ import numpy as np
 
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
-from streamreg.kernels.lanes import LANES, get, greatest, least, put, total, zeros
 from streamreg.kernels.losses import loss_at
 from streamreg.kernels.online_layout import FAST, SCALARS, SETUP, SIZES, TERM, TINY, WORK
+from streamreg.kernels.simd import LANES, get, greatest, least, put, total, zeros
 
 _WILD = 20.0**2  # In variances.
 _HELD_SHARE = 1 / 64  # Of a term's largest variance.

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
-from streamreg.kernels.lanes import LANES, get, total, zeros
 from streamreg.kernels.losses import LOGISTIC
 from streamreg.kernels.online_layout import FAST, HUGE, SETUP, SIZES, TERM, WORK
+from streamreg.kernels.simd import LANES, get, total, zeros
 
 
 @helper

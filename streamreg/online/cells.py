@@ -13,12 +13,12 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
-from streamreg.features.values import as_labels
 from streamreg.kernels.compiler import Array
 from streamreg.online.records import NAME, Record, columns_of, kind_of
 from streamreg.sources import dates
 from streamreg.sources.base import Chunk, Column, Kind
 from streamreg.sources.cleaning import Notation, Place, clean
+from streamreg.terms.values import as_labels
 
 _NO_NUMBER = (struct.error, TypeError, ValueError, OverflowError)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.features.levels import sorted_labels
 from streamreg.online.reader import Batch
+from streamreg.terms.levels import sorted_labels
 
 _LIKELY_POSITIVE = ("1", "true", "yes")
 _UNKNOWN = "(other)"

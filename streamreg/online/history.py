@@ -5,16 +5,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from streamreg.accumulators.gram import PRECISE_ERROR, Gram
-from streamreg.accumulators.statistics import Moments, Tally
-from streamreg.features.levels import Vocabulary
-from streamreg.features.rows import UNWEIGHTED, Rows
+from streamreg.estimators.least_squares.sums import Sums
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
 from streamreg.online.levels import Levels
 from streamreg.online.state import State
-from streamreg.training.sums import Sums
+from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
+from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.terms.levels import Vocabulary
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 _FORGOTTEN = 1e-250  # Smaller sums would soon lose their digits to underflow.
 

@@ -19,7 +19,7 @@ from streamreg.settings import Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Chunk, Kind, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation
-from streamreg.sources.memory import is_table
+from streamreg.sources.tables import is_table
 
 Gaps = dict[str, Array]  # Which records lack each column.
 

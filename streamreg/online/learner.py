@@ -7,11 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from streamreg.accumulators.statistics import Tally
 from streamreg.errors import DataError
-from streamreg.features.columns import Schema
-from streamreg.features.design import Design
-from streamreg.features.recipe import Recipe
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import learn_rows
 from streamreg.kernels.online_layout import PREDICT
@@ -22,8 +18,12 @@ from streamreg.online.levels import NEW, Arrival, Levels
 from streamreg.online.reader import Batch, Labelled, Purpose, Reader
 from streamreg.online.records import Record, RecordSchema
 from streamreg.online.state import State
+from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
 from streamreg.sources.cleaning import Notation
+from streamreg.terms.columns import Schema
+from streamreg.terms.design import Design
+from streamreg.terms.recipe import Recipe
 
 
 @dataclass

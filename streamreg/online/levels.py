@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.features.design import Design, identifier_advice
-from streamreg.features.levels import sorted_labels
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.lanes import LANES
+from streamreg.kernels.simd import LANES
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
 from streamreg.sources.cleaning import is_number
+from streamreg.terms.design import Design, identifier_advice
+from streamreg.terms.levels import sorted_labels
 
 NEW = -1  # The place of a level that has not been learned.
 # An unnamed column with this many levels, in hardly more rows, is taken for an identifier.

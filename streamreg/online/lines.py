@@ -15,8 +15,8 @@ from streamreg.errors import DataError, UsageError
 from streamreg.online.records import Slots
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
-from streamreg.sources.dialect import find_separator
 from streamreg.sources.file import File
+from streamreg.sources.text.dialect import find_separator
 from streamreg.sources.typed import Header
 
 LONGEST_LINE = 1 << 20

@@ -7,7 +7,12 @@ from streamreg.errors import UsageError
 from streamreg.settings import ONLINE, TEXT_FILES, Settings, convert_all
 
 _CHANGEABLE = ("half_life", *TEXT_FILES)
-_LAYOUT = ("format", "separator", "encoding")  # Of one input, so never carried to the next.
+_LAYOUT = (
+    "format",
+    "header",
+    "separator",
+    "encoding",
+)  # Never carried to the next input.
 
 
 def parse(values: Mapping[str, Any]) -> Settings:

@@ -10,13 +10,13 @@ import threading
 import numpy as np
 from scipy.linalg import lapack
 
-from streamreg.features.shear import Shear, doubled
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.online.history import History
 from streamreg.online.levels import Levels, Located
 from streamreg.online.state import State
 from streamreg.passes.workers import blas_threads
+from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
 
 _FADING_ROWS = 10
 _LEAST_RIDGE = 1e-11  # Of a term's own sum of squares: float64 can still invert dependent terms.
@@ -87,7 +87,7 @@ def _centred(matrix: Array, state: State) -> Array:
         terms = np.arange(1, len(state.dense))
         centre = matrix[0, 0, terms] / matrix[0, 0, 0]
         state.array[at.CENTRE, state.dense[1:]] = centre
-        matrix = Shear(terms, 0 * terms, doubled(-centre)).convert_products(matrix)
+        matrix = ChangeOfBasis(terms, 0 * terms, doubled(-centre)).convert_products(matrix)
     high: Array = matrix[0]
     return high
 

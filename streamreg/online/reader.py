@@ -9,15 +9,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.features.columns import Catalog, Cells, Columns, Schema
-from streamreg.features.design import Design
-from streamreg.features.levels import BLANK, JOIN
-from streamreg.features.values import as_floats, as_labels, as_series, factorize
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online_layout import HEAVIEST, IGNORE, LIGHTEST, PREDICT, table_height
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk
 from streamreg.sources.cleaning import Place
+from streamreg.terms.columns import Catalog, Cells, Columns, Schema
+from streamreg.terms.design import Design
+from streamreg.terms.levels import BLANK, JOIN
+from streamreg.terms.values import as_floats, as_labels, as_series, factorize
 
 Purpose = Literal["learn", "predict", "either"]  # "either" learns from records with a target.
 

@@ -9,24 +9,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.accumulators.metrics import Figures
 from streamreg.api import Model
 from streamreg.errors import DataError, FitError
-from streamreg.fitted import file
-from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of
+from streamreg.estimators.checks import refuse_mostly_missing
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
 from streamreg.losses import Loss
+from streamreg.model import file
+from streamreg.model.record import Fit
+from streamreg.model.summary import count_of
 from streamreg.online import inputs, options, resume, snapshot
+from streamreg.online.fast_path import FastPath
 from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.reader import Batch
 from streamreg.online.records import Record, RecordSchema
-from streamreg.online.shortcut import Shortcut
 from streamreg.online.state import figures
+from streamreg.passes.accumulators.metrics import Figures
 from streamreg.settings import Settings
 from streamreg.storage import AnyPath
-from streamreg.training.checks import refuse_mostly_missing
 
 
 class OnlineRegressor:
@@ -41,7 +41,7 @@ class OnlineRegressor:
         self._settings = options.parse(settings)
         self._unlearned = Unlearned()
         self._learner: Learner | None = None  # Until a record has been learned.
-        self._shortcut: Shortcut | None = None
+        self._fast_path: FastPath | None = None
 
     @classmethod
     def load(cls, path: AnyPath, **settings: Any) -> Self:
@@ -91,13 +91,13 @@ class OnlineRegressor:
     def learn_one(self, x: Record, y: Any = None) -> None:
         """Learn from one record. Without `y`, the record holds the target."""
         with self._lock:
-            if not (self._shortcut and self._shortcut.learn(x, y)):
+            if not (self._fast_path and self._fast_path.learn(x, y)):
                 self._learn_record(x, y)
 
     def predict_one(self, x: Record) -> float:
         self._lock.acquire()  # `with` would add a tenth to the whole call.
         try:
-            prediction = self._shortcut.predict(x) if self._shortcut else None
+            prediction = self._fast_path.predict(x) if self._fast_path else None
             return self._predict_record(x) if prediction is None else prediction
         finally:
             self._lock.release()
@@ -163,7 +163,7 @@ class OnlineRegressor:
         """Columns are settled only by a record that was learned from."""
         if learner and learner is not self._learner and learner.state.rows:
             self._learner, self._settings = learner, learner.settings
-            self._shortcut = Shortcut(learner) if Shortcut.suits(learner) else None
+            self._fast_path = FastPath(learner) if FastPath.suits(learner) else None
 
     def _learn_record(self, x: Record, y: Any) -> None:
         x = inputs.as_record(x)
@@ -175,8 +175,8 @@ class OnlineRegressor:
         learner.run(batch)
         self._unlearned.add(batch)
         self._adopt(learner)
-        if self._shortcut and batch.weights[0] > 0:
-            self._shortcut.remember(x, record.get(settings.target or ""), batch.table[:, 0])
+        if self._fast_path and batch.weights[0] > 0:
+            self._fast_path.remember(x, record.get(settings.target or ""), batch.table[:, 0])
 
     def _predict_record(self, x: Record) -> float:
         x = inputs.as_record(x)
@@ -185,8 +185,8 @@ class OnlineRegressor:
         batch = self._learner.read([x], "predict")
         self._refuse_missing(batch, self._settings.missing in (None, "error"))
         prediction = float(self._learner.run(batch)[0])
-        if self._shortcut and not math.isnan(prediction):
-            self._shortcut.remember(x, None, batch.table[:, 0])
+        if self._fast_path and not math.isnan(prediction):
+            self._fast_path.remember(x, None, batch.table[:, 0])
         return prediction
 
     def _refuse_missing(self, batch: Batch, strict: bool) -> None:

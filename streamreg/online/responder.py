@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from streamreg.errors import DataError, UsageError
-from streamreg.fitted.summary import listed
+from streamreg.model.summary import listed
 from streamreg.online.learner import Learner
 from streamreg.online.lines import Parsed
 from streamreg.online.records import Record, RecordSchema, values_of

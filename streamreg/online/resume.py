@@ -6,18 +6,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamreg.accumulators.statistics import Moments
 from streamreg.errors import DataError
-from streamreg.features.shear import Shear, doubled
-from streamreg.fitted import file
-from streamreg.fitted.record import Fit
+from streamreg.estimators.least_squares.sums import Sums
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.online import HUBER_THRESHOLD
+from streamreg.model import file
+from streamreg.model.record import Fit
 from streamreg.online import options
 from streamreg.online.learner import Learner, Unlearned
+from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
 from streamreg.storage import AnyPath, redact
-from streamreg.training.sums import Sums
+from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
 
 
 class _Progress(msgspec.Struct):
@@ -106,7 +106,8 @@ def _after_batch(fit: Fit, settings: Settings, rows: int) -> Learner:
     shift = (space.shift if learner.history else moments.centre) * array[at.MOVABLE, :count]
     state.assume(moments, rows, shift)
     beta = doubled(predictor.beta[:, None])
-    Shear.between(space.design.steps(space.sizes), space.shift, shift).convert_coefficients(beta)
+    change = ChangeOfBasis.between(space.design.steps(space.sizes), space.shift, shift)
+    change.convert_coefficients(beta)
     array[at.MAIN, state.dense] = beta[0, state.dense, 0]
     for _, places, basis in levels.locate(predictor.levels):
         shares = predictor.shares[basis - space.design.width]

@@ -6,25 +6,25 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamreg.accumulators.statistics import Tally
-from streamreg.features.recipe import Recipe
-from streamreg.features.space import Space
-from streamreg.features.terms import Terms
-from streamreg.fitted.record import Fit, Predictor
-from streamreg.fitted.summary import count_of, figures_line
+from streamreg.estimators.assembly import assemble
+from streamreg.estimators.covariance import needs_sandwich
+from streamreg.estimators.descent.references import against_references
+from streamreg.estimators.least_squares.fit import least_squares_fit
+from streamreg.estimators.least_squares.solution import solve
 from streamreg.kernels import online_layout as at
 from streamreg.losses import Loss
+from streamreg.model.record import Fit, Predictor
+from streamreg.model.summary import count_of, figures_line
 from streamreg.online import classes
 from streamreg.online.history import History
 from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.state import State, figures
+from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
-from streamreg.training.assembly import assemble
-from streamreg.training.exact import least_squares_fit
-from streamreg.training.inference import needs_sandwich
-from streamreg.training.least_squares import solve
-from streamreg.training.references import against_references
+from streamreg.terms.names import Terms
+from streamreg.terms.recipe import Recipe
+from streamreg.terms.space import Space
 
 
 def fit_of(learner: Learner, unlearned: Unlearned) -> Fit:

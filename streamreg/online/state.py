@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from streamreg.accumulators.metrics import Figures, figures_of
-from streamreg.accumulators.statistics import Moments
-from streamreg.features.design import Design
-from streamreg.features.levels import JOIN
-from streamreg.features.terms import Terms
 from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.lanes import LANES
 from streamreg.kernels.online import HUBER_THRESHOLD
+from streamreg.kernels.simd import LANES
 from streamreg.losses import Loss
 from streamreg.online.levels import Levels
+from streamreg.passes.accumulators.metrics import Figures, figures_of
+from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
+from streamreg.terms.design import Design
+from streamreg.terms.levels import JOIN
+from streamreg.terms.names import Terms
 
 _RECENT_ROWS = 1000  # The half-life of the recent figures, unless the learner has its own.
 # The tracker's least step costs it a tenth more squared error than the best fit, which averaging

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from streamreg import storage
 from streamreg.errors import StorageError, UsageError
-from streamreg.fitted.summary import count_of, figures_line
+from streamreg.model.summary import count_of, figures_line
 from streamreg.online.lines import Lines, Parsed, Parser
 from streamreg.online.pipes import Pipes
 from streamreg.online.records import columns_of

@@ -15,12 +15,12 @@ from typing import TypeVar
 
 import msgspec
 
-from streamreg.accumulators.base import Accumulator
 from streamreg.errors import DataError, StorageError, UsageError
+from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.spool_file import SpoolFile
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Job
 from streamreg.sources.base import LAYOUT
-from streamreg.sources.spool import SpoolFile
 from streamreg.storage import atomic_output, is_remote, local_path, storage_errors
 
 Saved = TypeVar("Saved")

@@ -10,7 +10,7 @@ from typing import Any
 from streamreg.errors import StorageError, UsageError
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Folded, Job, blas_threads, fold_chunks
-from streamreg.sources.download import ahead
+from streamreg.sources.files.download import ahead
 from streamreg.storage import redact
 
 CONNECT_SECONDS = 3

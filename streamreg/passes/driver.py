@@ -11,17 +11,17 @@ from typing import Any, Self
 import msgspec
 import pyarrow as pa
 
-from streamreg.accumulators.base import Accumulator
 from streamreg.errors import DataError, StreamregError
-from streamreg.features.encoder import Encoder
+from streamreg.passes.accumulators.base import Accumulator
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import Plan, Replay, Request, Result, resume
 from streamreg.passes.progress import progress
+from streamreg.passes.spool_file import SpoolFile
 from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, usable_cores
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
-from streamreg.sources.spool import SpoolFile
+from streamreg.terms.encoder import Encoder
 
 
 class Driver:

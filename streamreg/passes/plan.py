@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamreg.accumulators.base import Accumulator
-from streamreg.accumulators.spool import Spool
-from streamreg.features.encoder import Encoder
-from streamreg.features.rows import Rows
+from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.spool import Spool
 from streamreg.sources.base import Source
+from streamreg.terms.encoder import Encoder
+from streamreg.terms.rows import Rows
 
 Result = TypeVar("Result")
 Total = TypeVar("Total", bound=Accumulator)

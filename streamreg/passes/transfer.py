@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec import msgpack
 
-from streamreg.accumulators.base import Accumulator
+from streamreg.passes.accumulators.base import Accumulator
 from streamreg.passes.workers import Job
 
 _ARRAY = 1

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
-from streamreg.accumulators.base import Accumulator
-from streamreg.features.encoder import Encoder
-from streamreg.features.rows import Rows
-from streamreg.sources.download import ahead
+from streamreg.passes.accumulators.base import Accumulator
+from streamreg.sources.files.download import ahead
+from streamreg.terms.encoder import Encoder
+from streamreg.terms.rows import Rows
 
 
 class Job(NamedTuple):

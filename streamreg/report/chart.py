@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.fitted.markup import Markup, tag
 from streamreg.kernels.compiler import Array
+from streamreg.model.markup import Markup, tag
 from streamreg.report.axis import Axis
 
 WIDTH, HEIGHT = 380, 290

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamreg.comparison import Points
-from streamreg.fitted.markup import Markup
-from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of, outcome
 from streamreg.kernels.compiler import Array
+from streamreg.model.comparison import Points
+from streamreg.model.markup import Markup
+from streamreg.model.record import Fit
+from streamreg.model.scoring import predict_matrix
+from streamreg.model.summary import count_of, outcome
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart, figure
-from streamreg.scoring import predict_matrix
 from streamreg.sources.base import Kind
 
 _TAIL = 0.002

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamreg.features.terms import INTERCEPT
-from streamreg.fitted.markup import Markup
-from streamreg.fitted.record import Fit, Path
-from streamreg.fitted.summary import number
-from streamreg.fitted.tables import estimates
 from streamreg.kernels.compiler import Array
+from streamreg.model.markup import Markup
+from streamreg.model.record import Fit, Path
+from streamreg.model.summary import number
+from streamreg.model.tables import estimates
 from streamreg.report.axis import Axis
 from streamreg.report.chart import COLOURS, WIDTH, Chart, figure
+from streamreg.terms.names import INTERCEPT
 
 _MOST_TERMS = 18
 _MOST_POINTS = 400

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from streamreg import scoring
 from streamreg.api import Model, later_data
-from streamreg.comparison import Scoreboard, compare
 from streamreg.errors import UsageError
-from streamreg.fitted.markup import Markup, tag
-from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of, label_of, number
+from streamreg.model import scoring
+from streamreg.model.comparison import Scoreboard, compare
+from streamreg.model.markup import Markup, tag
+from streamreg.model.record import Fit
+from streamreg.model.summary import count_of, label_of, number
 from streamreg.report.page import evidence, model_page
 from streamreg.storage import AnyPath, write_bytes
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 
-from streamreg.comparison import Points
-from streamreg.fitted import summary
-from streamreg.fitted.markup import Markup, joined, table, tag
-from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of
+from streamreg.model import summary
+from streamreg.model.comparison import Points
+from streamreg.model.markup import Markup, joined, table, tag
+from streamreg.model.record import Fit
+from streamreg.model.summary import count_of
 from streamreg.report.diagnostics import diagnostics
 from streamreg.report.history import cost_curves, cv_path, effects
 from streamreg.report.ranking import DETAILED, Ranking

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from streamreg.accumulators.metrics import Figures
-from streamreg.comparison import Points
-from streamreg.fitted.record import Fit
-from streamreg.fitted.summary import count_of, label_of, number, outcome
+from streamreg.model.comparison import Points
+from streamreg.model.record import Fit
+from streamreg.model.summary import count_of, label_of, number, outcome
+from streamreg.passes.accumulators.metrics import Figures
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.
 

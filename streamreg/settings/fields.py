@@ -60,6 +60,9 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         Literal["csv", "parquet", "ndjson", "ipc"] | None,
         _about("The files' format (default: from their names)."),
     ] = None
+    header: Annotated[
+        bool, _about("A CSV file has a header; if not, its columns are column_1, column_2, ….")
+    ] = True
     separator: Annotated[
         str | None, _about("The character between CSV fields (default: from the file).")
     ] = None
@@ -134,6 +137,10 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
 
     threads: Annotated[Count | None, _about("Worker threads (default: the usable cores).")] = None
+    memory: Annotated[
+        str | None,
+        _about("The most memory to use, such as 2GB (default: half of what the machine allows)."),
+    ] = None
     chunk_rows: Annotated[
         Count | None, _about("The rows read at a time (default: from the number of columns).")
     ] = None
@@ -162,6 +169,11 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def holds_out(self) -> bool:
         return self.holdout > 0 or self.holdout_where is not None
+
+    @property
+    def rows_key(self) -> list[Any]:
+        """Fits with one recipe and the same key train on the same rows."""
+        return [getattr(self, name) for name in (*GROUPS["Rows"], "cluster")]
 
 
 FIELDS = {field.name: field for field in msgspec.structs.fields(Fields)}

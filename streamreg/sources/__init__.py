@@ -9,9 +9,9 @@ import polars as pl
 from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source
-from streamreg.sources.copies import open_paths, open_tables
+from streamreg.sources.files.copies import open_paths, open_tables
 from streamreg.sources.lazy import open_lazy
-from streamreg.sources.memory import MemorySource, Table, is_table
+from streamreg.sources.tables import MemorySource, Table, is_table
 
 __all__ = ["Chunk", "Column", "Kind", "Piece", "Reading", "Source", "open_source"]
 

@@ -50,6 +50,7 @@ class Chunk:
     file: int
     first_row: int
     place: Callable[[int], str]  # A row of this chunk, for a message: "trips.csv, line 17".
+    notes: tuple[str, ...] = ()  # For the user. Each is shown once, however many chunks have it.
 
 
 class Piece(Protocol):
@@ -76,6 +77,10 @@ class Source(ABC):
 
     @abstractmethod
     def kind(self, column: str) -> Kind: ...
+
+    def first_level(self, column: str) -> str | None:
+        """The label of an ordered categorical's first level, which is its default reference."""
+        return None
 
     @abstractmethod
     def pieces(self, reading: Reading) -> Iterator[Piece]:

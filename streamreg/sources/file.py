@@ -113,5 +113,9 @@ class Reader(ABC):
     def kind(self, column: str) -> Kind | None:
         """None if the file has no value to tell it by."""
 
+    def first_level(self, column: str) -> str | None:
+        """As `Source.first_level`."""
+        return None
+
     @abstractmethod
     def pieces(self, reading: Reading) -> Iterator[Piece]: ...

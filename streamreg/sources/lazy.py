@@ -11,8 +11,8 @@ from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Piece, Reading, Source
 from streamreg.sources.cleaning import Notation
-from streamreg.sources.copies import open_tables
-from streamreg.sources.memory import NAME, Table, digest_of
+from streamreg.sources.files.copies import open_tables
+from streamreg.sources.tables import NAME, Table, digest_of
 from streamreg.sources.typed import Cutter, Loaded, piece_rows
 
 # Steps after which two runs of a query may give other rows, or the same in another order.

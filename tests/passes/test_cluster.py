@@ -27,7 +27,7 @@ def test_equals_the_local_fit(client, files, options, as_if_large):  # noqa: F81
 
 
 def test_text_files_and_spilled_clusters(client, table, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamreg.training.inference.TABLE_BYTES", 500)
+    monkeypatch.setattr("streamreg.estimators.covariance.TABLE_BYTES", 500)
     table.write_csv(tmp_path / "data.csv")
     model = streamreg.fit(
         tmp_path / "data.csv", **BASE, cluster="firm", scheduler=client.scheduler.address

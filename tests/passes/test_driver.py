@@ -14,14 +14,14 @@ import polars as pl
 import pytest
 
 import streamreg
-from streamreg.accumulators.base import Accumulator
 from streamreg.passes import driver
+from streamreg.passes.accumulators.base import Accumulator
 from streamreg.settings import Settings
 from streamreg.sources import Kind, Reading, open_source
 from streamreg.sources.base import LAYOUT
 from tests.tables import assert_same_fit, trips
 
-FORMATS = Path(__file__).parents[1] / "fitted/formats"
+FORMATS = Path(__file__).parents[1] / "model/formats"
 SMALL = {"x": [1.0, 2, 4, 8, 9], "g": list("babab"), "y": [1.0, 3, 2, 7, 5]}
 BASE = {"target": "y", "features": ["x", "g", "z"]}
 FOLDED = [
@@ -84,8 +84,8 @@ def interrupt(command, after):
 
 @pytest.mark.parametrize("options", FOLDED + SEQUENTIAL)
 def test_resuming_from_any_point(files, options, tmp_path, monkeypatch, as_if_large):
-    monkeypatch.setattr("streamreg.accumulators.spool._RUN_BYTES", 30_000)
-    monkeypatch.setattr("streamreg.accumulators.spool._RANGE_BYTES", 50_000)
+    monkeypatch.setattr("streamreg.passes.spool._RUN_BYTES", 30_000)
+    monkeypatch.setattr("streamreg.passes.spool._RANGE_BYTES", 50_000)
     expected = streamreg.fit(files, **BASE | options)
     saves = crash_every(5, monkeypatch)
     for _ in range(100):
@@ -166,9 +166,9 @@ def test_checkpoints_of_every_released_version_resume(saved, tmp_path):
 def test_a_pass_cut_into_other_pieces_starts_again(table, tmp_path, monkeypatch):
     table.write_csv(path := tmp_path / "data.csv")
     fit = partial(streamreg.fit, path, **BASE, checkpoint=tmp_path / "checkpoint")
-    monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 9000)
+    monkeypatch.setattr("streamreg.sources.text.reader.BLOCK_BYTES", 9000)
     interrupt(fit, after=3)
-    monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("streamreg.sources.text.reader.BLOCK_BYTES", 20_000)
     monkeypatch.setattr("streamreg.passes.checkpoint.LAYOUT", LAYOUT + 1)
     assert_same_fit(fit(), streamreg.fit(table, **BASE))
 

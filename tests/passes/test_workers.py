@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from streamreg.accumulators.statistics import Tally
 from streamreg.errors import DataError
-from streamreg.features.rows import UNWEIGHTED, Rows
+from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.workers import Job, Prepared, on_threads
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 
 def rows_of(count):

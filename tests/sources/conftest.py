@@ -46,10 +46,10 @@ def write(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a few kilobytes behave like a large file: a short head, many blocks, and the kernel."""
-    monkeypatch.setattr("streamreg.sources.text.BLOCK_BYTES", 512)
-    monkeypatch.setattr("streamreg.sources.text.HEAD_BYTES", 512)
-    monkeypatch.setattr("streamreg.sources.delimited.KERNEL_BYTES", 1)
-    monkeypatch.setattr("streamreg.sources.ndjson.KERNEL_BYTES", 1)
+    monkeypatch.setattr("streamreg.sources.text.reader.BLOCK_BYTES", 512)
+    monkeypatch.setattr("streamreg.sources.text.reader.HEAD_BYTES", 512)
+    monkeypatch.setattr("streamreg.sources.text.delimited.KERNEL_BYTES", 1)
+    monkeypatch.setattr("streamreg.sources.text.ndjson.KERNEL_BYTES", 1)
 
 
 @pytest.fixture(scope="module")

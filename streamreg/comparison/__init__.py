@@ -1,7 +1,0 @@
-"""Scoring many fits in one pass, on the rows that all of them can predict."""
-
-from streamreg.comparison.cohort import meaning
-from streamreg.comparison.points import SAMPLE_ROWS, Points
-from streamreg.comparison.scoreboard import Scoreboard, compare
-
-__all__ = ["SAMPLE_ROWS", "Points", "Scoreboard", "compare", "meaning"]

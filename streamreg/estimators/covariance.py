@@ -1,0 +1,155 @@
+"""Standard errors and tests: classical ones from the sums, sandwich ones from one more pass."""
+
+import math
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamreg.errors import DataError
+from streamreg.estimators.task import Survey, Task
+from streamreg.kernels.compiler import Array
+from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
+from streamreg.passes.accumulators.base import Mapped, Starts
+from streamreg.passes.accumulators.clusters import (
+    TABLE_BYTES,
+    Clusters,
+    ClusterSums,
+    Meat,
+    keyed_by,
+)
+from streamreg.passes.accumulators.gram import Gram
+from streamreg.passes.accumulators.metrics import Figures
+from streamreg.passes.plan import Feed, Plan, Replay, fold
+from streamreg.passes.spool import Spool
+from streamreg.settings import Settings
+from streamreg.solvers.quadratic import solver_for
+from streamreg.terms.names import INTERCEPT
+from streamreg.terms.rows import Rows
+
+_MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
+_MOST_LISTED = 1 << 16  # Listing more clusters would cost more than spooling their rows.
+_WAYS = {"first": (1,), "second": (2,), "both": (1, 2)}  # Rows of `Rows.keys`.
+
+
+def likelihood_figures(log_likelihood: float | None, rows: int, terms: int) -> Figures:
+    if log_likelihood is None:
+        return dict.fromkeys(("log_likelihood", "aic", "bic"))
+    deviance = -2 * log_likelihood
+    criteria = {"aic": deviance + 2 * terms, "bic": deviance + math.log(rows) * terms}
+    return {"log_likelihood": log_likelihood, **criteria}
+
+
+def with_errors(
+    fit: Fit,
+    spread: Covariance,
+    method: str,
+    df: int | None,
+    rank: float = math.inf,
+    test_overall: bool = True,
+) -> Fit:
+    """The fit with its standard errors and Wald tests. The covariance has at most this `rank`."""
+    root = fit.predictor.space.raw(spread.root)[fit.places]
+    variance = np.einsum("ij,ij,j->i", root, root, spread.signs)
+    errors = [math.sqrt(value) if value >= 0 else None for value in variance.tolist()]
+    groups: dict[str | None, list[int]] = defaultdict(list)
+    for row, name in enumerate(fit.coef):
+        groups[fit.terms.groups[name]].append(row)
+
+    def test(root: Array, coef: Array) -> JointTest | None:
+        if not 0 < len(coef) <= min(rank, _MAX_TESTED_TERMS) or not root.any(axis=1).all():
+            return None
+        covariance = (root * spread.signs) @ root.T
+        if (spread.signs < 0).any() and np.linalg.eigvalsh(covariance)[0] <= 0:
+            return None
+        return JointTest(float(coef @ solver_for(covariance)(coef)) / len(coef), len(coef))
+
+    coef = np.array(list(fit.coef.values()))
+    tests = {name: test(root[rows], coef[rows]) for name, rows in groups.items() if name}
+    slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
+    overall = test(root[slopes], coef[slopes]) if test_overall else None
+    categories = {name: result for name, result in tests.items() if result}
+    inference = Inference(method, df, overall, categories, spread)
+    return fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
+
+
+def replace_inference(fit: Fit, **changes: Any) -> Fit:
+    assert fit.inference
+    return fit.replace(inference=msgspec.structs.replace(fit.inference, **changes))
+
+
+def needs_sandwich(settings: Settings) -> bool:
+    return settings.se == "robust" or bool(settings.cluster)
+
+
+def cluster_finders(task: Task) -> Starts:
+    """For the first pass: lists of the clusters, so that few can be summed in a table."""
+    limit = _table_rows(task.design.width)
+    return {name: partial(Clusters, ways, limit) for name, ways in _ways(task.settings).items()}
+
+
+def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
+    """Robust or clustered errors. bread·breadᵀ is the inverse of the summed Hessian."""
+    settings, space = task.settings, fit.predictor.space
+    rows, terms = fit.rows, len(fit.coef)
+    scored = partial(_weighted_by_slope, fit.predictor)
+    df = None if settings.loss == "logistic" else rows - terms
+    if not settings.cluster:
+        squared = partial(_weighted_by_slope, fit.predictor, power=2)
+        start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})
+        gram = (yield from fold(survey.again, start, "Robust errors"))["gram"]
+        gram.reserve(space.sizes)
+        meat = gram.matrix()[0] * rows / (rows - terms)
+        return with_errors(fit, _spread(bread, meat), "robust (HC1)", df)
+
+    starts = {}
+    for name, ways in _ways(settings).items():
+        keys = survey.totals[name].keys
+        inner: Any = partial(ClusterSums, space, keys)
+        if len(keys) > _table_rows(space.size):
+            inner = partial(Spool, task.spool_file(), 0)
+        starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
+    totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
+    meat, counts = np.zeros((space.size, space.size)), list[int]()
+    for name in starts:
+        sums = totals[name]["sums"]
+        if isinstance(sums, Spool):
+            sums.flush()
+            part = yield from fold(
+                Feed(Replay(sums, (0, 0))), partial(Meat, space), "Summing clusters"
+            )
+        else:
+            (part := Meat(space)).add(sums.sums)
+        if part.count < 2:
+            column = settings.cluster[len(counts)]
+            raise DataError(f"Clustering needs two clusters or more, and {column!r} has one.")
+        factor = part.count / (part.count - 1) * (rows - 1) / (rows - terms)
+        meat += part.matrix * (-factor if name == "both" else factor)
+        counts.append(part.count)
+    named = (f"{name} ({count:,})" for name, count in zip(settings.cluster, counts, strict=False))
+    free = min(counts) - 1
+    return with_errors(
+        fit, _spread(bread, meat), f"clustered by {' and '.join(named)}", df and free, free
+    )
+
+
+def _table_rows(terms: int) -> int:
+    """The most clusters whose sums over this many terms are kept in a table."""
+    return min(_MOST_LISTED, TABLE_BYTES // (8 * terms))
+
+
+def _ways(settings: Settings) -> dict[str, tuple[int, ...]]:
+    return {name: ways for name, ways in _WAYS.items() if max(ways) <= len(settings.cluster)}
+
+
+def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows:
+    score = predictor.score(rows, average_unseen=False)
+    return rows.weighted(predictor.loss.evaluate(score, rows.y, rows.weights)[1] ** power)
+
+
+def _spread(bread: Array, meat: Array) -> Covariance:
+    values, vectors = np.linalg.eigh(bread.T @ meat @ bread)
+    values[np.abs(values) < 1e-14 * np.abs(values).max(initial=0.0)] = 0.0
+    return Covariance(bread @ (vectors * np.sqrt(np.abs(values))), np.sign(values))

@@ -1,0 +1,1 @@
+"""Fits by gradient descent. `fit` has their plan."""

@@ -1,0 +1,62 @@
+"""Descent learns an effect for every level. A model reports them against reference levels."""
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.terms.design import Block
+from streamreg.terms.levels import JOIN
+from streamreg.terms.names import Terms
+
+
+def with_references(terms: Terms, places: Array, variance: Array) -> Array:
+    """The places, plus the reference levels that a dense term stands in for.
+
+    Leaving a level out makes its block almost collinear with that term. With every level in,
+    they are exactly collinear, which costs descent nothing.
+    """
+    design, extra = terms.design, np.zeros(terms.size, bool)
+    for block, levels in _by_block(terms, extra).items():
+        single = len(design.factors[block.factor]) == 1
+        levels[:] = single and block in design.wanted_blocks and block.multiplier in places
+    extra[terms.places] = False
+    return np.union1d(places, np.flatnonzero(extra & (variance > 0)))
+
+
+def against_references(terms: Terms, coefficients: Array) -> Array:
+    """The same function, with each reference level's effect moved into the term that lacks it."""
+    design, recipe, beta = terms.design, terms.design.recipe, coefficients.copy()
+    effects = _by_block(terms, beta)
+    is_term = _by_block(terms, np.isin(np.arange(terms.size), terms.places))
+    for block in sorted(design.wanted_blocks, reverse=True):  # So crossed ones come first.
+        if not effects[block][~is_term[block]].any():
+            continue
+        if len(design.factors[block.factor]) == 2:
+            _move_crossed(terms, effects, block)
+            continue
+        (effect,) = effects[block][~is_term[block]]
+        effects[block] -= effect
+        if block.multiplier or terms.settings.intercept:
+            beta[block.multiplier] += effect
+        else:  # The first category keeps every level, and so stands in for the intercept.
+            first = next(name for name in recipe.features if name in recipe.categories)
+            effects[Block(recipe.categories.index(first), 0)] += effect
+    return beta
+
+
+def _move_crossed(terms: Terms, effects: dict[Block, Array], block: Block) -> None:
+    """Where one category is at its reference, a pair's effect is that of the other's level."""
+    design = terms.design
+    parts, names = design.factors[block.factor], design.categories(block.factor)
+    pairs = np.array([label.split(JOIN, 1) for label in terms.levels[block.factor]], object)
+    for own, other in ((0, 1), (1, 0)):
+        if names[other] not in design.recipe.features:
+            continue
+        for pair in np.flatnonzero(pairs[:, own] == terms.references[names[own]]):
+            level, effect = pairs[pair, other], effects[block][pair]
+            effects[block][pairs[:, other] == level] -= effect
+            effects[Block(parts[other], 0)][terms.levels[parts[other]].index(level)] += effect
+
+
+def _by_block(terms: Terms, values: Array) -> dict[Block, Array]:
+    """Views of each block's part of an array over the basis."""
+    return dict(zip(terms.design.blocks, np.split(values, terms.blocks[:, 2])[1:], strict=True))

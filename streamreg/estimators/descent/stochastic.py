@@ -1,0 +1,140 @@
+"""Epochs of mini-batch or per-row steps, on scaled terms."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamreg.estimators.objective import Objective
+from streamreg.estimators.task import Survey
+from streamreg.kernels import descent
+from streamreg.kernels.compiler import Array
+from streamreg.passes.accumulators.descent import Epoch
+from streamreg.passes.plan import Feed, Plan, Replay, fold
+from streamreg.settings import Settings
+from streamreg.terms.rows import Rows
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Descent steps on z = (term − centre)·factor, for each term of the basis.
+
+    Only dense terms are centred, so that a level costs nothing in rows that lack it. A term that
+    is not fitted has a factor of zero. With `root`, nothing is centred, and the dense z are
+    multiplied by its inverse.
+    """
+
+    centre: Array
+    factor: Array
+    root: Array | None = None
+
+    def coefficients(self, weights: Array) -> Array:
+        """From coefficients on the scaled terms to those on the basis."""
+        beta, width = weights.copy(), len(self.centre)
+        if self.root is not None:
+            beta[:width] = np.linalg.solve(self.root.T, beta[:width])
+        beta *= self.factor
+        beta[0] -= beta[:width] @ self.centre
+        return beta
+
+    def weights(self, beta: Array) -> Array:
+        """The inverse of `coefficients`."""
+        weights, width = beta / np.where(self.factor > 0, self.factor, 1.0), len(self.centre)
+        weights[0] += beta[:width] @ self.centre
+        if self.root is not None:
+            weights[:width] = self.root.T @ weights[:width]
+        return weights
+
+    def gradient(self, gradient: Array) -> Array:
+        """From a gradient on the basis to that on the scaled terms; there must be no `root`."""
+        centred = gradient.copy()
+        centred[: len(self.centre)] -= self.centre * gradient[0]
+        return centred * self.factor
+
+
+class Descender:
+    """A descent's state from one epoch to the next. `mass` is each basis term's mean square."""
+
+    def __init__(
+        self, objective: Objective, scaling: Scaling, rule: descent.Rule, mass: Array, start: Array
+    ) -> None:
+        self._objective, self._scaling, self._rule = objective, scaling, rule
+        factor, (l1, l2) = scaling.factor, map(objective.beta, objective.penalty)
+        self._terms = np.stack([mass * factor**2, l1 * factor, l2 * factor**2])
+        self._state = np.zeros((4, len(factor)))
+        self._state[descent.THETA] = scaling.weights(objective.beta(start))
+        self.epochs = 0
+        self.trace: list[tuple[float, float]] = []
+
+    @property
+    def theta(self) -> Array:
+        with np.errstate(all="ignore"):  # The caller reports divergence.
+            beta = self._scaling.coefficients(self._state[descent.THETA])
+        theta: Array = beta[self._objective.places]
+        return theta
+
+    def step(self, gradient: Array) -> None:
+        """An epoch that is one step, by the mean gradient over all the rows."""
+        self._state[descent.GRADIENT] = self._scaling.gradient(self._objective.beta(gradient))
+        descent.step_all(self._rule, self._state, self._terms, self.epochs * self._rule.epoch_rows)
+        self.epochs += 1
+
+    def sweep(self, survey: Survey, settings: Settings, wanted: int | None = None) -> Plan[float]:
+        """An epoch of small steps. Returns the mean of the rows' costs as they were met."""
+        rule, feed = self._rule, survey.again
+        if settings.shuffle:
+            feed = Feed(Replay(survey.totals["spool"], (settings.seed, self.epochs), wanted))
+        start = partial(Epoch, rule, self._terms, self._state, self.epochs * rule.epoch_rows)
+        mean_weight = survey.totals["moments"].weight / _weighted_rows(survey)
+        prepare = _Preparation(self._objective, self._scaling, mean_weight)
+        epoch = yield from fold(feed, start, f"Epoch {self.epochs + 1}", prepare)
+        self._state = epoch.weights
+        with np.errstate(all="ignore"):
+            penalty = self._objective.penalty.value(self.theta)
+            costs, weights = epoch.trace[:, epoch.trace[1] > 0]
+            ends = self.epochs + np.arange(1, len(costs) + 1) / len(costs)
+            self.trace += zip(ends.tolist(), (costs / weights + penalty).tolist(), strict=True)
+            self.epochs += 1
+            return float(costs.sum() / weights.sum() + penalty)
+
+
+class _Preparation:
+    """Turns rows into the arrays that the descent kernel takes, on the reading threads."""
+
+    def __init__(self, objective: Objective, scaling: Scaling, mean_weight: float) -> None:
+        self._space, self._scaling, self._mean_weight = objective.space, scaling, mean_weight
+        self._factor = scaling.factor[: len(scaling.centre)]
+        self._whitening = None
+        if scaling.root is not None:
+            self._whitening = np.linalg.solve(scaling.root, np.diag(self._factor)).T
+
+    def __call__(self, rows: Rows) -> tuple[Array, ...]:
+        space, scaling = self._space, self._scaling
+        terms, slots = space.dense(rows), space.slots(rows)
+        values = terms[space.blocks[:, 1]] * scaling.factor[slots]
+        if self._whitening is not None:
+            dense = terms.T @ self._whitening
+        else:
+            dense = np.subtract(terms.T, scaling.centre, order="C")
+            dense *= self._factor
+        return dense, slots, values, rows.y.copy(), rows.full_weights / self._mean_weight
+
+
+def _weighted_rows(survey: Survey) -> int:
+    return int(survey.totals["tally"].rows - survey.totals["tally"].weightless)
+
+
+def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: float) -> descent.Rule:
+    optimizers = {"plain": descent.PLAIN, "adagrad": descent.ADAGRAD, "auto": descent.AUTO}
+    loss = objective.loss
+    return descent.Rule(
+        optimizer=optimizers[settings.optimizer],
+        rate=float(rate),
+        decay={"constant": 0.0, "inverse_sqrt": 0.5, "inverse": 1.0}[settings.schedule],
+        head_start=0.0,
+        batch_size=settings.batch_size if settings.solver == "minibatch" else 1,
+        epoch_rows=_weighted_rows(survey),
+        loss=loss.kind,
+        loss_parameter=float(loss.parameter),
+        penalized=settings.penalized,
+    )

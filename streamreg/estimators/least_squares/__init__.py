@@ -1,0 +1,1 @@
+"""The exact least-squares fit. `fit` has its plan."""

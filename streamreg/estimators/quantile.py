@@ -1,0 +1,121 @@
+"""Absolute and quantile losses, to the optimum in a few passes.
+
+As in Portnoy and Koenker (1997), only rows near the present plane can change sides, so the others
+enter through their summed gradient. Here "near" is a priority sample by closeness, which bounds
+the memory however poor the start, and needs no retry when a far row does change sides.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from streamreg.estimators.objective import Objective
+from streamreg.kernels.compiler import Array
+from streamreg.passes.accumulators.base import Bundle, Starts
+from streamreg.passes.accumulators.gradient import Gradient
+from streamreg.passes.accumulators.gram import Gram
+from streamreg.passes.accumulators.sample import Lottery, Sample
+from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.solvers.interior import Operator, minimize_corners
+from streamreg.solvers.quadratic import Penalty
+from streamreg.solvers.search import Outcome, Point
+from streamreg.terms.rows import Rows
+
+_TOLERANCE = 1e-7
+_MAX_PASSES = 40
+_BAND = 4096
+
+
+def fit_quantile(
+    objective: Objective, feed: Feed | Rows, sample: Rows, start: Array, mass: Array, seed: int
+) -> Plan[Outcome]:
+    """`mass` is the mean square of each term of the basis."""
+    space, penalty, zero = objective.space, objective.penalty, np.zeros_like(start)
+    theta, closed = _solve(objective, sample, sample.weight, zero, penalty, start)
+    if isinstance(feed, Rows):
+        return Outcome((yield from objective.on(feed)(theta)), closed, zero)
+
+    size = float(np.abs(objective.residuals(sample, theta)).mean()) or 1.0
+    reach = np.zeros(space.size)
+    reach[objective.places] = 1.0 / mass[objective.places]
+    # A slight pull to the present plane keeps a term that no near row holds from running off.
+    tether = 1e-4 * mass[objective.places] / size
+    best: tuple[float, Point] | None = None
+    for number in range(_MAX_PASSES):
+        closeness = partial(_closeness, objective, theta, reach, 1e-9 * size)
+        starts: Starts = {
+            "slope": partial(Gradient, space, objective.loss, objective.beta(theta)),
+            "near": partial(Sample, Lottery(len(sample) // 2, seed + 1 + number, closeness)),
+        }
+        totals = yield from fold(feed, partial(Bundle, starts), "Descending")
+        metrics, near = totals["slope"].metrics, totals.parts.pop("near")
+        assert isinstance(near, Sample)
+        weight, cost = metrics.target.weight, metrics.cost + penalty.value(theta)
+        if best and cost > best[0]:
+            if cost <= (1 + _TOLERANCE) * best[0]:
+                return Outcome(best[1], True, zero)
+            theta = (theta + best[1].theta) / 2
+            continue
+        gradient = totals["slope"].gradient[objective.places] / weight
+        best = cost, Point(theta, metrics.cost, gradient, details=metrics)
+
+        moved, gain = yield from _improve(objective, best[1], near.rows(), weight, tether)
+        del near  # Its rows would otherwise stay through the next pass.
+        if gain <= _TOLERANCE * max(cost, 1e-6 * size):
+            return Outcome(best[1], True, moved - theta)
+        theta = moved
+    assert best
+    return Outcome(best[1], False, zero)
+
+
+def _improve(
+    objective: Objective, point: Point, near: Rows, weight: float, tether: Array
+) -> Plan[tuple[Array, float]]:
+    """The best coefficients if only the near rows change sides, and what they would gain."""
+    theta, penalty, share = point.theta, objective.penalty, near.weight / weight
+    here = yield from objective.on(near)(theta)
+    far = point.gradient - here.gradient * share
+    tethered = Penalty(penalty.l1, penalty.l2 + tether)
+    moved, _ = _solve(objective, near, weight, far - tether * theta, tethered, theta)
+    there = yield from objective.on(near)(moved)
+    gain = (here.cost - there.cost) * share + float(far @ (theta - moved))
+    return moved, gain + penalty.value(theta) - penalty.value(moved)
+
+
+def _closeness(objective: Objective, theta: Array, reach: Array, tiny: float, rows: Rows) -> Array:
+    """How likely a row is to change sides: its rough leverage over its distance from the plane."""
+    space = objective.space
+    leverage = np.empty(len(rows))
+    for start in range(0, len(rows), _BAND):
+        band = rows.take(np.arange(start, min(start + _BAND, len(rows))))
+        squares = space.dense(band) ** 2
+        levels = reach[space.slots(band)] * squares[space.blocks[:, 1]]
+        leverage[start : start + _BAND] = reach[: len(squares)] @ squares + levels.sum(axis=0)
+    distance = np.abs(objective.residuals(rows, theta)) + tiny
+    closeness: Array = rows.full_weights * np.sqrt(leverage + 1e-12) / distance
+    return closeness
+
+
+def _solve(
+    objective: Objective, rows: Rows, weight: float, linear: Array, penalty: Penalty, start: Array
+) -> tuple[Array, bool]:
+    space, places = objective.space, objective.places
+
+    def gram(weights: Array) -> Array:
+        total = Gram(space.design, shift=space.shift)
+        total.reserve(space.sizes)
+        total.update(rows.weighted(weights))
+        matrix: Array = total.matrix()[0][np.ix_(places, places)]
+        return matrix
+
+    operator = Operator(
+        lambda theta: space.times(rows, objective.beta(theta)),
+        lambda vector: space.transposed_times(rows, vector)[places],
+        gram,
+    )
+    # The cost of a residual of one, and of minus one.
+    above, below = objective.loss.evaluate(np.zeros(2), np.array([1.0, -1.0]), np.empty(0))[0]
+    shares = rows.full_weights / weight
+    return minimize_corners(
+        operator, rows.y, above * shares, below * shares, linear, penalty, start
+    )

@@ -1,0 +1,96 @@
+"""One fit to be made, and the first pass that every solver's plan begins with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from streamreg.passes.accumulators.base import Bundle, Starts
+from streamreg.passes.accumulators.sample import Lottery, Sample
+from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.passes.plan import Feed, Plan, Replay, Request
+from streamreg.passes.spool import Quota, Spool, buckets_for
+from streamreg.passes.spool_file import SpoolFile
+from streamreg.settings import Settings
+from streamreg.sources.base import Source
+from streamreg.terms.design import Design
+from streamreg.terms.encoder import Encoder
+from streamreg.terms.rows import Rows
+
+_SAMPLE_BYTES = 12 << 20
+_SAMPLE_ROWS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the first pass found, and how to read the same rows again."""
+
+    totals: Bundle
+    levels: list[list[str]]
+    feed: Feed
+    sample_size: int
+
+    def sample(self) -> Rows:
+        """Random rows, or all if they are few. A shuffled spool holds some already."""
+        if "sample" in self.totals.parts:
+            rows: Rows = self.totals["sample"].rows()
+        else:
+            spool = self.totals["spool"]
+            rows = spool.read_range((0, buckets_for(self.sample_size, spool.offered)), 0)
+        return rows
+
+    @property
+    def again(self) -> Feed:
+        """The cheapest way to the rows, without their grouping columns."""
+        spool = self.totals.parts.get("spool")
+        return Feed(Replay(spool)) if isinstance(spool, Spool) and not spool.quota else self.feed
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Source
+    settings: Settings
+    design: Design
+    spool_file: Callable[[], SpoolFile]
+    requests: dict[bytes, Request] = field(default_factory=dict)  # Shared by fits run together.
+
+    @property
+    def sample_size(self) -> int:
+        words = len(self.design.recipe.numbers) + len(self.design.factors) + 4
+        return min(_SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words))
+
+    def survey(self, starts: Starts, purpose: Any = None) -> Plan[Survey]:
+        """The first pass: it finds the levels and the running statistics, and fills `starts`.
+
+        Fits share the pass if their rows, accumulators' names and `purpose` are all the same.
+        """
+        recipe, settings = self.design.recipe, self.settings
+        key = msgspec.json.encode([recipe, settings.rows_key, list(starts), purpose])
+        if key not in self.requests:
+            feed = Feed(self.source, Encoder(self.source, self.design, settings, "training"))
+            always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
+            self.requests[key] = Request(feed, partial(Bundle, {**always, **starts}), "Reading")
+        request = self.requests[key]
+        totals = yield request
+        assert request.feed.encoder
+        if "spool" in totals.parts:
+            totals["spool"].flush()
+        return Survey(totals, request.feed.encoder.levels, request.feed, self.sample_size)
+
+    def for_iterating(self, sample: bool, wanted: int | None = None) -> Starts:
+        """The accumulators that make later passes cheap: a sample, and a spool if it pays.
+
+        If only about `wanted` shuffled rows will be read, only text needs the others spooled.
+        """
+        settings, starts = self.settings, dict[str, Any]()
+        if settings.stochastic and settings.shuffle:
+            partly = wanted and not self.source.parsed
+            quota = Quota(max(wanted or 0, self.sample_size)) if partly else None
+            return {"spool": partial(Spool, self.spool_file(), settings.seed, quota)}
+        if sample:
+            starts["sample"] = partial(Sample, Lottery(self.sample_size, settings.seed))
+        if self.source.parsed and settings.scheduler is None:
+            starts["spool"] = partial(Spool, self.spool_file(), None)
+        return starts

@@ -1,0 +1,83 @@
+"""One chunk encoded for many fits, and divided into the rows that they share and the rest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.model.comparison.cohort import Cohort, Entrant, cohorts_of
+from streamreg.sources.base import Chunk, Source
+from streamreg.terms.encoder import FILE_BIT, Encoder, Part
+from streamreg.terms.rows import UNWEIGHTED, LeftOut, Rows
+
+
+class Split(NamedTuple):
+    """`shared` has the rows that every fit can score, as each cohort encodes them.
+
+    `rest` has the other rows of a fit, if it has any or left some out. Where the fits weigh rows
+    differently, the shared rows are unweighted, and `rest` has all of each fit's rows.
+    """
+
+    shared: list[Rows]
+    rest: dict[int, Rows]
+
+
+class Panel(Encoder):
+    """Fits are known by their position among the entrants."""
+
+    def __init__(self, source: Source, entrants: Sequence[Entrant], part: Part) -> None:
+        self.size = len(entrants)
+        self.cohorts = cohorts_of(source, entrants, part)
+        self.weighs_alike = len({cohort.weights for cohort in self.cohorts}) == 1
+        first = self.cohorts[0].encoder
+        super().__init__(source, first.design, first.settings, part, first.levels)
+        self.needs = tuple(dict.fromkeys(n for one in self.cohorts for n in one.encoder.needs))
+
+    def encode(self, chunk: Chunk) -> Split:  # type: ignore[override]
+        encoded = [cohort.encoder.encode(chunk) for cohort in self.cohorts]
+        common = _Overlap(chunk, list(map(Cohort.scorable, self.cohorts, encoded)))
+        shared = list(map(common.within, encoded))
+        if not self.weighs_alike:
+            shared = [rows.weighted(UNWEIGHTED) for rows in shared]
+        rest: dict[int, Rows] = {}
+        for cohort, rows in zip(self.cohorts, encoded, strict=True):
+            if not self.weighs_alike:
+                rest |= cohort.own_rows(chunk, rows, lambda rows: rows)
+            elif len(rows) > len(common) or rows.left_out != LeftOut():
+                rest |= cohort.own_rows(chunk, rows, common.beyond)
+        return Split(shared, rest)
+
+    def scores(self, shared: list[Rows]) -> Iterator[tuple[int, Array]]:
+        for cohort, rows in zip(self.cohorts, shared, strict=True):
+            yield from cohort.scores(rows)
+
+
+class _Overlap:
+    """The rows of a chunk that are in each of several sets of identities."""
+
+    def __init__(self, chunk: Chunk, sets: list[Array]) -> None:
+        self._first = np.uint64((chunk.file << FILE_BIT) + chunk.first_row)
+        self._size = chunk.rows
+        self._identities = sets[0]
+        for identities in sets[1:]:
+            self._identities = identities[self._holds(identities)]
+
+    def __len__(self) -> int:
+        return len(self._identities)
+
+    def within(self, rows: Rows) -> Rows:
+        if len(rows) == len(self):
+            return replace(rows, left_out=LeftOut())
+        return rows.take(np.flatnonzero(self._holds(rows.identity)))
+
+    def beyond(self, rows: Rows) -> Rows:
+        """These carry the count of what `rows` left out, so that it is counted once."""
+        others = rows.take(np.flatnonzero(~self._holds(rows.identity)))
+        return replace(others, left_out=rows.left_out)
+
+    def _holds(self, identities: Array) -> Array:
+        marks = np.zeros(self._size, bool)
+        marks[(self._identities - self._first).view(np.int64)] = True
+        return marks.take((identities - self._first).view(np.int64))

@@ -1,0 +1,112 @@
+"""Each fit's metrics on the shared rows and on its own, and a sample of the shared ones."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.losses import error_sums
+from streamreg.losses import Loss
+from streamreg.model.comparison.cohort import Entrant
+from streamreg.model.comparison.panel import Panel, Split
+from streamreg.model.comparison.points import PointSample, lottery_for
+from streamreg.model.scoring import scorer
+from streamreg.passes.accumulators.base import Accumulator, Bundle, State
+from streamreg.passes.accumulators.metrics import Metrics, target_moments
+from streamreg.passes.accumulators.sample import Lottery
+from streamreg.passes.accumulators.statistics import Tally
+from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.sources.base import Source
+from streamreg.terms.encoder import Part
+from streamreg.terms.rows import Rows
+
+
+class Judge(NamedTuple):
+    loss: Loss
+    score: Callable[[Rows], Array]
+
+
+class Scoreboard(Accumulator):
+    """Fits are known by their position. What the shared rows have in common is summed once."""
+
+    def __init__(self, panel: Panel, judges: Sequence[Judge], lottery: Lottery) -> None:
+        self._panel, self._judges = panel, judges
+        self._sums = np.zeros((len(judges), 3))
+        self._rest: dict[int, Metrics] = {}
+        self._shared = Bundle({"tally": Tally, "target": target_moments})
+        self.sample = PointSample(panel, lottery)
+
+    @property
+    def rows(self) -> int:
+        """How many rows every fit could score."""
+        return int(self._shared["tally"].rows)
+
+    @property
+    def weighs_alike(self) -> bool:
+        return self._panel.weighs_alike
+
+    def shared(self, at: int) -> Metrics:
+        """A fit's metrics on the rows that every fit could score."""
+        metrics = Metrics(*self._judges[at])
+        metrics.restore(self._shared.state() | {"sums": self._sums[at]})
+        return metrics
+
+    def own(self, at: int) -> Metrics:
+        """The metrics that a fit would have got alone."""
+        metrics = self.shared(at) if self.weighs_alike else Metrics(*self._judges[at])
+        if at in self._rest:
+            metrics.merge(self._rest[at])
+        return metrics
+
+    def update(self, split: Split) -> None:  # type: ignore[override]
+        for at, rest in split.rest.items():
+            self._rest_of(at).update(rest)
+        if not len(rows := split.shared[0]):
+            return
+        self._shared.update(rows)
+        y, weights = rows.y, rows.weights
+        hopefuls, sampled = self.sample.hopefuls(rows), {}
+        for at, score in self._panel.scores(split.shared):
+            loss = self._judges[at].loss
+            # No figure shows the squared loss's cost, which is half the first of the sums.
+            cost = 0 if loss.name == "squared" else loss.evaluate(score, y, weights)[0].sum()
+            self._sums[at] += cost, *error_sums(loss.kind, score, y, weights)
+            sampled[at] = score.take(hopefuls)
+        self.sample.add(split.shared, hopefuls, sampled)
+
+    def merge(self, other: Self) -> None:
+        self._sums += other._sums
+        self._shared.merge(other._shared)
+        for at, metrics in other._rest.items():
+            self._rest_of(at).merge(metrics)
+        self.sample.merge(other.sample)
+
+    def state(self) -> State:
+        return {
+            "sums": self._sums,
+            "shared": self._shared.state(),
+            "rest": [[at, metrics.state()] for at, metrics in self._rest.items()],
+            "sample": self.sample.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self._sums = state["sums"].copy()
+        self._shared.restore(state["shared"])
+        for at, saved in state["rest"]:
+            self._rest_of(at).restore(saved)
+        self.sample.restore(state["sample"])
+
+    def _rest_of(self, at: int) -> Metrics:
+        if at not in self._rest:
+            self._rest[at] = Metrics(*self._judges[at])
+        return self._rest[at]
+
+
+def compare(source: Source, entrants: Sequence[Entrant], part: Part) -> Plan[Scoreboard]:
+    """Score fits of one target. A row is shared only if it is in every fit's `part`."""
+    panel = Panel(source, entrants, part)
+    judges = [Judge(fit.predictor.loss, scorer(fit, settings)) for fit, settings in entrants]
+    start = partial(Scoreboard, panel, judges, lottery_for(panel))
+    return (yield from fold(Feed(source, panel), start, "Scoring"))

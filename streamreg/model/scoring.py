@@ -1,0 +1,142 @@
+"""Using a fit on data: predictions and metrics."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from streamreg.errors import DataError, UsageError
+from streamreg.kernels.compiler import Array
+from streamreg.model.record import Covariance, Fit
+from streamreg.model.summary import by_column
+from streamreg.model.tables import critical_value
+from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.accumulators.metrics import Metrics
+from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.settings import Settings
+from streamreg.sources.base import Source
+from streamreg.terms.encoder import Encoder, Part
+from streamreg.terms.numbers import Numbers, readable
+from streamreg.terms.rows import UNWEIGHTED, Rows
+
+
+def feed_for(
+    fit: Fit, source: Source, settings: Settings, part: Part, keep: Sequence[str] = ()
+) -> Feed:
+    """A part of the rows of `source`, encoded as the fit's training rows were."""
+    predictor = fit.predictor
+    encoder = Encoder(source, predictor.space.design, settings, part, predictor.levels, keep)
+    return Feed(source, encoder)
+
+
+def scorer(fit: Fit, settings: Settings) -> Callable[[Rows], Array]:
+    return partial(fit.predictor.score, average_unseen=settings.unseen == "average")
+
+
+def measure(fit: Fit, source: Source, settings: Settings, part: Part = "all") -> Plan[Metrics]:
+    start = partial(Metrics, fit.predictor.loss, scorer(fit, settings))
+    return (yield from fold(feed_for(fit, source, settings, part), start, "Evaluating"))
+
+
+def evaluate(fit: Fit, source: Source, settings: Settings) -> Plan[Metrics]:
+    return require_rows((yield from measure(fit, source, settings)), source)
+
+
+def require_rows(metrics: Metrics, source: Source) -> Metrics:
+    if not metrics.target.weight:
+        causes = why_unscored(metrics.tally.missing, metrics.tally.unseen)
+        raise DataError(f"{source.name} has no rows to evaluate on{causes and ': ' + causes}.")
+    return metrics
+
+
+def why_unscored(missing: dict[str, int], unseen: dict[str, int]) -> str:
+    causes = {"missing values": missing, "levels unseen in training": unseen}
+    return "; ".join(f"{cause} ({by_column(counts)})" for cause, counts in causes.items() if counts)
+
+
+class Interval:
+    """Prediction intervals for a new row of weight one: its noise, and the coefficients' own."""
+
+    def __init__(self, fit: Fit, spread: Covariance | None, level: float) -> None:
+        noise = fit.statistics.get("residual_sd")
+        if spread is None or noise is None or fit.inference is None:
+            raise UsageError(
+                "A prediction interval needs a least-squares model with standard errors: "
+                "solver: exact and no penalty."
+            )
+        self._predictor, self._noise = fit.predictor, noise
+        self._parts = list(zip(spread.root.T.copy(), spread.signs, strict=True))
+        self._reach = critical_value(level, fit.inference.df)
+
+    def margin(self, rows: Rows) -> Array:
+        variance = np.full(len(rows), self._noise**2)
+        for direction, sign in self._parts:
+            variance += sign * self._predictor.score(rows, True, direction) ** 2
+        margin: Array = self._reach * np.sqrt(variance)
+        return margin
+
+
+class Delivery(Accumulator):
+    """Hands predictions to `write` in row order, and counts the rows that got none."""
+
+    def __init__(self, write: Callable[[Any], object]) -> None:
+        self._write = write
+        self.rows = self.unscored = 0
+        self.missing, self.unseen = Counter[str](), Counter[str]()
+
+    def update(self, rows: Any) -> None:
+        output, prediction, left_out = rows
+        self._write(output)
+        self.rows += len(prediction)
+        self.unscored += int(np.count_nonzero(np.isnan(prediction)))
+        self.missing.update(left_out.missing)
+        self.unseen.update(left_out.unseen)
+
+    def merge(self, other: Self) -> None:
+        raise TypeError("Predictions are delivered in order, so deliveries cannot be merged.")
+
+
+def predict(
+    fit: Fit,
+    source: Source,
+    settings: Settings,
+    write: Callable[[Any], object],
+    render: Callable[[pl.DataFrame], Any],
+    keep: Sequence[str] = (),
+    interval: Interval | None = None,
+) -> Plan[Delivery]:
+    """Workers `render` each chunk's table of predictions; `write` gets the results in order."""
+    score = scorer(fit, settings)
+
+    def prepare(rows: Rows) -> Any:
+        prediction = fit.predictor.loss.respond(score(rows))
+        columns = [prediction]
+        if interval:
+            margin = interval.margin(rows)
+            columns += [prediction - margin, prediction + margin]
+        named = dict(zip(prediction_columns(interval), columns, strict=True))
+        table = pl.DataFrame(named, nan_to_null=True)
+        output = render(table if rows.kept is None else rows.kept.hstack(table))
+        return output, prediction, rows.left_out
+
+    feed = feed_for(fit, source, settings, "unlabelled", keep)
+    # Predictions are narrower than their inputs, so later pieces can run far ahead in little room.
+    backlog = 2 + 3 * len(fit.predictor.recipe.columns) // (1 + len(keep))
+    return (yield from fold(feed, partial(Delivery, write), "Predicting", prepare, backlog))
+
+
+def predict_matrix(fit: Fit, matrix: Array) -> Array:
+    """Without a pass or any check, for a fit on nothing but the columns of this matrix."""
+    count = len(matrix)
+    numbers = Numbers.of_columns([*map(readable, matrix.T), np.zeros(count)], count)
+    rows = Rows(
+        numbers, np.empty((0, count), np.int32), UNWEIGHTED, np.empty((0, count), np.uint64)
+    )
+    return fit.predictor.score(rows, average_unseen=False)
+
+
+def prediction_columns(interval: Interval | None) -> list[str]:
+    return ["prediction", "lower", "upper"] if interval else ["prediction"]

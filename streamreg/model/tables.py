@@ -1,0 +1,52 @@
+"""Test statistics, p-values and intervals, from a fit's coefficients and standard errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from streamreg.errors import UsageError
+from streamreg.kernels.compiler import Array
+from streamreg.model.record import Fit, JointTest
+
+
+class Estimates(NamedTuple):
+    """For each term of a fit's `coef`. What the fit does not give is NaN."""
+
+    coef: Array
+    std_error: Array
+    t: Array
+    p: Array
+    lower: Array
+    upper: Array
+
+
+def critical_value(level: float, df: int | None) -> float:
+    """How many standard errors to each side give an interval of this level."""
+    if not 0 < level < 1:
+        raise UsageError(f"An interval's level lies between 0 and 1, such as 0.95; not {level}.")
+    return float(special.stdtrit(np.inf if df is None else df, 0.5 + level / 2))
+
+
+def joint_p(test: JointTest, df: int | None) -> float:
+    if df is None:
+        return float(special.chdtrc(test.terms, test.f * test.terms))
+    return float(special.fdtrc(test.terms, df, test.f))
+
+
+def estimates(fit: Fit, level: float = 0.95) -> Estimates:
+    coef = np.array(list(fit.coef.values()))
+    error = np.array([(fit.std_error or {}).get(name) for name in fit.coef], float)
+    df = fit.inference.df if fit.inference else None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = coef / error
+    p = 2 * special.stdtr(np.inf if df is None else df, -np.abs(t))
+    margin = critical_value(level, df) * error
+    return Estimates(coef, error, t, p, coef - margin, coef + margin)
+
+
+def coefficient_table(fit: Fit, level: float = 0.95) -> pl.DataFrame:
+    """A row for each term, with nulls for what the fit does not give."""
+    terms = {"term": pl.Series(list(fit.coef), dtype=pl.String)}
+    return pl.DataFrame(terms | estimates(fit, level)._asdict(), nan_to_null=True)

@@ -1,0 +1,111 @@
+"""The accumulator protocol, and ways to combine accumulators."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.terms.rows import Draw, Rows, uniform
+
+State = dict[str, Any]
+
+
+class Accumulator(ABC):
+    """Feeding two accumulators and merging them gives what feeding one would have."""
+
+    saved: ClassVar[tuple[str, ...]] = ()  # The attributes that hold its state.
+
+    @abstractmethod
+    def update(self, rows: Rows) -> None: ...
+
+    @abstractmethod
+    def merge(self, other: Self) -> None:
+        """Take in the accumulator of later rows, which is spent."""
+
+    def recode(self, maps: Sequence[Array]) -> None:  # noqa: B027 (most hold no levels)
+        """Renumber each factor's levels: old code c becomes maps[factor][c]."""
+
+    def state(self) -> State:
+        """Arrays, numbers and text, in lists and dicts."""
+        return {name: getattr(self, name) for name in self.saved}
+
+    def restore(self, state: State) -> None:
+        for name in self.saved:
+            setattr(self, name, state[name])
+
+
+Starts = Mapping[str, Callable[[], Accumulator]]
+
+
+class Bundle(Accumulator):
+    """Several accumulators, by name, that are fed the same rows."""
+
+    def __init__(self, starts: Starts) -> None:
+        self.parts = {name: start() for name, start in starts.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.parts[name]
+
+    def update(self, rows: Rows) -> None:
+        for part in self.parts.values():
+            part.update(rows)
+
+    def merge(self, other: Self) -> None:
+        for name, part in self.parts.items():
+            part.merge(other.parts[name])
+
+    def recode(self, maps: Sequence[Array]) -> None:
+        for part in self.parts.values():
+            part.recode(maps)
+
+    def state(self) -> State:
+        return {name: part.state() for name, part in self.parts.items()}
+
+    def restore(self, state: State) -> None:
+        for name, part in self.parts.items():
+            part.restore(state[name])
+
+
+class Folds(Bundle):
+    """An accumulator for each cross-validation fold. `key` is the row of keys that decides."""
+
+    def __init__(self, start: Callable[[], Accumulator], count: int, seed: int, key: int) -> None:
+        super().__init__(dict.fromkeys(map(str, range(count)), start))
+        self._seed, self._key = seed, key
+
+    def update(self, rows: Rows) -> None:
+        draws = uniform(rows.keys[self._key], self._seed, Draw.FOLD)
+        folds = (draws * len(self.parts)).astype(np.uint8)
+        hands = [np.flatnonzero(folds == fold) for fold in range(len(self.parts))]
+        for part, own in zip(self.parts.values(), rows.split(hands), strict=True):
+            part.update(own)
+
+
+class Mapped(Bundle):
+    """Accumulators that are fed a function of the rows."""
+
+    def __init__(self, function: Callable[[Rows], Rows], starts: Starts) -> None:
+        super().__init__(starts)
+        self._function = function
+
+    def update(self, rows: Rows) -> None:
+        super().update(self._function(rows))
+
+
+def grown(array: Array, *sizes: int) -> Array:
+    """`array`, padded with zeros so that its axes after the first are at least this long."""
+    extra = [max(0, size - now) for size, now in zip(sizes, array.shape[1:], strict=False)]
+    if not any(extra):
+        return array
+    return np.pad(array, [(0, more) for more in [0, *extra, *[0] * array.ndim][: array.ndim]])
+
+
+def renumbered(array: Array, mapping: Array, axis: int = 1) -> Array:
+    """`array` with its entries along an axis moved to the places that `mapping` gives."""
+    shape = list(array.shape)
+    shape[axis] = int(mapping.max(initial=-1)) + 1
+    result = np.zeros(shape)
+    result[(slice(None),) * axis + (mapping[: array.shape[axis]],)] = array
+    return result

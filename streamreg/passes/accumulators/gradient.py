@@ -1,0 +1,58 @@
+"""The cost of a set of coefficients, and its derivatives."""
+
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.losses import Loss
+from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.passes.accumulators.gram import Gram
+from streamreg.passes.accumulators.metrics import Metrics
+from streamreg.terms.rows import Rows
+from streamreg.terms.space import Space
+
+
+class Gradient(Accumulator):
+    """The metrics at `beta`, the summed gradient and, if `curved`, the summed Hessian."""
+
+    def __init__(self, space: Space, loss: Loss, beta: Array, curved: bool = False) -> None:
+        self._space, self._loss = space, loss
+        # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
+        self._score = partial(space.times, beta=beta)
+        self.metrics = Metrics(loss, self._score)
+        self.gradient = np.zeros(space.size)
+        self._hessian = Gram(space.design, shift=space.shift) if curved else None
+
+    def hessian(self) -> Array:
+        assert self._hessian
+        self._hessian.reserve(self._space.sizes)
+        matrix: Array = self._hessian.matrix()[0]
+        return matrix
+
+    def update(self, rows: Rows) -> None:
+        score = self._score(rows)
+        _, slope, curvature = self.metrics.add(rows, score)
+        self.gradient = self.gradient + self._space.transposed_times(rows, slope)
+        if self._hessian:
+            if self._loss.name == "huber":  # Beyond the threshold it is flat: keep a trace of bend.
+                bend = np.abs(slope) / np.maximum(np.abs(score - rows.y), self._loss.parameter)
+                curvature = np.maximum(curvature, 1e-3 * bend)
+            self._hessian.update(rows.weighted(curvature))
+
+    def merge(self, other: Self) -> None:
+        self.metrics.merge(other.metrics)
+        self.gradient = self.gradient + other.gradient
+        if self._hessian and other._hessian:
+            self._hessian.merge(other._hessian)
+
+    def state(self) -> State:
+        hessian = self._hessian.state() if self._hessian else None
+        return {"metrics": self.metrics.state(), "gradient": self.gradient, "hessian": hessian}
+
+    def restore(self, state: State) -> None:
+        self.metrics.restore(state["metrics"])
+        self.gradient = state["gradient"]
+        if self._hessian:
+            self._hessian.restore(state["hessian"])

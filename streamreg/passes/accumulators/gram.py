@@ -1,0 +1,191 @@
+"""XᵀX, Xᵀy and yᵀy in a shifted basis, with categories as counts and per-level sums."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from streamreg.kernels import gram as kernels
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.double import add_matrix
+from streamreg.kernels.terms import expand
+from streamreg.passes.accumulators.base import Accumulator, grown, renumbered
+from streamreg.terms.change_of_basis import ChangeOfBasis, column_sums, difference
+from streamreg.terms.design import Block, Design
+from streamreg.terms.numbers import Numbers
+from streamreg.terms.rows import Rows
+
+# The error of an entry, as a share of the product of its two terms' norms. Totals are always
+# double-double, so it comes from a tile's short sums and does not grow with the rows.
+FAST_ERROR = 2.0**-51
+PRECISE_ERROR = 2.0**-93
+
+_BLAS_WIDTH = 64  # From here on, BLAS beats the register-blocked kernel.
+_BLAS_ROWS = 2048
+_SHIFT_ROWS = 63
+
+
+class Gram(Accumulator):
+    """Weighted sums of products of the terms. Every array is double-double.
+
+    dense[a, b] is for two dense terms, sums[k][level, b] for a level of block k and a dense term,
+    and cross[i][level, level] for the i-th of the design's pairs of blocks.
+    Without a `shift`, it centres on a median of the first rows that it sees: a value of the data,
+    so that constants become exactly zero and whole numbers stay whole.
+    """
+
+    saved = ("shift", "error", "dense", "sums", "cross")
+
+    def __init__(self, design: Design, precise: bool = False, shift: Array | None = None) -> None:
+        self.design = design
+        self.error = PRECISE_ERROR if precise else FAST_ERROR
+        self.shift = np.empty(0) if shift is None else shift
+        self.dense = np.zeros((2, design.width, design.width))
+        self.sums = [np.zeros((2, 0, design.width)) for _ in design.blocks]
+        self.cross = [np.zeros((2, 0, 0)) for _ in self.design.pairs]
+
+    @property
+    def weight(self) -> float:
+        return float(self.dense[0, 0, 0])
+
+    def level_weights(self) -> Array:
+        """The weight of each level, block after block."""
+        plain = (self._plain(k) for k in range(len(self.sums)))
+        return np.concatenate([[], *(self.sums[k][0, :, 0] for k in plain)])
+
+    def update(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        if not len(self.shift):
+            head = np.sort(rows.numbers.at(np.arange(min(len(rows), _SHIFT_ROWS))).matrix)
+            self.shift = head[:, head.shape[1] // 2].copy()
+        if self.error == PRECISE_ERROR:
+            basis = self.design.basis(self.shift)
+            kernels.add_products_precisely(rows.numbers.view, rows.weights, basis, self.dense)
+            self._add_levels(rows, rows.weights, kernels.sum_by_level_precisely)
+        else:
+            self._add_dense(rows.numbers, lead := np.sqrt(rows.weights))
+            self._add_levels(rows, lead, kernels.sum_by_level)
+
+    def _add_dense(self, numbers: Numbers, lead: Array) -> None:
+        basis = self.design.basis(self.shift)
+        if self.design.width < _BLAS_WIDTH:
+            kernels.add_products(numbers.view, lead, basis, self.dense)
+            return
+        band = math.ceil(numbers.rows / max(1, round(numbers.rows / _BLAS_ROWS)))
+        tile = np.empty((self.design.width, band))
+        for start in range(0, numbers.rows, band):
+            terms = tile[:, : expand(numbers.view, lead, basis, start, tile)]
+            with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
+                kernels.add_sums(self.dense, terms @ terms.T, True)
+
+    def _add_levels(self, rows: Rows, lead: Array, sum_by_level: Callable[..., None]) -> None:
+        design, numbers = self.design, rows.numbers.view
+        if not design.blocks:
+            return
+        self.reserve(sizes := (rows.codes.max(axis=1) + 1).tolist())
+        starts = np.subtract(design.offsets(sizes), design.width)
+        new = np.zeros((2, starts[-1], design.width))
+        sum_by_level(
+            numbers, lead, design.basis(self.shift), rows.codes, design.block_table(sizes), new
+        )
+        for sums, (start, end) in zip(self.sums, pairwise(starts), strict=True):
+            add_matrix(sums, new[:, start:end].copy(), 1.0, 0.0)
+        for pair, cross in zip(design.pairs, self.cross, strict=True):
+            both = [design.blocks[k] for k in pair]
+            columns = np.array([block.multiplier - 1 for block in both if block.multiplier], int)
+            a, b = (rows.codes[block.factor] for block in both)
+            kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
+
+    def merge(self, other: Self) -> None:
+        if not other.weight:
+            return
+        self.error = max(self.error, other.error) if self.weight else other.error
+        if not self.weight:
+            self.shift = other.shift
+        other.rebase(self.shift)
+        self.sums = [grown(a, b.shape[1]) for a, b in zip(self.sums, other.sums, strict=True)]
+        self.cross = [grown(a, *b.shape[1:]) for a, b in zip(self.cross, other.cross, strict=True)]
+        for total, part in zip(self.arrays, other.arrays, strict=True):
+            add_matrix(total, part, 1.0, 0.0)
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [self.dense, *self.sums, *self.cross]
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Make room for this many levels of each factor."""
+        size = [sizes[block.factor] for block in self.design.blocks]
+        self.sums = [grown(sums, size[k]) for k, sums in enumerate(self.sums)]
+        pairs = zip(self.design.pairs, self.cross, strict=True)
+        self.cross = [grown(cross, size[a], size[b]) for (a, b), cross in pairs]
+
+    def recode(self, maps: Sequence[Array]) -> None:
+        to = [maps[block.factor] for block in self.design.blocks]
+        self.sums = [renumbered(sums, to[k]) for k, sums in enumerate(self.sums)]
+        pairs = zip(self.design.pairs, self.cross, strict=True)
+        self.cross = [renumbered(renumbered(cross, to[a]), to[b], 2) for (a, b), cross in pairs]
+
+    def rebase(self, shift: Array) -> None:
+        """Express the same sums about another shift."""
+        if not self.weight or np.array_equal(shift, self.shift):
+            self.shift = shift
+            return
+        shear = ChangeOfBasis.between(self.design.steps(), self.shift, shift)
+        shear.convert_products(self.dense)
+        for sums in self.sums:
+            shear.convert_columns(sums)
+        moves = difference(self.shift, shift)
+        cross = dict(zip(self.design.pairs, self.cross, strict=True))
+        for k, block in enumerate(self.design.blocks):
+            if block.multiplier:  # (x − new)·level = (x − old)·level + (old − new)·level
+                plain, move = self._plain(k), moves[:, block.multiplier - 1]
+                add_matrix(self.sums[k], self.sums[plain], *move)
+                for a, b in (pair for pair in self.design.pairs if k in pair):
+                    add_matrix(cross[a, b], cross[(plain, b) if a == k else (a, plain)], *move)
+        self.shift = shift
+
+    def matrix(self) -> Array:
+        """All the sums as one symmetric matrix, in the order of the basis."""
+        blocks, width = self.design.blocks, self.design.width
+        starts = np.cumsum([width, *(sums.shape[1] for sums in self.sums)])
+        spans = [slice(start, end) for start, end in pairwise(starts)]
+        full = np.zeros((2, starts[-1], starts[-1]))
+        full[:, :width, :width] = self.dense
+        if blocks:
+            # A reference level's sums are the total less the other levels', so the total is
+            # taken from the levels too: their sums are compensated, and the two then agree.
+            full[:, 0, :width] = full[:, :width, 0] = column_sums(self.sums[0])
+        for k, (span, sums) in enumerate(zip(spans, self.sums, strict=True)):
+            full[:, span, :width], full[:, :width, span] = sums, sums.transpose(0, 2, 1)
+            level = np.arange(sums.shape[1])
+            for other, start in zip(blocks, starts, strict=False):
+                if other.factor == blocks[k].factor:
+                    full[:, span.start + level, start + level] = sums[:, :, other.multiplier]
+        for (a, b), cross in zip(self.design.pairs, self.cross, strict=True):
+            full[:, spans[a], spans[b]] = cross
+            full[:, spans[b], spans[a]] = cross.transpose(0, 2, 1)
+        return full
+
+    @classmethod
+    def from_matrix(
+        cls, design: Design, sizes: Sequence[int], shift: Array, full: Array, error: float
+    ) -> Self:
+        gram = cls(design, shift=shift)
+        starts = design.offsets(sizes)
+        spans = [slice(start, end) for start, end in pairwise(starts)]
+        gram.error, gram.dense = error, full[:, : design.width, : design.width].copy()
+        gram.sums = [full[:, span, : design.width].copy() for span in spans]
+        gram.cross = [full[:, spans[a], spans[b]].copy() for a, b in design.pairs]
+        return gram
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.restore(copy.deepcopy(self.state()))
+        return twin
+
+    def _plain(self, block: int) -> int:
+        return self.design.blocks.index(Block(self.design.blocks[block].factor, 0))

@@ -1,0 +1,98 @@
+"""How well scores match the target."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.losses import error_sums
+from streamreg.losses import Loss
+from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.terms.rows import Rows
+
+Figures = dict[str, float | None]
+
+
+def target_moments() -> Moments:
+    return Moments(1, lambda rows: rows.numbers.select([-1]))
+
+
+class Metrics(Accumulator):
+    """Weighted means over the rows that `score` can score; it gives NaN for the others."""
+
+    def __init__(self, loss: Loss, score: Callable[[Rows], Array]) -> None:
+        self._loss, self._score = loss, score
+        self.tally = Tally()
+        self.target = target_moments()
+        # The cost; then squared and absolute errors, or true positives and predicted positives.
+        self.sums = np.zeros(3)
+
+    @property
+    def rows(self) -> int:
+        return self.tally.rows
+
+    @property
+    def cost(self) -> float:
+        return float(self.sums[0] / self.target.weight)
+
+    def update(self, rows: Rows) -> None:
+        score = self._score(rows)
+        if (unscored := np.isnan(score)).any():
+            scored = np.flatnonzero(~unscored)
+            lost = replace(rows.left_out, skipped=rows.left_out.skipped + len(rows) - len(scored))
+            rows, score = replace(rows.take(scored), left_out=lost), score[scored]
+        self.add(rows, score)
+
+    def add(self, rows: Rows, score: Array) -> Array:
+        """Count scored rows, and return the loss's cost, slope and curvature on them."""
+        self.tally.update(rows)
+        self.target.update(rows)
+        evaluated = self._loss.evaluate(score, rows.y, rows.weights)
+        errors = error_sums(self._loss.kind, score, rows.y, rows.weights)
+        self.sums = self.sums + np.array([evaluated[0].sum(), *errors])
+        return evaluated
+
+    def merge(self, other: Self) -> None:
+        self.tally.merge(other.tally)
+        self.target.merge(other.target)
+        self.sums = self.sums + other.sums
+
+    def state(self) -> State:
+        return {"tally": self.tally.state(), "target": self.target.state(), "sums": self.sums}
+
+    def restore(self, state: State) -> None:
+        self.tally.restore(state["tally"])
+        self.target.restore(state["target"])
+        self.sums = state["sums"]
+
+    def figures(self, centred: bool = True) -> Figures:
+        """R² is against the mean, or with `centred` off against zero."""
+        mean, variance = float(self.target.mean[0]), float(self.target.variance[0])
+        spread = variance if centred else variance + mean * mean
+        return figures_of(self._loss, self.sums / self.target.weight, mean, spread)
+
+
+def figures_of(loss: Loss, means: Array, target_mean: float, spread: float) -> Figures:
+    """The figures that users see, from the means of `Metrics.sums`."""
+    cost, first, second = means.tolist()
+    if loss.name == "logistic":
+        return {
+            "log_loss": cost,
+            "accuracy": 1.0 - target_mean - second + 2.0 * first,
+            "precision": _ratio(first, second),
+            "recall": _ratio(first, target_mean),
+            "f1": _ratio(2.0 * first, second + target_mean),
+        }
+    figures = squared_figures(first, spread) | {"mae": second}
+    return figures | {f"{loss.name}_loss": cost} if loss.name in ("quantile", "huber") else figures
+
+
+def squared_figures(mse: float, spread: float) -> Figures:
+    return {"mse": mse, "rmse": mse**0.5, "r2": 1.0 - mse / spread if spread > 0 else None}
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole > 0 else None

@@ -1,0 +1,1 @@
+"""Finding files, and reading the typed formats: Parquet and Arrow IPC."""

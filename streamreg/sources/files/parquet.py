@@ -1,0 +1,241 @@
+"""Parquet: a piece is a run of row groups, decoded in memory that does not depend on their size."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from tempfile import NamedTemporaryFile, gettempdir
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamreg.settings import Settings
+from streamreg.sources.base import Chunk, Kind, Piece, Reading
+from streamreg.sources.cleaning import Notation
+from streamreg.sources.file import File, Reader
+from streamreg.sources.files.download import ahead, fetch_ranges
+from streamreg.sources.typed import (
+    Cutter,
+    Header,
+    Loaded,
+    chunk_rows,
+    gather,
+    is_text,
+    kind_of,
+    piece_rows,
+)
+from streamreg.storage import storage_errors
+
+# Without a buffer size, pyarrow reads each column's whole chunk into memory.
+_BUFFER_BYTES = 2**16
+# An open column holds a page and a dictionary, about 2 MB, so a wide group is read in bands.
+_FEW_COLUMNS = 28
+_MOST_OPEN_COLUMNS = 128
+_MOST_OPEN_IN_DESCENT = 64  # It is chosen for its small memory, so it pays for bands sooner.
+_BAND_COLUMNS = 16
+_MOST_HELD_VALUES = 2**25  # By each thread; a lone row group may take two shares.
+_GIANT_ROWS = 2**22
+
+
+@lru_cache(maxsize=2)
+def _footer(file: File) -> pq.FileMetaData:
+    """Cached, as the pieces of a file all need it, and it may be megabytes long."""
+    with file.decoding("Parquet"), file.open() as handle:
+        if not file.remote:
+            return pq.read_metadata(handle)
+        tail = file.read_at(handle, max(file.size - 2**16, 0), 2**16)
+        length = int.from_bytes(tail[-8:-4], "little") + 8
+        if tail.endswith(b"PAR1") and len(tail) < length <= file.size:
+            tail = file.read_at(handle, file.size - length, length)
+        return pq.read_metadata(pa.BufferReader(tail))
+
+
+class ParquetReader(Reader):
+    def __init__(self, file: File, settings: Settings) -> None:
+        super().__init__(file, settings)
+        self._footer = _footer(file)
+        with file.decoding("Parquet"):
+            self._schema = self._footer.schema.to_arrow_schema()
+            self.header = Header(self._schema.names, file.name)
+        self.estimated_rows = self._footer.num_rows
+
+    def kind(self, column: str) -> Kind | None:
+        return kind_of(self._schema.field(self.header.position(column)).type)
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        file, settings = self.file, self.settings
+        fields = {name: self._schema.field(i) for name, i in self.header.positions(reading).items()}
+        labels = {name for name, kind in reading.columns if kind is Kind.TEXT}
+        labels -= {name for name, kind in reading.columns if kind is not Kind.TEXT}
+        cutter = Cutter(reading, Notation.of(settings), file.name, file.number)
+        names = {name: stored.name for name, stored in fields.items()}
+        encoded = sorted(names[name] for name in labels if is_text(fields[name].type))
+        step = piece_rows(reading)
+        most_open = _MOST_OPEN_COLUMNS if settings.solver == "exact" else _MOST_OPEN_IN_DESCENT
+        runs = (
+            RowGroups(file, cutter, names, encoded, most_open, groups, rows, first_row)
+            for groups, rows, first_row in self._runs(step)
+        )
+        if settings.scheduler is not None:
+            yield from runs
+            return
+        started = (replace(piece, download=piece.fetch()) for piece in runs)
+        for piece in ahead(started, 1) if file.remote else runs:
+            if not self._is_shared(piece, step):
+                yield piece
+                continue
+            for batch in piece.decoded(max(step // 4, chunk_rows(reading)), settings.threads != 1):
+                # A wide group comes whole. An even number of equal parts keeps the threads level.
+                parts = 2 * math.ceil(batch.rows / (2 * step))
+                yield from (
+                    batch.split(math.ceil(batch.rows / parts)) if batch.rows > step else [batch]
+                )
+
+    @staticmethod
+    def _is_shared(piece: "RowGroups", step: int) -> bool:
+        """Whether to decode a piece here, its columns in parallel, and let workers share the rows.
+
+        A row group cannot be entered midway, so a giant or lone one would occupy a single thread.
+        And a reader on each thread would multiply the memory that many open columns hold.
+        """
+        costly = len(piece.names) > _FEW_COLUMNS and not piece.wide
+        return piece.rows > (step if piece.lone else 2 * step if costly else _GIANT_ROWS)
+
+    def _runs(self, step: int) -> Iterator[tuple[range, int, int]]:
+        """Row groups, joined while they stay within `step` rows; their row count and first row."""
+        first, rows, first_row = 0, 0, 0
+        for index in range(self._footer.num_row_groups):
+            size = self._footer.row_group(index).num_rows
+            if rows and rows + size > step:
+                yield range(first, index), rows, first_row
+                first, rows, first_row = index, 0, first_row + rows
+            rows += size
+        if rows:
+            yield range(first, self._footer.num_row_groups), rows, first_row
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    file: File
+    cutter: Cutter
+    names: dict[str, str]  # Each column's name in the file.
+    encoded: list[str]  # The text columns that are wanted as dictionaries.
+    most_open: int  # With more columns than this, they are read in bands.
+    groups: range
+    rows: int
+    first_row: int
+    download: Future[IO[bytes]] | None = field(default=None, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"download": None}
+
+    @property
+    def lone(self) -> bool:
+        """Whether it is most of the data, so that the other threads would have little to read."""
+        return bool(2 * self.rows * self.file.share > _footer(self.file).num_rows)
+
+    @property
+    def wide(self) -> bool:
+        return len(self.names) > self.most_open
+
+    def chunks(self) -> Iterator[Chunk]:
+        for rows in self.decoded(chunk_rows(self.cutter.reading)):
+            yield from rows.chunks()
+
+    def _stored_chunks(self, columns: Iterable[str]) -> Iterator[pq.ColumnChunkMetaData]:
+        footer, wanted = _footer(self.file), set(columns)
+        paths = (footer.schema.column(i).path for i in range(footer.num_columns if wanted else 0))
+        leaves = [i for i, path in enumerate(paths) if {path, path.partition(".")[0]} & wanted]
+        return (footer.row_group(group).column(leaf) for group in self.groups for leaf in leaves)
+
+    def _dictionaries(self) -> list[str]:
+        """The text columns that are stored as dictionaries, at under three bytes a row.
+
+        pyarrow cannot decode delta-encoded text into one, and for plain text it would build a
+        dictionary of the whole row group and copy that for every batch.
+        """
+        plain = {
+            chunk.path_in_schema
+            for chunk in self._stored_chunks(self.encoded)
+            if "DELTA" in "".join(chunk.encodings)
+            or chunk.total_uncompressed_size > 3 * chunk.num_values + 2**18
+        }
+        return [name for name in self.encoded if name not in plain]
+
+    def fetch(self) -> Future[IO[bytes]]:
+        """Start to download the needed column chunks."""
+        ranges = []
+        for chunk in self._stored_chunks(self.names.values()):
+            start = min(
+                filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0
+            )
+            ranges.append((start, start + chunk.total_compressed_size))
+        return fetch_ranges(self.file, ranges)
+
+    def decoded(self, batch_rows: int, parallel: bool = False) -> Iterator[Loaded]:
+        with self.file.decoding("Parquet"), ExitStack() as stack:
+            if self.file.remote:
+                copy = (self.download or self.fetch()).result()
+                handle = stack.enter_context(pa.OSFile(copy.name))
+            else:
+                handle = stack.enter_context(self.file.open())
+            parquet = pq.ParquetFile(
+                handle,
+                metadata=_footer(self.file),
+                read_dictionary=self._dictionaries(),
+                pre_buffer=False,
+                buffer_size=_BUFFER_BYTES,
+                coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
+                page_checksum_verification=True,
+            )
+            batches = self._batches(parquet, batch_rows, parallel)
+            read = 0
+            for rows in gather(self.cutter, batches, self.names, self.first_row):
+                read += rows.rows
+                yield rows
+            if read != self.rows:
+                raise pa.ArrowInvalid(f"{read:,} rows where its footer promises {self.rows:,}")
+        self.file.check_unchanged()
+
+    def _batches(
+        self, parquet: pq.ParquetFile, batch_rows: int, parallel: bool
+    ) -> Iterator[pa.RecordBatch]:
+        def read(columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+            yield from parquet.iter_batches(rows, self.groups, columns, use_threads=parallel)
+
+        columns = list(dict.fromkeys(self.names.values()))
+        bands = (columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS))
+        if not self.wide or len(self.groups) > 1:
+            yield from read(columns, batch_rows)
+        elif self.rows * len(columns) <= _MOST_HELD_VALUES * (2 if self.lone else 1):
+            # The copy sheds the decoder's spare capacity, which can double a column's size.
+            yield _side_by_side([pa.concat_batches(list(read(band, self.rows))) for band in bands])
+        else:
+            yield from _through_disk((read(band, 8 * batch_rows) for band in bands), batch_rows)
+
+
+def _side_by_side(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Join batches that hold different columns of the same rows."""
+    names = [name for part in parts for name in part.schema.names]
+    return pa.record_batch([column for part in parts for column in part.columns], names=names)
+
+
+def _through_disk(bands: Iterable[Iterator[pa.RecordBatch]], rows: int) -> Iterator[pa.RecordBatch]:
+    """Decode each band in turn to a temporary file, then read them back `rows` at a time."""
+    with NamedTemporaryFile(prefix="streamreg-") as scratch:
+        extents = []
+        # Not "wb": ext4 flushes a file that was truncated, and these pages need never reach disk.
+        with pa.OSFile(scratch.name, "ab") as sink:
+            for band in bands:
+                start, writer = sink.tell(), None
+                for batch in band:
+                    with storage_errors(f"write to {gettempdir()} (set TMPDIR to move from it)"):
+                        writer = writer or pa.ipc.new_stream(sink, batch.schema)
+                        writer.write_table(pa.Table.from_batches([batch]), rows)
+                extents.append((start, sink.tell() - start))
+        with pa.OSFile(scratch.name) as copy:
+            streams = [pa.ipc.open_stream(copy.get_stream(*extent)) for extent in extents]
+            yield from map(_side_by_side, zip(*streams, strict=True))

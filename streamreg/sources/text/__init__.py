@@ -1,0 +1,1 @@
+"""Reading the text formats: CSV and NDJSON."""

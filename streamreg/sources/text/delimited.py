@@ -1,0 +1,276 @@
+"""CSV. polars parses tidy blocks; the csv module first rewrites any records that are not."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from streamreg.errors import DataError
+from streamreg.kernels.records import scan_records
+from streamreg.settings import Settings
+from streamreg.sources.base import Kind, Piece, Reading, find_column
+from streamreg.sources.cleaning import infer_kind, is_number
+from streamreg.sources.file import File
+from streamreg.sources.text.dialect import Record, find_header, find_separator, records
+from streamreg.sources.text.reader import HEAD_ROWS, KERNEL_BYTES, Block, Cut, Syntax, TextReader
+from streamreg.sources.text.totals import ends_with_sums, is_total_label
+from streamreg.sources.text.unpacking import decode
+from streamreg.sources.typed import Header
+
+_WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
+_SHORT_RUN_BYTES = 2**12
+_WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
+_BINARY = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
+    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip or zstd",
+    b"PAR1\x15": "Parquet. Set format to parquet",
+}
+
+
+@dataclass(frozen=True)
+class CsvSyntax(Syntax):
+    file: File
+    separator: str
+    named: int  # The fields up to the header's last name. Any after them must be empty.
+    width: int  # The fields of a tidy row, trailing separators included.
+    decimal: str
+    na_values: tuple[str, ...]
+    marker: str | None  # The head's usual spelling of a missing value. polars takes one a column.
+
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        if len(text) < KERNEL_BYTES:
+            return self._rewrite(text, line, final, keep_empty)
+        run = self._scan(text, 0, line)
+        if 2 * run.size > len(text):  # Whatever stopped the scan opens the next block.
+            return run
+        rejoined = self._rejoin(text, line, final) if run.size < _SHORT_RUN_BYTES else None
+        return rejoined or self._mend(text, line, final, keep_empty)
+
+    def _rejoin(self, text: bytes, line: int, final: bool) -> Cut | None:
+        """The text, if only its blank lines or its line ends keep it from being tidy."""
+        if not final:  # The last line may go on, and a CR at its end may be half of a CRLF.
+            text = text[: max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1]
+        lines = text.splitlines()
+        starts = [number for number, own in enumerate(lines, line) if own]
+        joined = b"\n".join([*filter(None, lines), b""])
+        is_tidy = self.named > 1 and len(self._scan(joined, 0, line).lines) == len(starts)
+        return Cut(len(text), len(lines), starts, joined) if is_tidy else None
+
+    def _mend(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        """Tidy runs pass as they are. The csv module, twenty times slower, gets what is between."""
+        parts: list[bytes | memoryview] = []
+        starts, size, count, window = list[int](), 0, 0, _WINDOW_BYTES
+        while True:
+            run = self._scan(text, size, line + count)
+            window = _WINDOW_BYTES if run.size > window else 2 * window
+            start, end = size + run.size, size + run.size + window
+            last, first_line = end >= len(text), line + count + run.line_count
+            odd = self._rewrite(text[start:end], first_line, final and last, keep_empty)
+            parts += [memoryview(text)[size:start], odd.rewritten or b""]
+            starts += [*run.lines, *odd.lines]
+            size, count = start + odd.size, count + run.line_count + odd.line_count
+            if last:
+                return Cut(size, count, starts, b"".join(parts))
+
+    def _scan(self, text: bytes, start: int, line: int) -> Cut:
+        data = np.frombuffer(text, np.uint8, offset=start)
+        size, rows, breaks = scan_records(data, ord(self.separator), self.named, self.width)
+        if breaks == rows:
+            return Cut(size, rows, range(line, line + rows))
+        return Cut(size, breaks, (line + _starting_lines(data[:size])).tolist())
+
+    def _rewrite(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        lines = text.splitlines(keepends=True)[: None if final else -1]
+        tidy = io.StringIO()
+        writer = csv.writer(tidy, delimiter=self.separator)
+        starts, used, padding = [], 0, [""] * (self.width - self.named)
+        for record in records(lines, self.separator, self.file, line):
+            cells, start, used = record
+            if used - start > 1:
+                self._check_quotes(b"".join(lines[start:used]), line + start)
+            if not "".join(cells).strip():
+                if not keep_empty or (len(cells) <= 1 < self.named):
+                    continue
+                cells = [""] * self.named
+            elif len(cells) < self.named or "".join(cells[self.named :]).strip():
+                if _label(record) in self.na_values:
+                    continue
+                raise self._ragged(record, line + start)
+            writer.writerow(cells[: self.named] + padding)
+            starts.append(line + start)
+        if final and used < len(lines):
+            raise DataError(f"{self.file.name}, line {line + used}: a quote is never closed.")
+        return Cut(sum(map(len, lines[:used])), used, starts, tidy.getvalue().encode())
+
+    def _check_quotes(self, record: bytes, line: int) -> None:
+        """Two stray quotes would pass for one cell, and swallow the rows between them."""
+        separator = re.escape(self.separator)
+        cell = _WELL_QUOTED.format(separator)
+        if not re.fullmatch(f"{cell}(?:{separator}{cell})*+", record.decode().rstrip("\r\n")):
+            raise DataError(
+                f"{self.file.name}, line {line}: a quote opens a cell and is not closed at its "
+                'end. A quote inside a quoted cell must be doubled ("").'
+            )
+
+    def _ragged(self, record: Record, line: int) -> DataError:
+        count = len(record.cells) if len(record.cells) < self.named else record.extent
+        return DataError(
+            f"{self.file.name}, line {line}: the row has {count} field{'s' * (count != 1)}, but "
+            f"the header has {self.named}. If {self.separator!r} does not separate the fields, set "
+            f"separator; to skip the row, list {_label(record)[:200]!r} in na_values."
+        )
+
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+        # With a decimal comma polars accepts points too, and would misread 1.234.
+        if any(numeric.values()) and (self.decimal == "." or b"." not in data):
+            try:
+                return self._read(block, data, numeric)
+            except pl.exceptions.ComputeError:
+                pass  # Some cell needs cleaning.
+        try:
+            return self._read(block, data, dict.fromkeys(numeric, False))
+        except pl.exceptions.PolarsError as error:
+            for number, text in enumerate(data.splitlines(), block.lines[0]):
+                decode(text, self.file, number)
+            reason = str(error).partition("\n")[0]
+            raise DataError(f"{self.file.name}, from line {block.lines[0]}: {reason}") from None
+
+    def _read(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+        if data.startswith((b"x", b"\xef\xbb\xbf", b"(", b"\x1f")):
+            # polars would take some such openings for compression, or a byte order mark.
+            data = b"\n" + data
+        frame = pl.read_csv(
+            data,
+            has_header=False,
+            skip_lines=int(data.startswith(b"\n")),
+            separator=self.separator,
+            schema={str(i): pl.Float64 if numeric.get(i) else pl.String for i in range(self.width)},
+            columns=sorted(numeric),
+            null_values={str(i): self.marker for i in numeric if numeric[i] and self.marker}
+            or None,
+            decimal_comma=self.decimal == ",",
+        )
+        return [frame.get_column(str(position)) for position in numeric]
+
+
+def _starting_lines(data: np.ndarray) -> np.ndarray:
+    """The line on which each tidy record starts, from 0, when some cells hold line breaks."""
+    breaks = np.flatnonzero(data == ord("\n"))
+    quotes_before = np.searchsorted(np.flatnonzero(data == ord('"')), breaks)
+    return np.concatenate(([0], np.flatnonzero(quotes_before % 2 == 0)[:-1] + 1))
+
+
+def _label(record: Record) -> str:
+    return next((cell.strip() for cell in record.cells if cell.strip()), "")
+
+
+class CsvReader(TextReader):
+    syntax: CsvSyntax
+
+    def __init__(self, file: File, settings: Settings) -> None:
+        super().__init__(file, settings)
+        head, offset = self.read_head()
+        for opening, what in _BINARY.items():
+            if head.startswith(opening):
+                raise DataError(f"{file.name} is not CSV, but {what}.")
+        if b"\0" in head[:4]:
+            raise DataError(f"{file.name} is not text in UTF-8. Set encoding, such as utf-16.")
+        lines = head.splitlines(keepends=True)
+        separator = find_separator(lines, file, settings.separator)
+        filled = (row for row in records(lines, separator, file, 1) if "".join(row.cells).strip())
+        rows = list(islice(filled, HEAD_ROWS))
+        self.head_is_all &= len(rows) < HEAD_ROWS
+        header, *self._rows = rows[find_header(rows[:200], file) :]
+        self.header = Header(header.cells, file.name)
+        self._names = [cell.strip() for cell in header.cells]
+        self.sample = [list(map(str.strip, row.cells)) for row in self._rows]
+        self.start = offset + sum(map(len, lines[: header.stop])), header.stop + 1
+        self.estimated_rows = max(self.estimated_rows - header.stop, 0)
+        usual = Counter(map(len, self.sample or [header.cells])).most_common(1)[0][0]
+        # Values under a separator that ends the header are an unnamed column, and left out.
+        named = len(header.cells) if usual == len(header.cells) else header.extent
+        if all(row.extent <= header.extent for row in self._rows):
+            named = header.extent
+        notation = self.notation
+        cells = chain.from_iterable(self.sample[: 20_000 // usual + 1])
+        markers = Counter(filter(notation.missing.__contains__, filter(None, cells)))
+        self.syntax = CsvSyntax(
+            file,
+            separator,
+            named,
+            max(usual, named),
+            notation.decimal,
+            notation.na_values,
+            max(markers, key=markers.__getitem__, default=None),
+        )
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        self._refuse_units(reading)
+        return super().pieces(reading)
+
+    def _refuse_units(self, reading: Reading) -> None:
+        if len(self.sample) < 2 or self._rows[0].has_numbers:
+            return
+        first, second = self.sample[:2]
+        units = {
+            position: unit
+            for position, (unit, value) in enumerate(zip(first, second, strict=False))
+            if is_number(value) and infer_kind([unit], self.notation) is Kind.TEXT
+        }
+        wanted = [self.header.position(n) for n, kind in reading.columns if kind is Kind.NUMBER]
+        for position in units.keys() & wanted:
+            spellings = ",".join(dict.fromkeys(filter(None, first)))
+            raise DataError(
+                f"{self.file.name}, line {self._rows[0].start + 1}, column "
+                f"{self._names[position]!r}: {units[position]!r} is not a number, and the row "
+                f"looks like a row of units. To skip it, set na_values to {spellings!r}."
+            )
+
+    def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
+        held = None  # One block behind, so as to know the last.
+        for block in super().blocks(keep_empty):
+            if held:
+                yield held
+            held = block
+        if held and (held := held if keep_empty else self._without_total(held)).lines:
+            yield held
+
+    def _without_total(self, block: Block) -> Block:
+        """Refuse a last row of totals, unless a setting says what to do with it."""
+        assert block.data is not None
+        text = block.data[block.data.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")
+        cells = next(csv.reader([text.replace("\r", "")], delimiter=self.syntax.separator), [])
+        position, label = next(((i, c.strip()) for i, c in enumerate(cells) if c.strip()), (0, ""))
+        if len(cells) != self.syntax.width:  # The end of a cell with line breaks in it.
+            return block
+        named = is_total_label(label) and label not in self.head_cells(position)[:-1]
+        if not (named or self._ends_with_sums):
+            return block
+        place, where = f"{self.file.name}, line {block.lines[-1]}", self.settings.where or ""
+        if is_number(label):
+            if where:
+                return block
+            raise DataError(
+                f"{place}: the row holds the totals of the rows above. Leave it out with where."
+            )
+        if label in self.notation.na_values:
+            return replace(block, lines=block.lines[:-1])
+        name = self._names[position]
+        if label.casefold() in where.casefold() or find_column(name, self.settings.categorical):
+            return block
+        raise DataError(
+            f"{place}, column {name!r}: {label!r} looks like a row of totals. To skip it, "
+            f"list {label!r} in na_values; to keep it, list the column in categorical."
+        )
+
+    @cached_property
+    def _ends_with_sums(self) -> bool:
+        return self.head_is_all and ends_with_sums(self.sample, self.notation)

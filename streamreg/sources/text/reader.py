@@ -1,0 +1,217 @@
+"""What CSV and NDJSON share: a stream of bytes cut into blocks of records, and kinds from cells."""
+
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.sources import dates
+from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
+from streamreg.sources.cleaning import Notation, clean, infer_kind
+from streamreg.sources.file import File, Reader
+from streamreg.sources.text.unpacking import open_text
+from streamreg.sources.typed import chunk_rows
+
+BLOCK_BYTES = 2**23
+LONGEST_RECORD = 2**24
+KERNEL_BYTES = 2**15  # Less than this is cut in Python before a kernel has been loaded.
+HEAD_BYTES = 2**18
+HEAD_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole records of a text file, as the format's fast parser wants them."""
+
+    data: bytes | None  # None after a journey to a worker, which reads `extent` instead.
+    lines: Sequence[int]  # The line on which each row starts.
+    extent: tuple[int, int] | None = None  # The offset and size of `data`, if the file has it.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"data": None} if self.extent else {})
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The whole records at the start of some text."""
+
+    size: int  # The bytes that they take.
+    line_count: int
+    lines: Sequence[int]
+    rewritten: bytes | None = None  # A tidy form of them, if they are not tidy as they stand.
+
+
+class Syntax(ABC):
+    """How a format's text is cut into records and cells. It travels with each piece."""
+
+    file: File
+
+    @abstractmethod
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut: ...
+
+    @abstractmethod
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+        """The columns at these positions: as text, or as floats if so marked and that works."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """How to read one column."""
+
+    position: int
+    notation: Notation
+    plain: bool  # Whether it is wanted only as numbers, which a typed parse may give at once.
+
+
+@dataclass(frozen=True)
+class TextPiece:
+    syntax: Syntax
+    block: Block
+    first_row: int
+    reading: Reading
+    fields: dict[str, Field]
+
+    def chunks(self) -> Iterator[Chunk]:
+        file, lines, data = self.syntax.file, self.block.lines, self.block.data
+        if data is None:
+            assert self.block.extent
+            with file.open() as handle:
+                data = file.read_at(handle, *self.block.extent)
+            file.check_unchanged()
+        numeric: dict[int, bool] = {}
+        for field in self.fields.values():
+            numeric[field.position] = numeric.get(field.position, True) and field.plain
+        parsed = self.syntax.parse(self.block, data, numeric) if numeric else []
+        cells = dict(zip(numeric, parsed, strict=True))
+        columns = {}
+        for name, kind in self.reading.columns:
+            field = self.fields[name]
+            series = cells[field.position]
+            if series.dtype == pl.String:
+                series = clean(series.alias(name), kind, field.notation, _line_of(file, lines))
+            else:
+                series = field.notation.without_sentinels(series)
+            columns[name, kind] = series.to_arrow()
+        step = self.reading.chunk_rows or 2 * chunk_rows(self.reading)
+        for start in range(0, len(lines), step):
+            own = lines[start : start + step]
+            part = {key: column.slice(start, len(own)) for key, column in columns.items()}
+            yield Chunk(part, len(own), file.number, self.first_row + start, _line_of(file, own))
+
+
+def _line_of(file: File, lines: Sequence[int]) -> partial[str]:
+    return partial(_describe_line, file.name, lines)
+
+
+def _describe_line(name: str, lines: Sequence[int], row: int) -> str:
+    return f"{name}, line {lines[row]}"
+
+
+class TextReader(Reader):
+    """A subclass reads the head, and from it sets these and `header`."""
+
+    syntax: Syntax
+    start: tuple[int, int]  # The offset and line of the first record.
+    sample: list[list[str]]  # The head's rows, trimmed.
+    head_is_all: bool
+
+    def read_head(self) -> tuple[bytes, int]:
+        """Enough lines to tell the layout by, and the offset at which they start."""
+        with open_text(self.file, self.settings.encoding) as text:
+            head = text.stream.read(HEAD_BYTES)
+            while max(map(head.count, (b"\n", b"\r"))) < 50 and len(head) <= LONGEST_RECORD:
+                if text.at_end:
+                    break
+                head += text.stream.read(len(head))
+            self.head_is_all = text.at_end
+        lines = head.splitlines(keepends=True)
+        if not self.head_is_all and len(lines) == 1:
+            raise self._too_long(1)
+        offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        self.estimated_rows = len(lines)
+        if self.head_is_all:
+            return head[offset:], offset
+        stored = pa.compress(head, "zstd") if text.compressed else head
+        self.estimated_rows = max(len(lines) * self.file.size // len(stored), len(lines))
+        return head[offset : -len(lines[-1])], offset
+
+    def _too_long(self, line: int) -> DataError:
+        return DataError(
+            f"{self.file.name}, line {line}: the record is longer than {LONGEST_RECORD >> 20} MB. "
+            "A quote may be left open, or the file may not be a table."
+        )
+
+    def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
+        (offset, line), data = self.start, b""
+        with open_text(self.file, self.settings.encoding) as text:
+            text.stream.read(offset)
+            while data or not text.at_end:
+                if len(data) >= LONGEST_RECORD:
+                    raise self._too_long(line)
+                # The first blocks are small, so that the workers have something to start on.
+                size = min(max(BLOCK_BYTES // 8, offset + len(data)), BLOCK_BYTES)
+                data += text.lines(min(size, LONGEST_RECORD - len(data)))
+                cut = self.syntax.cut(data, line, text.at_end, keep_empty)
+                if cut.lines and cut.rewritten is not None:
+                    yield Block(cut.rewritten, cut.lines)
+                elif cut.lines:
+                    extent = (offset, cut.size) if text.verbatim else None
+                    yield Block(data[: cut.size], cut.lines, extent)
+                offset, line, data = offset + cut.size, line + cut.line_count, data[cut.size :]
+        self.file.check_unchanged()
+
+    @cached_property
+    def notation(self) -> Notation:
+        rows = self.sample[: max(20_000 // max(len(self.header.names), 1), 10)]
+        return Notation.of(self.settings, {cell for row in rows for cell in row})
+
+    def head_cells(self, position: int) -> list[str]:
+        return [row[position] for row in self.sample if position < len(row)]
+
+    def _all_cells(self, position: int) -> Iterator[pl.Series]:
+        for block in self.blocks():
+            assert block.data is not None
+            yield self.syntax.parse(block, block.data, {position: False})[0]
+
+    def kind(self, column: str) -> Kind | None:
+        position = self.header.position(column)
+        categorical = find_column(column, self.settings.categorical) is not None
+        if kind := infer_kind(self.head_cells(position), self.notation, categorical):
+            return kind
+        for cells in self._all_cells(position):
+            distinct = cells.drop_nulls().unique(maintain_order=True).head(HEAD_ROWS)
+            if kind := infer_kind(distinct.str.strip_chars(), self.notation, categorical):
+                return kind
+        return None
+
+    def _day_first(self, position: int) -> bool | None:
+        """Settled by the head, or else by reading on."""
+        head = pl.Series(self.head_cells(position), dtype=pl.String)
+        if (order := dates.day_comes_first(head)) is not None:
+            return order
+        if self.notation.date_format or head.str.contains(r"^\d{4}|[A-Za-z]{3}.*\d{4}").any():
+            return None
+        orders = map(dates.day_comes_first, self._all_cells(position))
+        return next((order for order in orders if order is not None), None)
+
+    def fields(self, reading: Reading) -> dict[str, Field]:
+        labels = {n for n, kind in reading.columns if kind not in (Kind.NUMBER, Kind.SINGLE)}
+        fields = {}
+        for name, position in self.header.positions(reading).items():
+            notation = self.notation
+            if (name, Kind.DATE) in reading.columns:
+                notation = replace(notation, day_first=self._day_first(position))
+            fields[name] = Field(position, notation, name not in labels)
+        return fields
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        fields, first_row = self.fields(reading), 0
+        for block in self.blocks(reading.keep_empty):
+            yield TextPiece(self.syntax, block, first_row, reading, fields)
+            first_row += len(block.lines)

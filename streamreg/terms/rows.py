@@ -1,0 +1,118 @@
+"""Encoded rows: what accumulators are fed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.rows import scramble
+from streamreg.terms.numbers import Numbers
+
+UNWEIGHTED = np.empty(0)
+
+
+class Draw:
+    """The uses of randomness. Each has its own stream, so that none depends on another.
+
+    They are plain integers, as numba takes 30 µs to look at an enum.
+    """
+
+    HOLDOUT = 0
+    FOLD = 1
+    SAMPLE = 2
+    CLUSTER = 3
+    SHUFFLE = 4  # And on from here, one for each epoch.
+
+
+def uniform(keys: Array, seed: int, stream: int) -> Array:
+    """A number in (0, 1) for each key."""
+    return ((scramble(keys, seed, stream) >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """The rows of a chunk that were asked for but are not among the encoded ones."""
+
+    skipped: int = 0
+    missing: dict[str, int] = field(default_factory=dict)
+    unseen: dict[str, int] = field(default_factory=dict)
+    weightless: int = 0
+    notes: tuple[str, ...] = ()  # The reader's, on what it passed over.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """In each array the last axis is the row, and all are C-contiguous."""
+
+    numbers: Numbers  # The recipe's numbers, then the target.
+    codes: Array  # int32: a row for each of the design's factors.
+    weights: Array  # Empty when every row weighs one.
+    keys: Array  # uint64: the row's identity, then a hash of each grouping column.
+    left_out: LeftOut = field(default_factory=LeftOut)
+    kept: pl.DataFrame | None = None  # Columns that are only copied to an output.
+
+    @classmethod
+    def of(cls, numbers: Array, codes: Array, weights: Array, keys: Array) -> Self:
+        return cls(Numbers.of(numbers), codes, weights, keys)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*(part.arrays for part in parts), strict=True)
+        return cls.of(*(np.concatenate(arrays, axis=-1) for arrays in columns))
+
+    def __len__(self) -> int:
+        return self.numbers.rows
+
+    @property
+    def y(self) -> Array:
+        return self.numbers[-1]
+
+    @property
+    def identity(self) -> Array:
+        identity: Array = self.keys[0]
+        return identity
+
+    @property
+    def weight(self) -> float:
+        return float(self.weights.sum()) if len(self.weights) else float(len(self))
+
+    @property
+    def full_weights(self) -> Array:
+        return self.weights if len(self.weights) else np.ones(len(self))
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [self.numbers.matrix, self.codes, self.weights, self.keys]
+
+    def at(self, chosen: Array) -> Self:
+        """The rows at these positions. Their numbers hold on to the memory of all the rows."""
+        return self._beside(self.numbers.at(chosen), chosen)
+
+    def copied(self) -> Self:
+        """The same rows, fit to be kept after their chunk."""
+        return type(self)(self.numbers.copied(), self.codes, self.weights, self.keys)
+
+    def take(self, chosen: Array) -> Self:
+        return self.at(chosen).copied()
+
+    def split(self, hands: Sequence[Array]) -> list[Self]:
+        """As `take` for each of several sets of positions, reading the numbers only once."""
+        return list(map(self._beside, self.numbers.split(hands), hands))
+
+    def _beside(self, numbers: Numbers, chosen: Array) -> Self:
+        # "clip" skips numpy's bounds check, which would double the time.
+        codes, keys = (array.take(chosen, axis=1, mode="clip") for array in (self.codes, self.keys))
+        weights = self.weights.take(chosen) if len(self.weights) else UNWEIGHTED
+        return type(self)(numbers, codes, weights, keys)
+
+    def weighted(self, weights: Array) -> Self:
+        return type(self)(self.numbers, self.codes, weights, self.keys)
+
+    def recoded(self, maps: Sequence[Array]) -> Self:
+        codes = np.empty_like(self.codes)
+        for new, old, mapping in zip(codes, self.codes, maps, strict=True):
+            mapping.take(old, out=new)
+        return type(self)(self.numbers, codes, self.weights, self.keys)

@@ -1,0 +1,60 @@
+"""Linear algebra on encoded rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamreg.kernels import terms
+from streamreg.kernels.compiler import Array
+from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
+from streamreg.terms.design import Design
+from streamreg.terms.rows import UNWEIGHTED, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """A design with its level counts and shift: enough to multiply by X without forming it."""
+
+    design: Design
+    sizes: Sequence[int]
+    shift: Array
+
+    @cached_property
+    def blocks(self) -> Array:
+        return self.design.block_table(self.sizes)
+
+    @cached_property
+    def size(self) -> int:
+        return self.design.offsets(self.sizes)[-1]
+
+    def times(self, rows: Rows, beta: Array, unseen: Array | None = None) -> Array:
+        """X·beta. In block k, a new level has the coefficient unseen[k], or else gives NaN."""
+        unseen = np.full(len(self.blocks), np.nan) if unseen is None else unseen
+        basis = self.design.basis(self.shift)
+        return terms.predict(rows.numbers.view, rows.codes, basis, self.blocks, beta, unseen)
+
+    def transposed_times(self, rows: Rows, vector: Array) -> Array:
+        total, basis = np.zeros(self.size), self.design.basis(self.shift)
+        terms.add_transposed(rows.numbers.view, rows.codes, basis, self.blocks, vector, total)
+        return total
+
+    def dense(self, rows: Rows) -> Array:
+        """The dense terms' values, a row for each term."""
+        values = np.empty((self.design.width, len(rows)))
+        terms.expand(rows.numbers.view, UNWEIGHTED, self.design.basis(self.shift), 0, values)
+        return values
+
+    def slots(self, rows: Rows) -> Array:
+        """For each block, the place in the basis of each row's level."""
+        places: Array = rows.codes[self.blocks[:, 0]] + self.blocks[:, 2:]
+        return places
+
+    def raw(self, coefficients: Array) -> Array:
+        """Coefficients in this basis (a vector, or a matrix's columns) on the raw terms."""
+        matrix = doubled(coefficients.reshape(self.size, -1))
+        steps = self.design.steps(self.sizes)
+        ChangeOfBasis.between(steps, self.shift, 0 * self.shift).convert_coefficients(matrix)
+        raw: Array = matrix[0].reshape(coefficients.shape)
+        return raw
