@@ -4,6 +4,7 @@ Full `fastmath` is never used, as it deletes NaN checks and compensated sums.
 """
 
 import logging
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +14,6 @@ from zlib import crc32
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -23,27 +22,72 @@ else:  # msgspec needs a real class, to hand a model file's arrays to a hook.
     Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# A kernel inlines helpers from other files, so an edit to any of these must outdate it.
+_SOURCE_FILES = [
+    path
+    for folder in ("kernels", "families")
+    for path in sorted((Path(__file__).parents[1] / folder).rglob("*.py"))
+]
+_SOURCES = crc32(b"".join(map(Path.read_bytes, _SOURCE_FILES)))
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba's disk cache, with two changes."""
 
-    sources = crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+class _Cache:
+    """numba's disk cache, with a wider key, a checksum and quicker loading.
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """A kernel inlines helpers from other files, so an edit to any must outdate it."""
-        return super()._index_key(signature, codegen), self.sources
+    It uses numba's private classes. Any failure, whether they have changed or a file is damaged,
+    only means that the kernel is compiled again.
+    """
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Loading needs only numba's runtime. Its whole compiler takes 0.3 s to import."""
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        from numba.core.caching import FunctionCache
+
+        self._base = FunctionCache(function)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._base, name)
+
+    def load_overload(self, *arguments: Any, **options: Any) -> Any:
+        with suppress(Exception):
+            return self._load(*arguments, **options)
+        with suppress(Exception):
+            self._base.flush()  # Nothing could be saved into a damaged index.
+        return None
+
+    def save_overload(self, *arguments: Any, **options: Any) -> None:
+        with suppress(Exception):
+            self._save(*arguments, **options)
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        from numba.core.runtime import rtsys
+
+        saved = self._base._cache_file.load(self._key(signature, context.codegen()))
+        if saved is None or saved[0] != _checksum(signature, saved[1]):
+            return None
+        rtsys.initialize(context)  # numba would import its whole compiler, which takes 0.3 s.
+        return self._base._impl.rebuild(context, pickle.loads(saved[1]))
+
+    def _save(self, signature: Any, compiled: Any) -> None:
+        from numba.core.serialize import dumps
+
+        if self._base._impl.check_cachable(compiled):
+            self._base._impl.locator.ensure_cache_path()
+            content = dumps(self._base._impl.reduce(compiled))
+            saved = _checksum(signature, content), content
+            self._base._cache_file.save(self._key(signature, compiled.codegen), saved)
+
+    def _key(self, signature: Any, codegen: Any) -> Any:
+        return self._base._index_key(signature, codegen), _SOURCES, numba.config.BOUNDSCHECK
+
+
+def _checksum(signature: Any, content: bytes) -> int:
+    """It covers the key too, as two processes may give one file's name to different entries."""
+    return crc32(content, crc32(str(signature).encode(), _SOURCES))
 
 
 def _compile(function: Function, **flags: Any) -> Function:
     flags |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher = numba.njit(function, **flags)
-    with suppress(RuntimeError):  # If no folder is writable, each process compiles for itself.
+    with suppress(Exception):  # As when no folder is writable: each process compiles for itself.
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
@@ -90,7 +134,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].__module__.startswith(__package__):
+        if not self.said and started.data["dispatcher"].__module__.startswith("streamreg."):
             self.said = True
             logging.getLogger("streamreg").info("Compiling kernels; later runs reuse them.")
 
