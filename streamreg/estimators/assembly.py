@@ -3,10 +3,9 @@
 import numpy as np
 
 from streamreg.errors import FitError
+from streamreg.families import Family, Figures
 from streamreg.kernels.compiler import Array
-from streamreg.losses import Loss
 from streamreg.model.record import Fit, Predictor
-from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
@@ -17,7 +16,7 @@ def assemble(
     kept: Array,
     space: Space,
     beta: Array,
-    loss: Loss,
+    loss: Family,
     tally: Tally,
     moments: Moments,
     level_weights: Array,

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.estimators.task import Task
+from streamreg.families import Family
 from streamreg.model.summary import by_column
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.settings import Settings
@@ -22,8 +23,7 @@ def check_data(task: Task, tally: Tally, moments: Moments, levels: list[list[str
         refuse_mostly_missing(tally.skipped, tally.rows, tally.missing)
     if not moments.weight:
         raise DataError(f"{task.source.name} has no rows {_which_rows(settings, tally)}.")
-    if recipe.classes and moments.low[-1] == moments.high[-1]:
-        raise DataError(f"Every training row has the same value of {recipe.target!r}.")
+    _check_target(task.loss, recipe.target, moments)
     for name, labels in zip(recipe.categories, levels, strict=False):
         if settings.features is None and not find_column(name, settings.categorical):
             _refuse_identifier(name, len(labels), tally.rows)
@@ -44,6 +44,14 @@ def _which_rows(settings: Settings, tally: Tally) -> str:
         return "of positive weight"
     filters = [name for name in ("where", "holdout", "holdout_where") if getattr(settings, name)]
     return f"left after {' and '.join(filters)}" if filters else "to fit"
+
+
+def _check_target(loss: Family, target: str, moments: Moments) -> None:
+    extremes = np.array([moments.low[-1], moments.high[-1]])
+    for value in extremes[~loss.accepts(extremes)]:
+        raise DataError(f"A {loss.name} target is {loss.targets}, but {target!r} has {value:g}.")
+    if extremes[0] == extremes[1] and extremes[0] in loss.limits:
+        raise DataError(f"Every training row has the same value of {target!r}.")
 
 
 def _refuse_identifier(name: str, levels: int, rows: int) -> None:

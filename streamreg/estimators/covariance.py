@@ -10,6 +10,7 @@ import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.estimators.task import Survey, Task
+from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
 from streamreg.passes.accumulators.base import Mapped, Starts
@@ -21,7 +22,6 @@ from streamreg.passes.accumulators.clusters import (
     keyed_by,
 )
 from streamreg.passes.accumulators.gram import Gram
-from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.plan import Feed, Plan, Replay, fold
 from streamreg.passes.spool import Spool
 from streamreg.settings import Settings
@@ -95,7 +95,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     settings, space = task.settings, fit.predictor.space
     rows, terms = fit.rows, len(fit.coef)
     scored = partial(_weighted_by_slope, fit.predictor)
-    df = None if settings.loss == "logistic" else rows - terms
+    df = rows - terms if task.loss.quadratic else None
     if not settings.cluster:
         squared = partial(_weighted_by_slope, fit.predictor, power=2)
         start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})

@@ -1,7 +1,5 @@
 """The exact solver for losses other than the squared: a fit on a sample, then a few passes."""
 
-import math
-
 import numpy as np
 
 from streamreg.estimators.assembly import assemble
@@ -31,7 +29,7 @@ from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
 
 _TOLERANCE = 1e-15  # On the cost, so about its root on the Hessian and the standard errors.
-_CERTAIN = 30.0  # Log-odds that stand for infinity.
+_CERTAIN = 30.0  # A score that stands for infinity.
 
 
 def fit_by_newton(task: Task) -> Plan[Fit]:
@@ -59,7 +57,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         # A row's worth of ridge keeps what only the sample separates from going to infinity.
         dense = places < terms.design.width
         ridge = np.where(dense, mass[places] * (places != 0), 1.0) / len(sample)
-        scale = 1.0 if settings.loss == "logistic" else 1e-6
+        scale = 1.0 if objective.loss.limits else 1e-6
 
         def on_sample(objective: Objective, theta: Array) -> Plan[Array]:
             penalty = Penalty(objective.penalty.l1, objective.penalty.l2 + scale * ridge)
@@ -67,7 +65,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
             return outcome.point.theta + outcome.step
 
         objective, start = yield from objective.warmed_up(sample, start, on_sample)
-        if settings.loss == "logistic" and not settings.penalized:
+        if objective.loss.limits and not settings.penalized:
             start = _with_pure_levels_settled(terms, objective, products, start)
         evaluate = objective.on(feed, curved=True)
         outcome = yield from newton(evaluate, start, objective.penalty, _TOLERANCE)
@@ -78,35 +76,40 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     level_weights, metrics = sums.gram.level_weights(), point.details.figures(settings.intercept)
     fit = assemble(terms, kept, space, beta, loss, sums.tally, sums.moments, level_weights, metrics)
     fit = fit.replace(converged=outcome.converged)
-    if settings.loss == "logistic" and not settings.penalized:
-        fit = yield from _logistic_inference(task, survey, fit, objective, outcome, mass)
+    if loss.has_standard_errors and not settings.penalized:
+        fit = yield from _inference(task, survey, fit, objective, outcome, mass)
     return fit
 
 
 def _with_pure_levels_settled(
     terms: Terms, objective: Objective, products: Array, start: Array
 ) -> Array:
-    """Start a level whose rows are all of one class where thirty steps would take it."""
+    """Start far out for a level whose targets are all at a limit, such as all of one class.
+
+    Its best coefficient is infinite, and each of Newton's steps would add only one to it.
+    """
     space, places = objective.space, objective.places
     with np.errstate(divide="ignore", invalid="ignore"):
-        rate = (products[space.design.target] / products[0] + space.shift[-1])[places]
-    pure = (
-        (places >= space.design.width)
-        & (terms.multipliers[places] == 0)
-        & (np.minimum(rate, 1 - rate) < 1e-14)
-    )
-    return np.where(pure, start + np.where(rate > 0.5, _CERTAIN, -_CERTAIN), start)
+        mean = (products[space.design.target] / products[0] + space.shift[-1])[places]
+    plain = (places >= space.design.width) & (terms.multipliers[places] == 0)
+    for limit in objective.loss.limits:
+        with np.errstate(divide="ignore"):
+            direction = np.sign(objective.loss.link(np.array([limit])))
+        start = start + _CERTAIN * direction * (plain & (np.abs(mean - limit) < 1e-14))
+    return start
 
 
-def _logistic_inference(
+def _inference(
     task: Task, survey: Survey, fit: Fit, objective: Objective, outcome: Outcome, mass: Array
 ) -> Plan[Fit]:
     point, places = outcome.point, objective.places
-    target = point.details.target
-    rate, weight = float(target.mean[0]), target.weight
-    null_cost = -(rate * math.log(rate) + (1 - rate) * math.log(1 - rate))
-    statistics = likelihood_figures(-point.cost * weight, fit.rows, len(fit.coef))
-    fit = fit.replace(statistics={"pseudo_r2": 1 - point.cost / null_cost, **statistics})
+    loss, tally, target = objective.loss, point.details.tally, point.details.target
+    weight = target.weight
+    statistics = loss.statistics(point.cost, float(target.mean[0]))
+    likelihood = loss.log_likelihood(point.cost * weight, fit.rows, tally.log_weight)
+    if likelihood is not None:
+        statistics |= likelihood_figures(likelihood, fit.rows, len(fit.coef))
+    fit = fit.replace(statistics=statistics)
 
     assert point.hessian is not None
     hessian = doubled(np.pad(point.hessian * weight, (0, 1)))

@@ -7,9 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from streamreg.families import Family, family_for
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.losses import HUBER_SDS
-from streamreg.losses import Loss
 from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.passes.plan import Feed, Plan, fold
@@ -28,7 +27,7 @@ class Objective:
 
     space: Space
     places: Array
-    loss: Loss
+    loss: Family
     penalty: Penalty
 
     @classmethod
@@ -38,7 +37,7 @@ class Objective:
         scale = np.sqrt(np.where(variance > 0, variance, 1.0))[places] * (places != 0)
         share = settings.lasso_share
         penalty = Penalty(alpha * share * scale, alpha * (1 - share) * scale**2)
-        return cls(space, places, Loss.from_settings(settings), penalty)
+        return cls(space, places, family_for(settings), penalty)
 
     def beta(self, theta: Array) -> Array:
         beta = np.zeros(self.space.size)
@@ -47,10 +46,7 @@ class Objective:
 
     def start(self, moments: Moments) -> Array:
         """The model that predicts the mean, if there is an intercept to do it with."""
-        mean = moments.mean[-1]
-        if self.loss.name == "logistic":
-            mean = np.log(mean / (1 - mean))
-        return np.where(self.places == 0, mean, 0.0)
+        return np.where(self.places == 0, self.loss.link(moments.mean[-1:]), 0.0)
 
     def residuals(self, rows: Rows, theta: Array) -> Array:
         residuals: Array = rows.y - self.space.times(rows, self.beta(theta))
@@ -72,21 +68,22 @@ class Objective:
     def warmed_up(
         self, sample: Rows, start: Array, minimize: Callable[[Self, Array], Plan[Array]]
     ) -> Plan[tuple[Self, Array]]:
-        """A fit on the sample, and the objective with its Huber threshold if that was left open.
+        """A fit on the sample, and the objective with its loss's parameter if that was left open.
 
-        The threshold is 1.345 robust standard deviations of the residuals. Those depend on the
-        fit, which depends on the threshold, so the two are alternated until they agree.
+        That is a multiple of the residuals' robust standard deviation. They depend on the fit,
+        which depends on the parameter, so the two are alternated until they agree.
         """
-        if self.loss.name != "huber" or self.loss.parameter:
+        if not self.loss.needs_scale:
             return self, (yield from minimize(self, start))
         objective, theta = self, start
         for _ in range(12):
             sizes = np.abs(self.residuals(sample, theta))
             median = np.quantile(sizes, 0.5, weights=sample.full_weights, method="inverted_cdf")
             # When most rows fit exactly the median is zero, or tends to it.
-            delta = HUBER_SDS * float(max(median, 1e-4 * sizes.mean()) or 1.0) / _MAD_PER_SD
-            if abs(delta - objective.loss.parameter) <= 1e-3 * delta:
+            sd = float(max(median, 1e-4 * sizes.mean()) or 1.0) / _MAD_PER_SD
+            parameter = self.loss.parameter_sds * sd
+            if abs(parameter - objective.loss.parameter) <= 1e-3 * parameter:
                 break
-            objective = replace(self, loss=Loss("huber", delta))
+            objective = replace(self, loss=self.loss.with_parameter(parameter))
             theta = yield from minimize(objective, theta)
         return objective, theta

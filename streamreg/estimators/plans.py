@@ -67,7 +67,7 @@ def with_metrics(fit: Fit, metrics: Metrics) -> Fit:
 
 def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
     settings, recipe = task.settings, task.design.recipe
-    if settings.loss == "logistic":
+    if task.loss.classifies:
         recipe = recipe.replace(classes=_classes(task))
     if settings.missing == "mean":
         recipe = recipe.replace(fill=(yield from _means(task, recipe)))
@@ -75,7 +75,7 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
         task = replace(task, design=Design(recipe))
     if settings.solver != "exact":
         return (yield from fit_by_descent(task))
-    if settings.loss != "squared":
+    if not settings.closed_form:
         return (yield from fit_by_newton(task))
     return (yield from fit_exactly(task, widen))
 
@@ -90,7 +90,7 @@ def _check_separation(fit: Fit) -> None:
 
 
 def _classes(task: Task) -> tuple[str, ...]:
-    """Read just far enough to meet both values of a logistic target."""
+    """Read just far enough to meet both classes of the target."""
     target, source = task.design.recipe.target, task.source
     recipe = task.design.recipe.replace(features=(), numbers=(), pairs=(), categories=(target,))
     settings = task.settings.replace(solver="batch", features=())  # No limit on the levels.
@@ -103,7 +103,7 @@ def _classes(task: Task) -> tuple[str, ...]:
     labels = sorted_labels(encoder.levels[0])
     if len(labels) != 2:
         found = listed([repr(label) for label in labels], 5) or "none"
-        raise DataError(f"A logistic target has two values, but {target!r} has {found}.")
+        raise DataError(f"A {settings.loss} target has two values, but {target!r} has {found}.")
     return tuple(labels)
 
 

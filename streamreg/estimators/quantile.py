@@ -113,8 +113,7 @@ def _solve(
         lambda vector: space.transposed_times(rows, vector)[places],
         gram,
     )
-    # The cost of a residual of one, and of minus one.
-    above, below = objective.loss.evaluate(np.zeros(2), np.array([1.0, -1.0]), np.empty(0))[0]
+    above, below = objective.loss.corner_slopes
     shares = rows.full_weights / weight
     return minimize_corners(
         operator, rows.y, above * shares, below * shares, linear, penalty, start

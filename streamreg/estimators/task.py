@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from streamreg.families import Family, family_for
 from streamreg.passes.accumulators.base import Bundle, Starts
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Moments, Tally
@@ -55,6 +56,10 @@ class Task:
     design: Design
     spool_file: Callable[[], SpoolFile]
     requests: dict[bytes, Request] = field(default_factory=dict)  # Shared by fits run together.
+
+    @property
+    def loss(self) -> Family:
+        return family_for(self.settings)
 
     @property
     def sample_size(self) -> int:

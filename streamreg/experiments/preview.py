@@ -55,6 +55,6 @@ def _passes(settings: Settings) -> tuple[int, str | None]:
     if settings.solver != "exact":
         most = settings.epochs or DEFAULT_EPOCHS
         return first + 1, f"Descent takes a pass for each epoch, of {most} at most."
-    if settings.loss != "squared":
+    if not settings.closed_form:
         return first, f"The {settings.loss} loss takes passes until it converges."
     return first, None

@@ -17,7 +17,6 @@ from streamreg.sources.base import Source
 from streamreg.terms.encoder import Part
 
 Fits = dict[str, Fit]
-_OWN_FIGURES = {"absolute": "mae", "quantile": "quantile_loss", "huber": "huber_loss"}
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,9 @@ class Contest:
 
 
 def _figure(fits: Sequence[Fit]) -> str:
-    """What to rank by: the runs' own loss if they have the same one, or else the RMSE."""
-    first, *others = {fit.predictor.loss for fit in fits}
-    if first.name == "logistic":
-        return "log_loss"
-    return "rmse" if others else _OWN_FIGURES.get(first.name, "rmse")
+    """What to rank by: the runs' own loss if it is the same, or else a figure they all have."""
+    first, *others = dict.fromkeys(fit.predictor.loss for fit in fits)
+    return first.headline[0] if others else first.ranked_by
 
 
 def _ordered(standings: list[Standing], figure: str) -> list[Standing]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
-from streamreg.kernels.losses import SQUARED, loss_at
+from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.solve import soft_threshold
 
 PLAIN, ADAGRAD, AUTO = range(3)
@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     head_start: float  # AUTO divides it by the rows so far plus this.
     batch_size: int
     epoch_rows: int
-    loss: int
+    derivatives: int  # The address of the loss's formula, so a rule is never saved.
     loss_parameter: float
     penalized: bool
 
@@ -91,17 +91,17 @@ def descend(
             if terms[MASS, slot] > 0:
                 score += value * theta[slot]
                 reach += value * value * _rate(rule, seen - filled, terms[MASS, slot])
-        cost, slope, curvature = loss_at(rule.loss, rule.loss_parameter, score, y[i])
+        cost, slope, curvature = call_formula(rule.derivatives, rule.loss_parameter, score, y[i])
         part = int(position * parts_per_row)
         trace[0, part] += weight * cost
         trace[1, part] += weight
-        pull = weight * slope
+        weighted_slope = weight * slope
         if rule.optimizer == AUTO:  # An implicit step: no row, however far out, can overshoot.
-            if rule.loss != SQUARED and cost > 0:
-                curvature = max(curvature, slope * slope / (2.0 * cost))
-            pull /= 1.0 + weight * curvature * reach
+            if cost > 0 and slope * slope > 2.0 * cost * curvature:
+                curvature = slope * slope / (2.0 * cost)
+            weighted_slope /= 1.0 + weight * curvature * reach
         for j in range(width):
-            gradient[j] += pull * row[j]
+            gradient[j] += weighted_slope * row[j]
         for k in range(len(slots)):
             slot = slots[k, i]
             if terms[MASS, slot] > 0:
@@ -109,7 +109,7 @@ def descend(
                     touched[count] = slot
                     count += 1
                 state[PRESENCE, slot] += weight * values[k, i] ** 2 + 1e-300
-                gradient[slot] += pull * values[k, i]
+                gradient[slot] += weighted_slope * values[k, i]
         seen, filled, position = seen + 1, filled + 1, position + 1
         if filled < rule.batch_size and position < rule.epoch_rows:
             continue

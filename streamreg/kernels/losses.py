@@ -1,8 +1,8 @@
-"""Each loss, written once for every solver."""
+"""The losses of the online kernels."""
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
+from streamreg.kernels.compiler import helper
 
 SQUARED, ABSOLUTE, QUANTILE, HUBER, LOGISTIC = range(5)
 HUBER_SDS = 1.345  # The threshold that is 95% as efficient as least squares on normal errors.
@@ -30,30 +30,9 @@ def loss_at(kind: int, parameter: float, score: float, y: float) -> tuple[float,
     return np.log1p(small) + max(-margin, 0.0), -sign * wrong, small * likelier * likelier
 
 
-@kernel
-def evaluate_loss(kind: int, parameter: float, score: Array, y: Array, weights: Array) -> Array:
-    """Three rows: the weighted cost, slope and curvature of each row of data."""
-    out = np.empty((3, len(y)))
-    for i in range(len(y)):
-        weight = weights[i] if len(weights) else 1.0
-        cost, slope, curvature = loss_at(kind, parameter, score[i], y[i])
-        out[0, i], out[1, i], out[2, i] = weight * cost, weight * slope, weight * curvature
-    return out
-
-
 @helper
 def errors_at(kind: int, score: float, y: float) -> tuple[float, float]:
     """A row's squared and absolute error; or whether it is a true and a predicted positive."""
     if kind == LOGISTIC:
         return y * (score > 0), 1.0 * (score > 0)
     return (score - y) ** 2, abs(score - y)
-
-
-@summing_kernel
-def error_sums(kind: int, score: Array, y: Array, weights: Array) -> tuple[float, float]:
-    first = second = 0.0
-    for i in range(len(y)):
-        weight = weights[i] if len(weights) else 1.0
-        a, b = errors_at(kind, score[i], y[i])
-        first, second = first + weight * a, second + weight * b
-    return first, second

@@ -6,9 +6,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from streamreg.families import Family, Figures, family_named
 from streamreg.kernels.compiler import Array
-from streamreg.losses import Loss
-from streamreg.passes.accumulators.metrics import Figures
 from streamreg.settings import Settings
 from streamreg.terms.design import Design
 from streamreg.terms.names import Terms
@@ -21,11 +20,16 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
     """h(x) in the shifted basis, where it loses no digits to cancellation."""
 
     recipe: Recipe
-    loss: Loss
+    loss: Family
     levels: list[list[str]]  # Of each of the design's factors, sorted.
     shift: Array
     beta: Array
     shares: Array  # Each level's share of the training weight, block after block.
+
+    def __post_init__(self) -> None:
+        """A file gives only the loss's name and parameter. The name says which family it is."""
+        family = family_named(self.loss.name, self.loss.parameter)
+        msgspec.structs.force_setattr(self, "loss", family)
 
     @cached_property
     def space(self) -> Space:

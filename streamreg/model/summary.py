@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from streamreg.errors import printable
+from streamreg.families import Figures
 from streamreg.model.record import Fit, JointTest
 from streamreg.model.tables import estimates, joint_p
-from streamreg.passes.accumulators.metrics import Figures
 
 _LABELS = {
     "r2": "R²",
@@ -26,13 +26,6 @@ _LABELS = {
 }
 _MOST_TERMS = 600  # A longer table shows only the first levels of each category.
 _MOST_LEVELS = 20
-_MODELS = {
-    "squared": "Least squares",
-    "absolute": "Median regression",
-    "quantile": "Quantile regression at {:g}",
-    "huber": "Huber regression (threshold {:.4g})",
-    "logistic": "Logistic regression",
-}
 _STOPS = {
     "tol": "the cost was within tol",
     "epochs": "it reached the limit on epochs",
@@ -84,7 +77,7 @@ def outcome(fit: Fit) -> str:
 
 def title(fit: Fit) -> str:
     loss, settings = fit.predictor.loss, fit.settings
-    parts = [f"{_MODELS[loss.name].format(loss.parameter)} of {outcome(fit)}"]
+    parts = [f"{loss.title.format(loss.parameter)} of {outcome(fit)}"]
     if settings.weights:
         parts.append(f"weighted by {settings.weights}")
     if settings.penalized:

@@ -23,15 +23,15 @@ def diagnostics(fit: Fit, points: Points) -> Iterator[Markup]:
     score, y, weights, feature = points
     if feature is not None:
         yield _curve(fit, feature, y, weights)
-    if fit.predictor.recipe.classes:
-        probability = fit.predictor.loss.respond(score)
-        yield _calibration(fit, probability, y, weights)
-        yield _separation(fit, probability, y, weights)
-        yield _binned_residuals(probability, y, weights)
+    predicted = fit.predictor.loss.respond(score)
+    if fit.predictor.loss.classifies:
+        yield _calibration(fit, predicted, y, weights)
+        yield _separation(fit, predicted, y, weights)
+        yield _binned_residuals(predicted, y, weights)
     else:
-        residual = y - score
-        yield _agreement(fit, score, y, weights)
-        yield _residuals(fit, score, residual, weights)
+        residual = y - predicted
+        yield _agreement(fit, predicted, y, weights)
+        yield _residuals(fit, predicted, residual, weights)
         yield _histogram(residual, weights)
 
 
@@ -86,7 +86,7 @@ def _curve(fit: Fit, feature: Array, y: Array, weights: Array) -> Markup:
     (name,) = recipe.numbers
     unit = " (days since 1970)" if recipe.kinds[name] is Kind.DATE else ""
     x = Axis.around(name + unit, _span(feature))
-    if recipe.classes:
+    if predictor.loss.classifies:
         chart = Chart(x, Axis.around(f"share with {outcome(fit)}", [0, 1]))
         centres, shares, _ = _grouped(feature, y, weights)
         chart.dots(centres, shares, "c0")

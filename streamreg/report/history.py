@@ -25,7 +25,7 @@ def effects(fit: Fit) -> list[Markup]:
     shown = sorted(slopes, key=lambda at: -abs(values[at, 0]))[:_MOST_TERMS][::-1]
     if not shown:
         return []
-    outcome = "log-odds" if fit.predictor.recipe.classes else fit.target
+    outcome = fit.predictor.loss.score_name or fit.target
     x = Axis.around(f"change in {outcome}", [0, *values[shown].ravel()])
     chart = Chart(x, Axis("", -0.7, len(shown) - 0.3), [names[at] for at in shown])
     chart.line([0, 0], [-1, len(shown)], "guide")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from streamreg.families import Figures
 from streamreg.model.comparison import Points
 from streamreg.model.record import Fit
 from streamreg.model.summary import count_of, label_of, number, outcome
-from streamreg.passes.accumulators.metrics import Figures
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.
 
@@ -59,8 +59,7 @@ class Ranking:
         names, fits, figures = zip(*self.standings, strict=True)
         ranks = [str(rank) if self.ranked else "–" for rank in range(1, len(names) + 1)]
         columns = {"run": list(names), "rank": ranks}
-        logistic = self.figure == "log_loss"
-        usual = ("log_loss", "accuracy", "f1") if logistic else ("rmse", "mae", "r2")
+        usual = fits[0].predictor.loss.headline
         for name in (self.figure, *usual):
             if any(name in own for own in figures):
                 columns[label_of(name)] = [number(own.get(name)) for own in figures]

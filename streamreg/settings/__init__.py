@@ -10,6 +10,7 @@ from streamreg.settings.fields import (
     RUNNING,
     TEXT_FILES,
 )
+from streamreg.settings.losses import LOSSES
 from streamreg.settings.request import Settings, convert_all
 from streamreg.settings.rules import idle_among
 from streamreg.settings.values import choices_of, convert, description_of, shape_of
@@ -19,6 +20,7 @@ __all__ = [
     "FIELDS",
     "GROUPS",
     "LATER_DATA",
+    "LOSSES",
     "ONE_COLUMN",
     "ONLINE",
     "RUNNING",

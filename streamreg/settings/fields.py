@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from streamreg.settings.losses import LOSSES
+
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
@@ -76,8 +78,7 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
 
     loss: Annotated[
-        Literal["squared", "absolute", "quantile", "huber", "logistic"],
-        _about("The cost of an error."),
+        str, _about("The cost of an error.", extra_json_schema={"enum": list(LOSSES)})
     ] = "squared"
     quantile: Annotated[float, _about("The quantile to fit.", gt=0, lt=1)] = 0.5
     huber_delta: Annotated[
@@ -163,6 +164,11 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         return {"lasso": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty, 0.0)
 
     @property
+    def closed_form(self) -> bool:
+        """Whether the fit is least squares from XᵀX, with no iteration over the rows."""
+        return self.solver == "exact" and LOSSES[self.loss].quadratic
+
+    @property
     def stochastic(self) -> bool:
         return self.solver in ("minibatch", "sgd")
 
@@ -208,8 +214,7 @@ ONLINE = (
     "missing",
     *TEXT_FILES,
     "loss",
-    "quantile",
-    "huber_delta",
+    *(loss.parameter for loss in LOSSES.values() if loss.parameter),
     "solver",
     "half_life",
 )

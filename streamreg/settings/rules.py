@@ -4,8 +4,14 @@ from collections.abc import Callable, Collection
 
 from streamreg.errors import UsageError
 from streamreg.settings.fields import Fields
+from streamreg.settings.losses import LOSSES
 
 Rule = tuple[str, Callable[[Fields], bool], str]
+
+
+def _parameter_rule(loss: str, setting: str) -> Rule:
+    return setting, lambda s: LOSSES[s.loss].parameter == setting, f"loss: {loss}"
+
 
 # Some settings, when they have an effect, and that condition in words.
 _NEEDS: tuple[Rule, ...] = (
@@ -14,19 +20,14 @@ _NEEDS: tuple[Rule, ...] = (
     ("split_by", lambda s: s.holdout > 0 or s.cross_validated, "holdout or alpha: cv"),
     (
         "seed",
-        lambda s: s.holdout > 0 or s.cross_validated or s.solver != "exact" or s.loss != "squared",
+        lambda s: s.holdout > 0 or s.cross_validated or not s.closed_form,
         "something random: holdout, alpha: cv, a descent solver or another loss",
     ),
-    ("quantile", lambda s: s.loss == "quantile", "loss: quantile"),
-    ("huber_delta", lambda s: s.loss == "huber", "loss: huber"),
+    *(_parameter_rule(name, loss.parameter) for name, loss in LOSSES.items() if loss.parameter),
     ("alpha", lambda s: s.penalty != "none", "a penalty"),
     ("l1_ratio", lambda s: s.penalty == "elasticnet", "penalty: elasticnet"),
     ("folds", lambda s: s.cross_validated, "a penalty with alpha: cv"),
-    (
-        "precision",
-        lambda s: s.solver == "exact" and s.loss == "squared",
-        "solver: exact and loss: squared",
-    ),
+    ("precision", lambda s: s.closed_form, "solver: exact and loss: squared"),
     (
         "optimizer learning_rate schedule epochs tol scale",
         lambda s: s.solver != "exact",
@@ -42,8 +43,9 @@ _NEEDS: tuple[Rule, ...] = (
     ("shuffle", lambda s: s.stochastic, "solver: minibatch or sgd"),
     (
         "se cluster",
-        lambda s: s.solver == "exact" and not s.penalized and s.loss in ("squared", "logistic"),
-        "standard errors, which need solver: exact, no penalty, and a squared or logistic loss",
+        lambda s: s.solver == "exact" and not s.penalized and LOSSES[s.loss].standard_errors,
+        "standard errors, which need solver: exact, no penalty, and loss: "
+        + " or ".join(name for name, loss in LOSSES.items() if loss.standard_errors),
     ),
 )
 
@@ -56,7 +58,7 @@ _CLASHES: tuple[Rule, ...] = (
     ),
     (
         "penalty",
-        lambda s: s.cross_validated and (s.solver != "exact" or s.loss != "squared"),
+        lambda s: s.cross_validated and not s.closed_form,
         "alpha: cv needs solver: exact and loss: squared. Give alpha a number.",
     ),
     (

@@ -11,6 +11,7 @@ import msgspec
 
 from streamreg.errors import UsageError, suggestion
 from streamreg.settings.fields import FIELDS, ONE_COLUMN, Names
+from streamreg.settings.losses import LOSSES
 
 
 def description_of(name: str) -> str:
@@ -29,6 +30,8 @@ def shape_of(name: str) -> Literal["list", "mapping", "switch", "value"]:
 
 
 def choices_of(name: str) -> tuple[str, ...]:
+    if name == "loss":
+        return tuple(LOSSES)
     return next((get_args(one) for one in _types_of(name) if get_origin(one) is Literal), ())
 
 
@@ -48,6 +51,8 @@ def convert(name: str, value: Any) -> Any:
         return value
     try:
         converted = msgspec.convert(_plain(name, value), FIELDS[name].type, strict=False)
+        if name == "loss" and converted not in LOSSES:
+            raise msgspec.ValidationError
     except msgspec.ValidationError as error:
         choices = choices_of(name)
         reason = str(error).replace("`", "").replace(" | null", "") + "."

@@ -15,7 +15,7 @@ from streamreg.terms.names import Terms
 def fit_by_descent(task: Task) -> Plan[Fit]:
     settings, design = task.settings, task.design
     auto = settings.optimizer == "auto"
-    sampled = auto or (settings.loss == "huber" and not settings.huber_delta)
+    sampled = auto or task.loss.needs_scale
     wanted = rows_needed(design, settings)
     starts = {**profilers(design), **task.for_iterating(sampled, wanted)}
     survey = yield from task.survey(starts, [settings.stochastic and settings.shuffle, wanted])

@@ -34,7 +34,7 @@ def mean_curvature(objective: Objective, sample: Rows, theta: Array) -> float:
     loss, residuals = objective.loss, objective.residuals(sample, theta)
     if loss.has_corner:  # All of it is at the corner: the jump in slope times the density there.
         near = float(np.quantile(np.abs(residuals), 0.1)) or float(np.abs(residuals).mean()) or 1.0
-        return (0.1 if loss.name == "absolute" else 0.05) / near
+        return sum(loss.corner_slopes) * 0.05 / near
     curvature = loss.evaluate(sample.y - residuals, sample.y, sample.weights)[2]
     return max(float(curvature.sum()) / sample.weight, 1e-4)
 
@@ -58,7 +58,7 @@ def second_moments(objective: Objective, sample: Rows, mass: Array) -> Curvature
     level = places[core] >= space.design.width
     lacking = seen < np.where(level, 0.25, 1e-6) * true
     matrix += np.diag(np.where(lacking, true - seen, 1e-13 * seen))
-    return Curvature(core, matrix, mass[places], objective.loss.name == "squared")
+    return Curvature(core, matrix, mass[places], objective.loss.quadratic)
 
 
 def _core_terms(space: Space) -> Array:

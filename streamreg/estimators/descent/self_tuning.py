@@ -20,6 +20,7 @@ from streamreg.estimators.descent.stochastic import Descender, Scaling, rule_for
 from streamreg.estimators.descent.textbook import DEFAULT_EPOCHS, Descended
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
+from streamreg.families import family_for
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Descent
 from streamreg.passes.plan import Plan
@@ -38,7 +39,7 @@ def _tolerance(settings: Settings) -> float:
         return settings.tol
     if settings.stochastic:
         return 1e-4
-    return 1e-5 if settings.loss in ("absolute", "quantile") else 1e-10
+    return 1e-5 if family_for(settings).has_corner else 1e-10
 
 
 def rows_needed(design: Design, settings: Settings) -> int | None:
@@ -62,7 +63,7 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
     objective, mass = Objective.of(space, places, profile.variance, settings), profile.mass(space)
     moments = second_moments(objective, raked(sample, space, profile.share), mass)
     theta = objective.start(profile.columns)
-    if settings.loss != "squared":  # Their curvature depends on the fit, so it needs a rough one.
+    if not objective.loss.quadratic:  # The curvature depends on the fit, so it needs a rough one.
         objective, theta = yield from warm_start(objective, sample, moments, theta)
     bend = mean_curvature(objective, sample, theta)
     costs: list[float] = []
@@ -76,7 +77,7 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
         scaling, crowding = _scaling(objective, sample, moments, mass, settings.penalized)
         rule = rule_for(settings, objective, survey, _RATE / bend)
         head_start = _RATE * (rule.batch_size * crowding + len(scaling.centre))
-        if settings.loss != "squared":  # The start is worth the rows that it was fitted on.
+        if not objective.loss.quadratic:  # The start is worth the rows that it was fitted on.
             head_start += len(sample)
         if wanted := rows_needed(terms.design, settings):
             rule = rule._replace(epoch_rows=max(1, survey.totals["spool"].count(wanted)))

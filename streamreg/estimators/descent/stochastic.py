@@ -134,7 +134,7 @@ def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: flo
         head_start=0.0,
         batch_size=settings.batch_size if settings.solver == "minibatch" else 1,
         epoch_rows=_weighted_rows(survey),
-        loss=loss.kind,
+        derivatives=loss.derivatives.address,
         loss_parameter=float(loss.parameter),
         penalized=settings.penalized,
     )

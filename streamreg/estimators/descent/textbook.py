@@ -32,7 +32,7 @@ def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Des
     settings = profile.terms.settings
     space, scaling = _scaled_space(profile, places)
     objective = Objective.of(space, places, profile.variance, settings)
-    if settings.loss == "huber" and not settings.huber_delta:  # The sample's fit sets it.
+    if objective.loss.needs_scale:  # A fit on the sample sets its parameter.
         sample, start = survey.sample(), objective.start(profile.columns)
         moments = second_moments(objective, sample, profile.mass(space))
         objective, _ = yield from warm_start(objective, sample, moments, start)
@@ -70,7 +70,7 @@ def _descend(
     tol = settings.tol if settings.tol is not None else 0.0 if settings.epochs else _DEFAULT_TOL
     # A constant rate that is small enough never raises the squared cost over all the rows.
     constant = settings.optimizer == "plain" and settings.schedule == "constant"
-    steady = constant and settings.loss == "squared" and not settings.stochastic
+    steady = constant and objective.loss.quadratic and not settings.stochastic
     at_zero = _cost_at_zero(objective, profile)
     costs, change = [at_zero], math.inf
 
@@ -116,8 +116,8 @@ def _sure_gain(objective: Objective, profile: Profile, point: Point) -> float:
 
 def _cost_at_zero(objective: Objective, profile: Profile) -> float:
     """Exact for the squared loss, and the right size for the others."""
-    size = profile.columns.root_mean_square[-1]
-    y = np.array([0.0, 1.0] if objective.loss.name == "logistic" else [-size, size])
+    columns = profile.columns
+    y = np.clip(columns.root_mean_square[-1] * np.array([-1, 1]), columns.low[-1], columns.high[-1])
     return float(objective.loss.evaluate(np.zeros(2), y, np.empty(0))[0].max())
 
 

@@ -21,12 +21,12 @@ from streamreg.estimators.covariance import (
 from streamreg.estimators.least_squares.solution import Solution, solve
 from streamreg.estimators.least_squares.sums import Sums
 from streamreg.estimators.task import Survey, Task
+from streamreg.families import family_for
+from streamreg.families.base import squared_figures
 from streamreg.kernels.compiler import Array
-from streamreg.losses import Loss
 from streamreg.model.record import Covariance, Fit, JointTest
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Starts
 from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
-from streamreg.passes.accumulators.metrics import squared_figures
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.terms.design import Design
@@ -126,7 +126,8 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     spread = float(moments.variance[-1] + (0.0 if constant else moments.mean[-1] ** 2))
     kept, space, beta, raw = solution.kept, solution.space, solution.beta, solution.raw
     level_weights, metrics = sums.gram.level_weights(), squared_figures(mse, spread)
-    fit = assemble(terms, kept, space, beta, Loss(), tally, moments, level_weights, metrics, raw)
+    loss = family_for(terms.settings)
+    fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)
     fit = fit.replace(state=sums.state(), converged=solution.converged)
     if terms.settings.penalized:
         return fit.replace(alpha=solution.alpha, path=solution.path)
@@ -135,9 +136,8 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     if df <= 0:
         return fit.noting("There are no more rows than terms, so there are no standard errors.")
     likelihood = None
-    if mse > 0 and not tally.weightless:
-        variance = solution.residual_squares / rows
-        likelihood = 0.5 * (tally.log_weight - rows * (math.log(2 * math.pi * variance) + 1))
+    if not tally.weightless:
+        likelihood = loss.log_likelihood(solution.residual_squares / 2, rows, tally.log_weight)
     statistics = {
         "adjusted_r2": 1 - mse / spread * (rows - constant) / df if spread > 0 else None,
         "residual_sd": math.sqrt(solution.residual_squares / df),

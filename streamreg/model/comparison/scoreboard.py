@@ -6,9 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamreg.families import Family
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.losses import error_sums
-from streamreg.losses import Loss
 from streamreg.model.comparison.cohort import Entrant
 from streamreg.model.comparison.panel import Panel, Split
 from streamreg.model.comparison.points import PointSample, lottery_for
@@ -24,7 +23,7 @@ from streamreg.terms.rows import Rows
 
 
 class Judge(NamedTuple):
-    loss: Loss
+    loss: Family
     score: Callable[[Rows], Array]
 
 
@@ -70,9 +69,9 @@ class Scoreboard(Accumulator):
         hopefuls, sampled = self.sample.hopefuls(rows), {}
         for at, score in self._panel.scores(split.shared):
             loss = self._judges[at].loss
-            # No figure shows the squared loss's cost, which is half the first of the sums.
-            cost = 0 if loss.name == "squared" else loss.evaluate(score, y, weights)[0].sum()
-            self._sums[at] += cost, *error_sums(loss.kind, score, y, weights)
+            # No figure shows a quadratic cost, which is half the squared error.
+            cost = 0 if loss.quadratic else loss.cost_sum(score, y, weights)
+            self._sums[at] += cost, *loss.error_sums(score, y, weights)
             sampled[at] = score.take(hopefuls)
         self.sample.add(split.shared, hopefuls, sampled)
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from streamreg.families import Family
 from streamreg.kernels.compiler import Array
-from streamreg.losses import Loss
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
@@ -17,7 +17,7 @@ from streamreg.terms.space import Space
 class Gradient(Accumulator):
     """The metrics at `beta`, the summed gradient and, if `curved`, the summed Hessian."""
 
-    def __init__(self, space: Space, loss: Loss, beta: Array, curved: bool = False) -> None:
+    def __init__(self, space: Space, loss: Family, beta: Array, curved: bool = False) -> None:
         self._space, self._loss = space, loss
         # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
         self._score = partial(space.times, beta=beta)
@@ -36,10 +36,8 @@ class Gradient(Accumulator):
         _, slope, curvature = self.metrics.add(rows, score)
         self.gradient = self.gradient + self._space.transposed_times(rows, slope)
         if self._hessian:
-            if self._loss.name == "huber":  # Beyond the threshold it is flat: keep a trace of bend.
-                bend = np.abs(slope) / np.maximum(np.abs(score - rows.y), self._loss.parameter)
-                curvature = np.maximum(curvature, 1e-3 * bend)
-            self._hessian.update(rows.weighted(curvature))
+            weights = self._loss.hessian_weights(score, rows.y, slope, curvature)
+            self._hessian.update(rows.weighted(weights))
 
     def merge(self, other: Self) -> None:
         self.metrics.merge(other.metrics)

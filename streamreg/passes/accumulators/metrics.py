@@ -6,14 +6,12 @@ from typing import Self
 
 import numpy as np
 
+from streamreg.families import Family, family_named
+from streamreg.families import Figures as Figures
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.losses import error_sums
-from streamreg.losses import Loss
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.rows import Rows
-
-Figures = dict[str, float | None]
 
 
 def target_moments() -> Moments:
@@ -23,11 +21,11 @@ def target_moments() -> Moments:
 class Metrics(Accumulator):
     """Weighted means over the rows that `score` can score; it gives NaN for the others."""
 
-    def __init__(self, loss: Loss, score: Callable[[Rows], Array]) -> None:
+    def __init__(self, loss: Family, score: Callable[[Rows], Array]) -> None:
         self._loss, self._score = loss, score
         self.tally = Tally()
         self.target = target_moments()
-        # The cost; then squared and absolute errors, or true positives and predicted positives.
+        # The cost, then the family's two error terms.
         self.sums = np.zeros(3)
 
     @property
@@ -51,7 +49,7 @@ class Metrics(Accumulator):
         self.tally.update(rows)
         self.target.update(rows)
         evaluated = self._loss.evaluate(score, rows.y, rows.weights)
-        errors = error_sums(self._loss.kind, score, rows.y, rows.weights)
+        errors = self._loss.error_sums(score, rows.y, rows.weights)
         self.sums = self.sums + np.array([evaluated[0].sum(), *errors])
         return evaluated
 
@@ -72,27 +70,8 @@ class Metrics(Accumulator):
         """R² is against the mean, or with `centred` off against zero."""
         mean, variance = float(self.target.mean[0]), float(self.target.variance[0])
         spread = variance if centred else variance + mean * mean
-        return figures_of(self._loss, self.sums / self.target.weight, mean, spread)
+        return self._loss.figures(self.sums / self.target.weight, mean, spread)
 
 
-def figures_of(loss: Loss, means: Array, target_mean: float, spread: float) -> Figures:
-    """The figures that users see, from the means of `Metrics.sums`."""
-    cost, first, second = means.tolist()
-    if loss.name == "logistic":
-        return {
-            "log_loss": cost,
-            "accuracy": 1.0 - target_mean - second + 2.0 * first,
-            "precision": _ratio(first, second),
-            "recall": _ratio(first, target_mean),
-            "f1": _ratio(2.0 * first, second + target_mean),
-        }
-    figures = squared_figures(first, spread) | {"mae": second}
-    return figures | {f"{loss.name}_loss": cost} if loss.name in ("quantile", "huber") else figures
-
-
-def squared_figures(mse: float, spread: float) -> Figures:
-    return {"mse": mse, "rmse": mse**0.5, "r2": 1.0 - mse / spread if spread > 0 else None}
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole > 0 else None
+def figures_of(loss: Family, means: Array, target_mean: float, spread: float) -> Figures:
+    return family_named(loss.name, loss.parameter).figures(means, target_mean, spread)

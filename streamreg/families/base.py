@@ -1,0 +1,131 @@
+"""What solvers, metrics and reports may ask of a loss."""
+
+from typing import ClassVar, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.formulas import Formula, Triple
+from streamreg.settings import LOSSES
+
+Figures = dict[str, float | None]
+
+_SD_PER_ERROR = 1 / 0.8  # Normal errors have a mean absolute value of 0.8 standard deviations.
+
+
+class StepScale(NamedTuple):
+    """What makes an online learner's steps the size of least squares', in any unit of the target.
+
+    With e the running mean absolute error, the rate is multiplied by max(least, per_error·e).
+    """
+
+    least: float = 1.0
+    per_error: float = 0.0
+    error_cap: float = 4.0  # One row's error counts towards e as at most this multiple of e.
+
+
+@Formula
+def _plain_errors(parameter: float, score: float, y: float) -> Triple:
+    return score, (score - y) ** 2, abs(score - y)
+
+
+class Family(msgspec.Struct, frozen=True):
+    """A loss with its parameter. The score is the linear predictor, h(x) = θᵀx.
+
+    A subclass must give `title` and `derivatives`. The defaults for the rest suit a smooth loss
+    whose score is itself the prediction.
+    """
+
+    name: str
+    parameter: float = 0.0
+
+    title: ClassVar[str]  # It may show the parameter, as {:g}.
+    derivatives: ClassVar[Formula]  # A row's cost, and its slope and curvature in the score.
+    errors: ClassVar[Formula] = _plain_errors  # Its prediction, and two terms for `figures`.
+
+    has_corner: ClassVar[bool] = False  # The cost is two straight lines that meet at the target.
+    classifies: ClassVar[bool] = False  # The target is one of two labels, coded as 0 and 1.
+    targets: ClassVar[str] = "a number"  # In words, what `accepts` accepts.
+    limits: ClassVar[tuple[float, ...]] = ()  # Predictions that only an infinite score gives.
+    score_name: ClassVar[str | None] = None  # Such as "log-odds", unless the link is the identity.
+    ranked_by: ClassVar[str] = "rmse"  # The figure that ranks fits of this very loss.
+    # The figures that a ranking shows. The first ranks fits whose losses differ.
+    headline: ClassVar[tuple[str, ...]] = ("rmse", "mae", "r2")
+    # A parameter that is left at zero becomes this many standard deviations of the residuals.
+    parameter_sds: ClassVar[float] = 0.0
+
+    @property
+    def quadratic(self) -> bool:
+        return LOSSES[self.name].quadratic
+
+    @property
+    def has_standard_errors(self) -> bool:
+        return LOSSES[self.name].standard_errors
+
+    @property
+    def step_scale(self) -> StepScale:
+        return StepScale()
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether the parameter is still to be set from the residuals."""
+        return bool(self.parameter_sds and not self.parameter)
+
+    @property
+    def parameter_per_error(self) -> float:
+        """If `needs_scale`, the parameter as a multiple of the mean absolute error; else zero."""
+        return self.parameter_sds * _SD_PER_ERROR * self.needs_scale
+
+    @property
+    def corner_slopes(self) -> tuple[float, float]:
+        """If `has_corner`, the cost of a target that is one above the score, and one below."""
+        above, below = self.evaluate(np.zeros(2), np.array([1.0, -1.0]), np.empty(0))[0].tolist()
+        return above, below
+
+    def with_parameter(self, parameter: float) -> Self:
+        return msgspec.structs.replace(self, parameter=parameter)
+
+    def accepts(self, y: Array) -> Array:
+        """Which of these finite numbers can be a target."""
+        return np.ones(len(y), bool)
+
+    def link(self, prediction: Array) -> Array:
+        """The score that stands for a prediction. A fit starts at that of the target's mean."""
+        return prediction
+
+    def respond(self, score: Array) -> Array:
+        """The inverse of `link`."""
+        return score
+
+    def evaluate(self, score: Array, y: Array, weights: Array) -> Array:
+        """Three rows: each row's weighted cost, slope and curvature."""
+        return self.derivatives.rows(self.parameter, score, y, weights)
+
+    def hessian_weights(self, score: Array, y: Array, slope: Array, curvature: Array) -> Array:
+        """The rows' weights in the matrix that Newton's method solves with."""
+        return curvature
+
+    def cost_sum(self, score: Array, y: Array, weights: Array) -> float:
+        return self.derivatives.sum_first(self.parameter, score, y, weights)
+
+    def error_sums(self, score: Array, y: Array, weights: Array) -> tuple[float, float]:
+        return self.errors.sum_others(self.parameter, score, y, weights)
+
+    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+        """The metrics that users see, from the means of the cost and of the two error terms."""
+        _, mse, mae = means.tolist()
+        return squared_figures(mse, target_variance) | {"mae": mae}
+
+    def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
+        """From the rows' summed cost, and the sum of the logarithms of their weights."""
+        return None
+
+    def statistics(self, mean_cost: float, target_mean: float) -> Figures:
+        """Other measures of an exact, unpenalized fit."""
+        return {}
+
+
+def squared_figures(mse: float, target_variance: float) -> Figures:
+    r2 = 1.0 - mse / target_variance if target_variance > 0 else None
+    return {"mse": mse, "rmse": mse**0.5, "r2": r2}

@@ -1,0 +1,70 @@
+"""Logistic regression: the score is the log-odds of the positive class."""
+
+import math
+
+import numpy as np
+
+from streamreg.families.base import Family, Figures, StepScale
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.formulas import Formula, Triple
+
+
+@Formula
+def _derivatives(parameter: float, score: float, y: float) -> Triple:
+    # Written in the margin, so that a confident and right answer keeps its tiny cost and slope.
+    sign = 2.0 * y - 1.0
+    margin = sign * score
+    small = np.exp(-abs(margin))
+    likelier = 1.0 / (1.0 + small)
+    wrong = small * likelier if margin > 0 else likelier
+    return np.log1p(small) + max(-margin, 0.0), -sign * wrong, small * likelier * likelier
+
+
+@Formula
+def _errors(parameter: float, score: float, y: float) -> Triple:
+    """The probability, and whether the row is a true positive and a predicted positive."""
+    return 1.0 / (1.0 + np.exp(-score)), y * (score > 0), 1.0 * (score > 0)
+
+
+class Logistic(Family, frozen=True):
+    title = "Logistic regression"
+    derivatives = _derivatives
+    errors = _errors
+    classifies = True
+    limits = (0.0, 1.0)
+    score_name = "log-odds"
+    ranked_by = "log_loss"
+    headline = ("log_loss", "accuracy", "f1")
+
+    @property
+    def step_scale(self) -> StepScale:
+        return StepScale(least=4.0)  # The curvature is at most a quarter.
+
+    def link(self, prediction: Array) -> Array:
+        score: Array = np.log(prediction / (1.0 - prediction))
+        return score
+
+    def respond(self, score: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return 1.0 / (1.0 + np.exp(-score))
+
+    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+        cost, true_positives, predicted = means.tolist()
+        return {
+            "log_loss": cost,
+            "accuracy": 1.0 - target_mean - predicted + 2.0 * true_positives,
+            "precision": _ratio(true_positives, predicted),
+            "recall": _ratio(true_positives, target_mean),
+            "f1": _ratio(2.0 * true_positives, predicted + target_mean),
+        }
+
+    def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
+        return -cost
+
+    def statistics(self, mean_cost: float, target_mean: float) -> Figures:
+        entropy = -sum(share * math.log(share) for share in (target_mean, 1 - target_mean))
+        return {"pseudo_r2": 1 - mean_cost / entropy}
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole > 0 else None
