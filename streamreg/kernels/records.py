@@ -11,9 +11,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from streamreg.kernels.compiler import Array, kernel
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 
-_QUOTE, _FEED, _RETURN, _SPACE, _TAB, _BRACE = b'"\n\r \t{'
+_QUOTE, _FEED, _RETURN, _SPACE, _TAB, _COLON, _COMMA, _BACKSLASH = b'"\n\r \t:,\\'
+_BRACE, _CLOSING_BRACE, _BRACKET, _CLOSING_BRACKET = b"{}[]"
+_KEY_SLOTS = 2**12
+_EACH_BYTE = 0x0101010101010101
+_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -40,19 +44,49 @@ def _count(typing: Any, mask: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _word(typing: Any, data: Any, start: Any) -> Any:
+    """The eight bytes from data[start] on, as a little-endian integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.gep(array.data, [arguments[1]])
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.int64(data, types.int64), generate
+
+
+@helper
+def _hash_of_key(data: Array, end: int) -> int:
+    """A hash of the bytes between the quote at `end` and the one before, eight at a time."""
+    hashed = 1
+    for start in range(end - 8, -1, -8):
+        word = _word(data, start)
+        others = word ^ _QUOTE * _EACH_BYTE
+        # 1 in each byte that is a quote, and then in all the bytes before it.
+        outside = ~((others & 127 * _EACH_BYTE) + 127 * _EACH_BYTE | others) >> 7 & _EACH_BYTE
+        for shift in (8, 16, 32):
+            outside |= outside >> shift
+        hashed = (hashed ^ word & ~(255 * outside)) * _MULTIPLIER
+        if outside:
+            break
+    return hashed
+
+
 @kernel
 def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[int, int, int]:
     """The bytes, records and line feeds of the whole, tidy records that `data` starts with.
 
     A tidy record has `width` fields, of which only the first `named` may be filled and one must
-    be; it ends in LF or CRLF, and its quotes enclose whole fields.
+    be; it ends in LF or CRLF, and its quotes enclose whole fields. If the separator is a space,
+    no field is empty and there is no tab between fields.
     """
     last = np.zeros(64, np.uint8)  # The bytes left over, padded so that they can be loaded.
     for i in range(len(data) % 64):
         last[i] = data[len(data) // 64 * 64 + i]
     size = rows = feeds = feeds_seen = separators = filled = 0
     quoted = after_close = after_return = 0  # What the previous 64 bytes ended with.
-    after_border = 1
+    after_border = after_gap = 1
     for start in range(0, len(data), 64):
         text, at, real = data, start, -1
         if start + 64 > len(data):
@@ -70,6 +104,10 @@ def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[i
         stray = quote & inside & ~(border << 1 | after_border)
         stray |= (close << 1 | after_close) & ~(quote | between | feed | carriage)
         stray |= (carriage << 1 | after_return) & ~feed
+        if separator == _SPACE:
+            gap = ends | between
+            stray |= blank & ~inside & ~between | (gap | carriage) & (gap << 1 | after_gap)
+            after_gap = gap >> 63 & 1
         if stray & real:
             return size, rows, feeds
         quoted, after_border = inside >> 63, border >> 63 & 1
@@ -109,3 +147,65 @@ def count_objects(data: Array) -> int:
             return 0
         lines += data[at] == _FEED
     return lines if data[0] == _BRACE and data[-1] == _FEED else 0
+
+
+def first_keys(data: Array) -> Array:
+    """The offset of the first use of each key in 64 bytes or more of JSON, at any depth."""
+    hashes, offsets = np.zeros(_KEY_SLOTS, np.int64), np.empty(_KEY_SLOTS // 2, np.int64)
+    return offsets[: _find_keys(data, hashes, offsets)]
+
+
+@borrowing_kernel
+def _find_keys(data: Array, hashes: Array, offsets: Array) -> int:
+    """Keys are told apart by a table of hashes. The search ends if `offsets` fills up."""
+    count = 0
+    for step in range(0, len(data), 64):
+        start = min(step, len(data) - 64)
+        colons = _equal(data, start, _COLON)
+        while colons:
+            at = start + _count(colons ^ (colons - 1)) - 2
+            colons &= colons - 1
+            while at > 0 and data[at] == _SPACE:
+                at -= 1
+            if at <= 0 or data[at] != _QUOTE:
+                continue
+            hashed = _hash_of_key(data, at)
+            slot = hashed >> 52 & (_KEY_SLOTS - 1)
+            while hashes[slot] and hashes[slot] != hashed:
+                slot = (slot + 1) & (_KEY_SLOTS - 1)
+            if not hashes[slot]:
+                hashes[slot], offsets[count], count = hashed, at, count + 1
+                if count == len(offsets):
+                    return count
+    return count
+
+
+@kernel
+def split_array(
+    data: Array, depth: int, quoted: bool, escaped: bool
+) -> tuple[int, int, bool, bool]:
+    """Rewrite part of a JSON array in place, so that each element has a line to itself.
+
+    Returns the new size, and the state in which to begin the next part.
+    """
+    size = 0
+    for at in range(len(data)):
+        byte = data[at]
+        if quoted:
+            quoted, escaped = escaped or byte != _QUOTE, not escaped and byte == _BACKSLASH
+        elif byte == _QUOTE:
+            quoted = True
+        elif byte in (_BRACE, _BRACKET):
+            depth += 1
+            if depth == 1:
+                continue
+        elif byte in (_CLOSING_BRACE, _CLOSING_BRACKET):
+            depth -= 1
+        elif depth <= 1 and byte <= _SPACE:
+            continue
+        if byte in (_FEED, _RETURN):
+            byte = _SPACE
+        elif not quoted and (depth, byte) in ((1, _COMMA), (0, _CLOSING_BRACKET)):
+            byte = _FEED
+        data[size], size = byte, size + 1
+    return size, depth, quoted, escaped

@@ -16,7 +16,7 @@ from streamreg.sources.base import Kind
 
 Place = Callable[[int], str]
 
-MARKERS = ("", "na", "n/a", "nan", "null", "?", "#n/a", "<na>", "\\n")
+MARKERS = ("", "na", "n/a", "nan", "null", "?", ".", "#n/a", "<na>", "\\n")
 _SPELLED_MARKERS = frozenset(
     "".join(letters)
     for marker in MARKERS
@@ -37,6 +37,7 @@ _DECORATED = re.compile(
 # The usual spelling comes first, as it takes a third of the time to match.
 _NUMBER_LIKE = re.compile(rf"-?[0-9]+\.?[0-9]*|(?i:{_PLAIN.pattern})|{_DECORATED.pattern}")
 _EITHER_MARK = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_DOTTED_TIME = r"^[0-2]?\d\.[0-5]\d\.[0-5]\d$"
 _GROUPED_BY_POINTS = re.compile(r"\.\d{3}\.")
 
 
@@ -170,12 +171,14 @@ def _numbers(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
         if odd.null_count() < len(odd):
             mended = parse_numbers(odd, notation)
             for index in (mended.is_null() & odd.is_not_null()).arg_true().head(1):
-                raise _refusal(cells, rows[index], place, _why_no_number(odd[index], cells.name))
+                raise _refusal(
+                    cells, rows[index], place, _why_no_number(odd[index], cells.name, notation)
+                )
             numbers = numbers.scatter(rows, mended)
     return notation.without_sentinels(numbers)
 
 
-def _why_no_number(cell: str, column: str) -> str:
+def _why_no_number(cell: str, column: str, notation: Notation) -> str:
     if _EITHER_MARK.fullmatch(cell):
         return (
             f"is ambiguous: its {cell[-4]!r} may separate thousands or decimals. "
@@ -184,15 +187,45 @@ def _why_no_number(cell: str, column: str) -> str:
     if is_number(cell):
         return "is not written with the file's decimal mark. Set decimal to '.' or ','."
     if cell.casefold() == column.casefold():
-        return "repeats the header. To skip such rows, list the columns' names in na_values."
+        return (
+            "repeats the header, so a second table starts here. Save each table as a file of its "
+            "own; or, if the rows are of one kind, list the columns' names in na_values."
+        )
+    if _DECORATED.fullmatch(cell) and cell.endswith("-"):
+        return "has its minus sign last. Save the file with the sign before the number."
     if _DECORATED.fullmatch(cell):
         return (
-            "is not a plain number: it has a unit or a symbol. List the column in categorical to "
-            "read it as text, from which derive can take the number; or list the cell in na_values."
+            "is not a plain number: it has a unit or a symbol. If it is the only such cell, list "
+            f"it in na_values. {_derive_instead(column, _without_symbols(cell, column, notation))}"
         )
     return (
         "is not a number. If it means a missing value, list it in na_values; "
         "if the column holds labels, list the column in categorical."
+    )
+
+
+def _sql_name(column: str) -> str:
+    return '"' + column.replace('"', '""') + '"'
+
+
+def _without_symbols(cell: str, column: str, notation: Notation) -> str:
+    """SQL for the number in cells like this one. Accountants put a negative one in brackets."""
+    decimal_comma = notation.decimal == "," or re.search(r",\d\d?(?!\d)", cell)
+    changes = dict.fromkeys(re.findall(r"[^-+−()\d.,]+", cell), "") | {"−": "-", "(": "-", ")": ""}
+    changes = {old: new for old, new in changes.items() if old in cell}
+    changes |= {".": "", ",": "."} if decimal_comma else {",": ""}
+    sql = _sql_name(column)
+    for old, new in changes.items():
+        quoted = old.replace("'", "''")
+        sql = f"replace({sql}, '{quoted}', '{new}')"
+    return f"CAST({sql} AS DOUBLE)"
+
+
+def _derive_instead(column: str, expression: str) -> str:
+    name = re.sub(r"\W+", "_", column).strip("_") + "_number"
+    return (
+        "To take the number from each cell, list the column in categorical, and use this derive "
+        f"in its place: {name}={expression}"
     )
 
 
@@ -221,6 +254,7 @@ def _dates(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
     parsed = pl.Series(cells.name, dtype=pl.Datetime("us")).extend_constant(None, len(cells))
     if notation.date_format:
         parsed = _parse_in_format(cells, notation.date_format)
+        _check_century(cells, parsed, notation.date_format, place)
         if order := re.match("%-?([dm]).%-?[dm]", notation.date_format):
             day_first = order[1] == "d"
     while len(rows := (parsed.is_null() & cells.is_not_null()).arg_true()):
@@ -230,18 +264,39 @@ def _dates(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
             day_first = dates.day_comes_first(left)
             if day_first is None:
                 for index in dates.order_matters(left).arg_true().head(1):
-                    raise _refusal(cells, rows[index], place, _AMBIGUOUS_DATE)
+                    raise _no_date(cells, rows[index], place, _AMBIGUOUS_DATE)
             format = dates.format_of(left[0], bool(day_first))
         if format is None or (found := dates.parse(left, format))[0] is None:
-            raise _refusal(cells, rows[0], place, _NO_DATE)
+            raise _no_date(cells, rows[0], place, _NO_DATE)
         if format.startswith("%Y"):  # Which would read 01/02/03 as a date in the year 1.
             found = found.set(~left.str.contains(r"^\d{4}"), None)
         elif "%Y" in format:
             found = found.set((found.dt.year() < 100).fill_null(False), None)
         if found[0] is None:
-            raise _refusal(cells, rows[0], place, _NO_DATE)
+            raise _no_date(cells, rows[0], place, _NO_DATE)
+        _check_century(left, found, format, lambda index: place(rows[index]))
         parsed = parsed.scatter(rows, found)
     return parsed
+
+
+def _check_century(cells: pl.Series, parsed: pl.Series, format: str, place: Place) -> None:
+    for row in dates.century_is_unclear(parsed, format).arg_true().head(1):
+        year, settled = parsed[row].year, format.replace("%y", "%y[1940]")
+        reason = (
+            f"has a two-digit year, which may mean {year - 100} or {year}. Set date_format to "
+            f"{settled!r}, with the earliest year that the column may hold in the brackets."
+        )
+        raise _no_date(cells, row, place, reason)
+
+
+def _no_date(cells: pl.Series, row: int, place: Place, reason: str) -> DataError:
+    """Times of day such as 06.30.00 look like dates, until one has no such month or day."""
+    present = cells.drop_nulls()
+    if present.str.contains(_DOTTED_TIME).all() and present.str.contains(r"^00|\.00\.").any():
+        digits = f"CAST(replace({_sql_name(cells.name)}, '.', '') AS DOUBLE)"
+        hours = f"floor({digits} / 10000) + floor({digits} % 10000 / 100) / 60"
+        reason = f"looks like a time of day, not a date. {_derive_instead(cells.name, hours)}"
+    return _refusal(cells, row, place, reason)
 
 
 _AMBIGUOUS_DATE = (

@@ -17,7 +17,9 @@ _TIME = (
     r"(?:(?P<gap>T|,? )\d\d?:\d\d(?P<seconds>:\d\d(?:\.\d+)?)?(?P<half> ?[ap]m)?"
     r"(?:(?P<utc> ?(?:UTC|GMT|Z))|(?P<offset> ?)[-+]\d\d(?::?\d\d)?)?)?"
 )
-SPELLING = re.compile(_DATE + _TIME, re.IGNORECASE)
+_WHOLE_MONTH = rf"\d{{4}}(?P<then_month>[-/])(?:0[1-9]|1[0-2])|{_MONTH}(?P<then_year>[- ])\d{{4}}"
+SPELLING = re.compile(f"{_DATE}{_TIME}|{_WHOLE_MONTH}", re.IGNORECASE)
+_FIRST_YEAR = re.compile(r"(?<=%y)\[(\d{4})\]")  # %y[1940] reads 40 as 1940, and 39 as 2039.
 _EITHER_ORDER = r"^(\d\d?)[-/.](\d\d?)[-/.]\d\d"
 
 
@@ -26,6 +28,10 @@ def format_of(cell: str, day_first: bool) -> str | None:
     match = SPELLING.fullmatch(cell)
     if match is None:
         return None
+    if match["then_month"]:
+        return f"%Y{match['then_month']}%m"
+    if match["then_year"]:
+        return f"%B{match['then_year']}%Y"
     year = "%y" if len(match["year"] or match["named_year"] or "") == 2 else "%Y"
     if match["iso"]:
         date = match["iso"].join(("%Y", "%m", "%d"))
@@ -47,8 +53,19 @@ def format_of(cell: str, day_first: bool) -> str | None:
 
 def parse(cells: pl.Series, format: str) -> pl.Series:
     """Timestamps in UTC, with null where a cell is not in this format."""
-    parsed = cells.str.to_datetime(format, time_unit="us", strict=False)
-    return parsed.dt.replace_time_zone(None)  # Offsets have been converted to UTC already.
+    parsed = cells.str.to_datetime(_FIRST_YEAR.sub("", format), time_unit="us", strict=False)
+    parsed = parsed.dt.replace_time_zone(None)  # Offsets have been converted to UTC already.
+    if first_year := _FIRST_YEAR.search(format):
+        centuries = (int(first_year[1]) + 99 - parsed.dt.year()) // 100
+        return parsed.dt.offset_by((100 * centuries).cast(pl.String) + "y")
+    return parsed
+
+
+def century_is_unclear(parsed: pl.Series, format: str) -> pl.Series:
+    """Which dates had a year that convention puts in 2040 or later, but may be in the 1900s."""
+    two_digits = "%y" in format and not _FIRST_YEAR.search(format)
+    years = parsed.dt.year() if two_digits else parsed.clear().dt.year()
+    return years >= 2040
 
 
 def _leading_pair(cells: pl.Series) -> Iterable[pl.Series]:

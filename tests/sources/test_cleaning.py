@@ -101,3 +101,20 @@ def test_most_cells_decide_the_kind(cells, kind):
 
 def test_one_label_makes_a_categorical_column_text():
     assert infer_kind(["1", "2", "3+"], Notation(), categorical=True) is Kind.TEXT
+
+
+@pytest.mark.parametrize("cell", ["2024-03", "2024/03", "Mar 2024", "March-2024"])
+def test_a_month_is_its_first_day(cell):
+    assert infer_kind([cell], Notation()) is Kind.DATE
+    days = [datetime(2024, 3, 1), datetime(2024, 3, 25)]
+    assert cleaned([cell, "2024-03-25"], Kind.DATE) == days
+
+
+def test_the_first_year_of_two_digit_years():
+    def years(cells, **values):
+        return [day.year for day in cleaned(cells, Kind.DATE, **values)]
+
+    assert years(["1/13/70", "1/13/99", "1/13/00", "1/13/39"]) == [1970, 1999, 2000, 2039]
+    cells = ["1/13/24", "1/13/25", "1/13/70"]
+    assert years(cells, date_format="%m/%d/%y[1925]") == [2024, 1925, 1970]
+    assert years(cells, date_format="%m/%d/%y[2000]") == [2024, 2025, 2070]

@@ -23,12 +23,14 @@ _SUFFIXES = {
     **dict.fromkeys(("ndjson", "jsonl", "json"), "ndjson"),
     **dict.fromkeys(("arrow", "arrows", "ipc", "feather"), "ipc"),
 }
-_OPENINGS = {rb"PAR1": "parquet", rb"ARROW1|\xff{4}": "ipc", rb"(\xef\xbb\xbf)?\s*\{": "ndjson"}
+_OPENINGS = {rb"PAR1": "parquet", rb"ARROW1|\xff{4}": "ipc", rb"\s*(\[\s*)?\{": "ndjson"}
+_PACKED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|zip)$", re.IGNORECASE)
+_EMPTY_PACKED_BYTES = {"gz": 20, "bz2": 14, "zst": 9}  # No file of this size holds anything.
 
 
 def reader_of(file: File, settings: Settings) -> type[Reader]:
     """By the `format` setting, else by the file's name, else by its first bytes."""
-    suffix = re.sub(r"\.(gz|gzip|zst|zstd|bz2)$", "", file.name.lower()).rpartition(".")[2]
+    suffix = _PACKED.sub("", file.name.lower()).rpartition(".")[2]
     if format := settings.format or _SUFFIXES.get(suffix):
         return READERS[format]
     start = first_bytes(file)
@@ -44,5 +46,17 @@ def is_text(file: File, settings: Settings) -> bool:
 
 
 def is_empty(file: File, settings: Settings) -> bool:
-    """Jobs leave empty parts behind. Those of a text format have not even a header."""
-    return not file.size and is_text(file, settings)
+    """Jobs leave empty parts behind. Those of a text format have not even a header.
+
+    Only a file that is small enough to be empty is opened.
+    """
+    packed = _PACKED.search(file.name)
+    if not file.size or (
+        file.remote and packed and file.size == _EMPTY_PACKED_BYTES.get(packed[1])
+    ):
+        return is_text(file, settings)
+    # gzip may store the file's name. Looking costs a request if the file is remote.
+    packing = 32 + len(file.name.rpartition("/")[2]) if file.remote else 300
+    if file.size > (packing if packed else 5) or not is_text(file, settings):
+        return False
+    return re.fullmatch(rb"\s{0,9}(\[\]\s{0,9})?", first_bytes(file)) is not None

@@ -6,33 +6,29 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, islice
 
 import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
+from streamreg.kernels.compiler import Array
 from streamreg.kernels.records import scan_records
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Piece, Reading, find_column
-from streamreg.sources.cleaning import infer_kind, is_number
+from streamreg.sources.cleaning import Notation, infer_kind, is_number
 from streamreg.sources.file import File
-from streamreg.sources.text.dialect import Record, find_header, find_separator, records
+from streamreg.sources.text import dialect, totals
+from streamreg.sources.text.dialect import BLANKS, LOOKAHEAD, Record, records
 from streamreg.sources.text.reader import HEAD_ROWS, KERNEL_BYTES, Block, Cut, Syntax, TextReader
-from streamreg.sources.text.totals import ends_with_sums, is_total_label
 from streamreg.sources.text.unpacking import decode
 from streamreg.sources.typed import Header
 
 _WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
 _SHORT_RUN_BYTES = 2**12
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
-_BINARY = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
-    b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip or zstd",
-    b"PAR1\x15": "Parquet. Set format to parquet",
-}
+_QUOTED_NA = re.compile(rb'"NA"(?!")')
+_TAIL_ROWS = 50  # Those that a last row is compared with, before the file is summed.
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,9 @@ class CsvSyntax(Syntax):
     separator: str
     named: int  # The fields up to the header's last name. Any after them must be empty.
     width: int  # The fields of a tidy row, trailing separators included.
-    decimal: str
-    na_values: tuple[str, ...]
+    notation: Notation
     marker: str | None  # The head's usual spelling of a missing value. polars takes one a column.
+    quotes_labels: bool  # If so, a bare NA is a missing label.
 
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         if len(text) < KERNEL_BYTES:
@@ -55,10 +51,14 @@ class CsvSyntax(Syntax):
         return rejoined or self._mend(text, line, final, keep_empty)
 
     def _rejoin(self, text: bytes, line: int, final: bool) -> Cut | None:
-        """The text, if only its blank lines or its line ends keep it from being tidy."""
+        """The text, if only empty lines, line ends or runs of blanks keep it from being tidy."""
         if not final:  # The last line may go on, and a CR at its end may be half of a CRLF.
             text = text[: max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1]
         lines = text.splitlines()
+        if self.separator == BLANKS:
+            lines = list(map(dialect.squeeze, lines))
+        elif 0 < lines.count(b"") < len(lines) / 100:
+            return None  # `_mend` is as quick, and sees whether a gap ends the table.
         starts = [number for number, own in enumerate(lines, line) if own]
         joined = b"\n".join([*filter(None, lines), b""])
         is_tidy = self.named > 1 and len(self._scan(joined, 0, line).lines) == len(starts)
@@ -92,16 +92,25 @@ class CsvSyntax(Syntax):
         tidy = io.StringIO()
         writer = csv.writer(tidy, delimiter=self.separator)
         starts, used, padding = [], 0, [""] * (self.width - self.named)
-        for record in records(lines, self.separator, self.file, line):
+        rows = list(records(map(self._mark_quoted_na, lines), self.separator, self.file, line))
+        for index, record in enumerate(rows):
+            is_empty = not "".join(record.cells).strip()
+            is_ragged = (
+                len(record.cells) < self.named or "".join(record.cells[self.named :]).strip()
+            )
+            if is_empty or is_ragged:
+                if not final and index + LOOKAHEAD > len(rows):
+                    break  # It opens the next cut, where what follows it can be seen.
+                self._refuse_second_table(rows[index : index + LOOKAHEAD], line)
             cells, start, used = record
             if used - start > 1:
                 self._check_quotes(b"".join(lines[start:used]), line + start)
-            if not "".join(cells).strip():
+            if is_empty:
                 if not keep_empty or (len(cells) <= 1 < self.named):
                     continue
                 cells = [""] * self.named
-            elif len(cells) < self.named or "".join(cells[self.named :]).strip():
-                if _label(record) in self.na_values:
+            elif is_ragged:
+                if _label(cells) in self.notation.na_values:
                     continue
                 raise self._ragged(record, line + start)
             writer.writerow(cells[: self.named] + padding)
@@ -110,9 +119,22 @@ class CsvSyntax(Syntax):
             raise DataError(f"{self.file.name}, line {line + used}: a quote is never closed.")
         return Cut(sum(map(len, lines[:used])), used, starts, tidy.getvalue().encode())
 
+    def _refuse_second_table(self, rows: list[Record], line: int) -> None:
+        if first := dialect.second_table(rows, self.notation.missing):
+            raise DataError(
+                f"{self.place(line + first.start)}: a second table starts here. "
+                "Save each table as a file of its own."
+            )
+
+    def _mark_quoted_na(self, text: bytes) -> bytes:
+        """Parsers drop quotes, so a quoted NA is told from a bare one by a NUL at its end."""
+        return _QUOTED_NA.sub(b'"NA\0"', text) if self.quotes_labels else text
+
     def _check_quotes(self, record: bytes, line: int) -> None:
         """Two stray quotes would pass for one cell, and swallow the rows between them."""
         separator = re.escape(self.separator)
+        if self.separator == BLANKS:
+            record = dialect.squeeze(record)
         cell = _WELL_QUOTED.format(separator)
         if not re.fullmatch(f"{cell}(?:{separator}{cell})*+", record.decode().rstrip("\r\n")):
             raise DataError(
@@ -125,12 +147,22 @@ class CsvSyntax(Syntax):
         return DataError(
             f"{self.file.name}, line {line}: the row has {count} field{'s' * (count != 1)}, but "
             f"the header has {self.named}. If {self.separator!r} does not separate the fields, set "
-            f"separator; to skip the row, list {_label(record)[:200]!r} in na_values."
+            f"separator; to skip the row, list {_label(record.cells)[:200]!r} in na_values."
         )
 
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+        columns = self._typed_or_text(block, data, numeric)
+        if not self.quotes_labels:
+            return columns
+        if any(c.dtype == pl.String and (c == "NA").any() for c in columns) and b'"NA"' in data:
+            columns = self._typed_or_text(block, self._mark_quoted_na(data), numeric)
+        return [_without_bare_na(c) if c.dtype == pl.String else c for c in columns]
+
+    def _typed_or_text(
+        self, block: Block, data: bytes, numeric: Mapping[int, bool]
+    ) -> list[pl.Series]:
         # With a decimal comma polars accepts points too, and would misread 1.234.
-        if any(numeric.values()) and (self.decimal == "." or b"." not in data):
+        if any(numeric.values()) and (self.notation.decimal == "." or b"." not in data):
             try:
                 return self._read(block, data, numeric)
             except pl.exceptions.ComputeError:
@@ -156,7 +188,7 @@ class CsvSyntax(Syntax):
             columns=sorted(numeric),
             null_values={str(i): self.marker for i in numeric if numeric[i] and self.marker}
             or None,
-            decimal_comma=self.decimal == ",",
+            decimal_comma=self.notation.decimal == ",",
         )
         return [frame.get_column(str(position)) for position in numeric]
 
@@ -168,8 +200,22 @@ def _starting_lines(data: np.ndarray) -> np.ndarray:
     return np.concatenate(([0], np.flatnonzero(quotes_before % 2 == 0)[:-1] + 1))
 
 
-def _label(record: Record) -> str:
-    return next((cell.strip() for cell in record.cells if cell.strip()), "")
+def _without_bare_na(cells: pl.Series) -> pl.Series:
+    for cell, meaning in (("NA", None), ("NA\0", "NA")):
+        if (found := cells == cell).any():
+            cells = cells.set(found.fill_null(False), meaning)
+    return cells
+
+
+def _last_lines(data: bytes, count: int) -> list[bytes]:
+    start = len(data) - 1
+    for _ in range(count):
+        start = data.rfind(b"\n", 0, max(start, 0))
+    return data[start + 1 :].removesuffix(b"\n").split(b"\n")
+
+
+def _label(cells: list[str]) -> str:
+    return next((cell.strip() for cell in cells if cell.strip()), "")
 
 
 class CsvReader(TextReader):
@@ -178,17 +224,12 @@ class CsvReader(TextReader):
     def __init__(self, file: File, settings: Settings) -> None:
         super().__init__(file, settings)
         head, offset = self.read_head()
-        for opening, what in _BINARY.items():
-            if head.startswith(opening):
-                raise DataError(f"{file.name} is not CSV, but {what}.")
-        if b"\0" in head[:4]:
-            raise DataError(f"{file.name} is not text in UTF-8. Set encoding, such as utf-16.")
         lines = head.splitlines(keepends=True)
-        separator = find_separator(lines, file, settings.separator)
+        separator = dialect.find_separator(lines, file, settings.separator)
         filled = (row for row in records(lines, separator, file, 1) if "".join(row.cells).strip())
         rows = list(islice(filled, HEAD_ROWS))
         self.head_is_all &= len(rows) < HEAD_ROWS
-        header, *self._rows = rows[find_header(rows[:200], file) :]
+        header, *self._rows = self._table(rows, lines, separator)
         self.header = Header(header.cells, file.name)
         self._names = [cell.strip() for cell in header.cells]
         self.sample = [list(map(str.strip, row.cells)) for row in self._rows]
@@ -202,15 +243,32 @@ class CsvReader(TextReader):
         notation = self.notation
         cells = chain.from_iterable(self.sample[: 20_000 // usual + 1])
         markers = Counter(filter(notation.missing.__contains__, filter(None, cells)))
+        body = b"".join(lines[header.stop : rows[-1].stop])
         self.syntax = CsvSyntax(
             file,
             separator,
             named,
             max(usual, named),
-            notation.decimal,
-            notation.na_values,
+            notation,
             max(markers, key=markers.__getitem__, default=None),
+            dialect.quotes_labels(lines[header.start], body, separator),
         )
+
+    def _table(self, rows: list[Record], lines: list[bytes], separator: str) -> list[Record]:
+        """The header, made up if the file has none, and the rows below it."""
+        if rows and not self.settings.header:
+            width = max(row.extent for row in rows[:LOOKAHEAD])
+            return [Record([f"column_{i + 1}" for i in range(width)], 0, 0), *rows]
+        if dialect.has_row_names(rows, lines, separator):
+            return [rows[0]._replace(cells=["", *rows[0].cells]), *rows[1:]]
+        header, *below = rows[dialect.find_header(rows[:200], self.file) :]
+        if dialect.is_data(header, below[:LOOKAHEAD], Notation.of(self.settings).missing):
+            raise DataError(
+                f"{self.file.name}, line {header.start + 1}: the first row holds values, not "
+                "names. Set header to false, which names the columns column_1, column_2, …; or, "
+                "if it is the header, give one of its columns of numbers a name with a letter."
+            )
+        return [header, *below]
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         self._refuse_units(reading)
@@ -246,13 +304,14 @@ class CsvReader(TextReader):
     def _without_total(self, block: Block) -> Block:
         """Refuse a last row of totals, unless a setting says what to do with it."""
         assert block.data is not None
-        text = block.data[block.data.rfind(b"\n", 0, -1) + 1 :].decode(errors="replace")
-        cells = next(csv.reader([text.replace("\r", "")], delimiter=self.syntax.separator), [])
-        position, label = next(((i, c.strip()) for i, c in enumerate(cells) if c.strip()), (0, ""))
-        if len(cells) != self.syntax.width:  # The end of a cell with line breaks in it.
+        width = self.syntax.width
+        rows = [self._cells(line) for line in _last_lines(block.data, _TAIL_ROWS)]
+        if len(rows[-1]) != width:  # The end of a cell with line breaks in it.
             return block
-        named = is_total_label(label) and label not in self.head_cells(position)[:-1]
-        if not (named or self._ends_with_sums):
+        label = _label(rows[-1])
+        position = [cell.strip() for cell in rows[-1]].index(label)
+        named = totals.is_total_label(label) and label not in self.head_cells(position)[:-1]
+        if not (named or self._ends_with_sums([row for row in rows if len(row) == width])):
             return block
         place, where = f"{self.file.name}, line {block.lines[-1]}", self.settings.where or ""
         if is_number(label):
@@ -271,6 +330,27 @@ class CsvReader(TextReader):
             f"list {label!r} in na_values; to keep it, list the column in categorical."
         )
 
-    @cached_property
-    def _ends_with_sums(self) -> bool:
-        return self.head_is_all and ends_with_sums(self.sample, self.notation)
+    def _cells(self, line: bytes) -> list[str]:
+        text = line.decode(errors="replace").replace("\r", "")
+        return next(csv.reader([text], delimiter=self.syntax.separator), [])
+
+    def _ends_with_sums(self, tail: list[list[str]]) -> bool:
+        """A long file is read again only if its last row stands out from those before it."""
+        width, notation = self.syntax.width, self.notation
+
+        def matrix(rows: list[list[str]]) -> Array:
+            cells = chain.from_iterable((row + [""] * width)[:width] for row in rows)
+            return totals.as_matrix(pl.Series(list(cells), dtype=pl.String), width, notation)
+
+        def whole(block: Block) -> Array:
+            columns = self.syntax.parse(
+                block, block.data or b"", dict.fromkeys(range(width), False)
+            )
+            return np.hstack([totals.as_matrix(column, 1, notation) for column in columns])
+
+        rows = matrix(self.sample if self.head_is_all else tail)
+        if self.head_is_all:
+            return len(rows) >= totals.FEWEST_ROWS and totals.holds_sums(rows[-1], [rows])
+        if np.count_nonzero(rows[-1]) < 2 or not totals.stands_out(rows[-1], rows[:-1]):
+            return False
+        return totals.holds_sums(rows[-1], map(whole, super().blocks()))

@@ -7,7 +7,8 @@ the csv module's reader instead.
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from functools import cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -17,9 +18,14 @@ from streamreg.sources.file import File
 from streamreg.sources.text.reader import LONGEST_RECORD
 from streamreg.sources.text.unpacking import decode
 
+BLANKS = " "  # As a separator, it stands for any run of spaces and tabs.
+LOOKAHEAD = 8  # The records after a gap in which a second table is looked for.
+
 _SEPARATORS = "\t;|,"  # The comma is last, as it loses ties: it may be a decimal mark.
 _YEAR = re.compile(r"(?:19|20)\d\d")  # The numbers that columns are named by.
-_NAMED = {"tab": "\t", "\\t": "\t", "space": " "}
+_NAMED = {"tab": "\t", "\\t": "\t", "space": BLANKS}
+_BARE_LABEL = re.compile(rb"(?im)^ *(?!(na|nan|inf|true|false)\s*$)[a-z\x80-\xff]")
+_FIELD = re.compile(rb'(?:"[^"]*"?)+\S*|\S+')  # Between blanks.
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
 
@@ -31,16 +37,29 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+        return sum(map(bool, map(str.strip, self.cells)))
 
     @property
     def extent(self) -> int:
         """The number of cells up to the last that is not empty."""
-        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1].strip()), 0)
+        count = len(self.cells)
+        while count and not self.cells[count - 1].strip():
+            count -= 1
+        return count
 
     @property
     def has_numbers(self) -> bool:
         return any(is_number(cell.strip()) for cell in self.cells)
+
+    def names_numbers(self, below: "Record", missing: Container[str]) -> bool:
+        """Whether it has a word where the row below has a number, as a header does."""
+        pairs = zip(map(str.strip, self.cells), map(str.strip, below.cells), strict=False)
+        return any(is_number(b) and not (is_number(a) or a in missing) for a, b in pairs)
+
+
+def squeeze(line: bytes) -> bytes:
+    """A line's fields with one space between them, and no line end."""
+    return b" ".join(_FIELD.findall(line) if b'"' in line else line.split())
 
 
 def records(lines: Iterable[bytes], separator: str, file: File, line: int) -> Iterator[Record]:
@@ -50,7 +69,7 @@ def records(lines: Iterable[bytes], separator: str, file: File, line: int) -> It
     def decoded() -> Iterator[str]:
         nonlocal ran_out
         for number, text in enumerate(lines, line):
-            yield decode(text, file, number)
+            yield decode(squeeze(text) + b"\n" if separator == BLANKS else text, file, number)
         ran_out = True
 
     reader, start = csv.reader(decoded(), delimiter=separator, skipinitialspace=True), 0
@@ -68,13 +87,23 @@ def find_separator(lines: list[bytes], file: File, given: str | None) -> str:
             raise UsageError("separator must be one ASCII character, or tab.", "separator")
         return separator
 
+    @cache
+    def split(separator: str) -> list[list[str]]:
+        return [row.cells for row in islice(records(lines, separator, file, 1), 100) if row.cells]
+
     def agreement(separator: str) -> int:
-        rows = islice(records(lines, separator, file, 1), 100)
-        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        widths = Counter(len(row) for row in split(separator) if len(row) > 1)
         return max(widths.values(), default=0)
 
+    def numbers(separator: str) -> int:
+        return sum(is_number(cell.strip()) for row in split(separator) for cell in row)
+
     top = b"".join(lines[:100])
-    return max((s for s in _SEPARATORS if s.encode() in top), key=agreement, default=",")
+    best = max((s for s in _SEPARATORS if s.encode() in top), key=agreement, default=",")
+    # Labels have blanks in them too, so blanks must also be what sets most of the numbers apart.
+    if b" " in top.strip().partition(b"\n")[0] and agreement(BLANKS) >= max(agreement(best), 1):
+        return BLANKS if numbers(BLANKS) > 2 * numbers(best) else best
+    return best
 
 
 def find_header(rows: list[Record], file: File) -> int:
@@ -95,6 +124,48 @@ def find_header(rows: list[Record], file: File) -> int:
     while top and not years and rows[top].has_numbers and rows[top - 1].stop == rows[top].start:
         top -= 1
     return top if not rows[top].has_numbers and 2 * rows[top].filled >= width else found
+
+
+def is_data(header: Record, below: list[Record], missing: Container[str]) -> bool:
+    """Whether what stands in the header's place is a row of values. Years and 0, 1, 2 are names."""
+    numbers = [cell for cell in map(str.strip, header.cells) if is_number(cell)]
+    if all(map(_YEAR.fullmatch, numbers)) or any(header.names_numbers(r, missing) for r in below):
+        return False
+    if not all(map(str.isdecimal, numbers)):
+        return True
+    steps = {int(second) - int(first) for first, second in pairwise(numbers)}
+    return steps != {1} and [cell.strip() for cell in header.cells] != ["0"]
+
+
+def has_row_names(rows: list[Record], lines: list[bytes], separator: str) -> bool:
+    """Whether each row opens with a name that the first has no field for, as R writes a table."""
+    if separator not in " \t" or len(rows) < 2 or rows[0].has_numbers:
+        return False
+    header, *body = rows
+    if any(len(row.cells) != len(header.cells) + 1 for row in body):
+        return False
+    names = [row.cells[0] for row in body]
+    quoted = all(lines[row.start].startswith(b'"') for row in rows)
+    counted = names == [str(number + 1) for number in range(len(body))]
+    return len(set(names)) == len(names) if quoted else counted and all(r.cells[-1] for r in body)
+
+
+def quotes_labels(header: bytes, body: bytes, separator: str) -> bool:
+    """Whether text is in quotes and other values are not, as R writes them."""
+    if b'"' not in header and b'"' not in body:
+        return False
+    bare = re.sub(rb'"[^"]*"', b"", body).replace(separator.encode(), b"\n")
+    return bool(bare.strip()) and not _BARE_LABEL.search(bare)
+
+
+def second_table(after_gap: list[Record], missing: Container[str]) -> Record | None:
+    """The first row of a table, if these rows open with a header and data, perhaps under titles."""
+    rows = [row for row in after_gap if row.filled]
+    for header, data in pairwise(rows):
+        if header.filled > 1:
+            is_header = not header.has_numbers and header.names_numbers(data, missing)
+            return rows[0] if is_header and header.stop == data.start else None
+    return None
 
 
 def _is_title(row: Record, below: list[Record]) -> bool:

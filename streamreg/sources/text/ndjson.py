@@ -1,9 +1,13 @@
-"""NDJSON: one JSON object on each line. Its values go through the same cleaner as CSV cells."""
+"""NDJSON, and JSON arrays of objects. Their values go through the same cleaner as CSV cells."""
 
+import codecs
+import io
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -11,32 +15,49 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
-from streamreg.kernels.records import count_objects
+from streamreg.kernels.records import count_objects, first_keys, split_array
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
 from streamreg.sources.file import File
-from streamreg.sources.text.reader import HEAD_ROWS, KERNEL_BYTES, Block, Cut, Syntax, TextReader
-from streamreg.sources.text.unpacking import decode
+from streamreg.sources.text.reader import (
+    HEAD_ROWS,
+    KERNEL_BYTES,
+    SEARCHED_BLOCKS,
+    Block,
+    Cut,
+    Syntax,
+    TextReader,
+)
+from streamreg.sources.text.unpacking import Text, decode
 from streamreg.sources.typed import Header
 
-_SEARCHED_BLOCKS = 16  # So that a misspelt name is not looked for through the whole file.
+_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
+_MOST_NOTED_KEYS = 5
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
-def _objects(
-    lines: Iterable[tuple[int, bytes]], file: File, parse: Callable[[str], Any] = json.loads
-) -> Iterator[dict[str, Any]]:
-    for number, line in lines:
-        try:
-            record = parse(decode(line, file, number))
-        except (json.JSONDecodeError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise DataError(
-                f"{file.name}, line {number}: {line.decode().strip()[:60]!r} is not a JSON object. "
-                "NDJSON has one whole object on each line."
+class _ArrayAsLines(io.RawIOBase):
+    """A JSON array, read as one line for each element."""
+
+    def __init__(self, stream: Any, name: str) -> None:
+        self._stream, self._name, self._state = stream, name, (0, False, False)
+        if stream.peek(3).startswith(codecs.BOM_UTF8):
+            stream.read(3)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while count := self._stream.readinto(buffer):
+            size, depth, quoted, escaped = split_array(
+                np.frombuffer(buffer, np.uint8, count), *self._state
             )
-        yield record
+            self._state = depth, quoted, escaped
+            if size:
+                return size
+        if self._state[0]:
+            raise DataError(f"{self._name} is truncated or damaged: its array is never closed.")
+        return 0
 
 
 def _cell(value: Any, decimal: str = ".") -> str | None:
@@ -49,11 +70,53 @@ def _numbered(lines: list[bytes], first: int) -> dict[int, bytes]:
     return {number: line for number, line in enumerate(lines, first) if line.strip()}
 
 
+def _lines_with_every_key(data: bytes) -> list[bytes]:
+    if len(data) < max(KERNEL_BYTES, 64):
+        return data.split(b"\n")
+    offsets = [0, *first_keys(np.frombuffer(data, np.uint8)).tolist()]
+    starts = dict.fromkeys(data.rfind(b"\n", 0, offset) + 1 for offset in offsets)
+    return [data[start : data.find(b"\n", start) + 1 or None] for start in starts]
+
+
 @dataclass(frozen=True)
 class NdjsonSyntax(Syntax):
     file: File
     keys: tuple[str, ...]
     decimal: str = "."  # Of numbers within strings.
+    is_array: bool = False  # If so, a "line" is an element of the array.
+    known: frozenset[str] | None = None  # If given, any other key gets a note.
+
+    def place(self, line: int) -> str:
+        return f"{self.file.name}, record {line}" if self.is_array else super().place(line)
+
+    def objects(
+        self, lines: Iterable[tuple[int, bytes]], parse: Callable[[str], Any] = json.loads
+    ) -> Iterator[dict[str, Any]]:
+        for number, line in lines:
+            try:
+                record = parse(decode(line, self.file, number))
+            except (json.JSONDecodeError, RecursionError):
+                record = None
+            if not isinstance(record, dict):
+                raise DataError(
+                    f"{self.place(number)}: {line.decode().strip()[:60]!r} is not a JSON object. "
+                    "The file must have one whole object on each line, or be an array of objects."
+                )
+            yield record
+
+    def notes(self, data: bytes) -> tuple[str, ...]:
+        if self.known is None:
+            return ()
+        keys: dict[str, Any] = {}
+        for line in _lines_with_every_key(data):
+            with suppress(ValueError, TypeError, RecursionError):  # `parse` judges the lines.
+                keys |= json.loads(line)
+        late = [key for key in keys if key not in self.known][:_MOST_NOTED_KEYS]
+        return tuple(
+            f"The key {key!r} is not used, as the first rows lack it. "
+            "To use it, list it in features with the others."
+            for key in late
+        )
 
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         size = len(text) if final else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
@@ -76,7 +139,7 @@ class NdjsonSyntax(Syntax):
                 return frame.get_columns()
         # Python's parser finds the line at fault; it also accepts the NaN that Python writes.
         lines = zip(block.lines, data.split(b"\n"), strict=False)
-        objects = list(_objects(lines, self.file))
+        objects = list(self.objects(lines))
         return [
             pl.Series([_cell(o.get(key), self.decimal) for o in objects], dtype=pl.String)
             for key in keys
@@ -84,12 +147,15 @@ class NdjsonSyntax(Syntax):
 
 
 class NdjsonReader(TextReader):
+    syntax: NdjsonSyntax
+
     def __init__(self, file: File, settings: Settings) -> None:
         super().__init__(file, settings)
         head, offset = self.read_head()
+        self.start, self.syntax = (offset, 1), NdjsonSyntax(file, (), is_array=self._is_array)
         lines = _numbered(head.splitlines(), 1).items()
-        self._objects = list(islice(_objects(lines, file, _NUMBERS_AS_TEXT.decode), HEAD_ROWS))
-        self.start, self.syntax = (offset, 1), NdjsonSyntax(file, ())
+        self._objects = list(islice(self.syntax.objects(lines, _NUMBERS_AS_TEXT.decode), HEAD_ROWS))
+        self.head_is_all &= len(self._objects) < HEAD_ROWS
         keys = list(dict.fromkeys(key for record in self._objects for key in record))
         self._keys = (*keys, *self._late_keys(keys))
         self.header = Header(self._keys, file.name)
@@ -97,18 +163,35 @@ class NdjsonReader(TextReader):
             [(_cell(record.get(key)) or "").strip() for key in self._keys]
             for record in self._objects
         ]
-        self.syntax = NdjsonSyntax(file, self._keys, self.notation.decimal)
+        takes_every_key = settings.features is None and not self.head_is_all
+        known = frozenset((*self._keys, *settings.exclude)) if takes_every_key else None
+        self.syntax = replace(
+            self.syntax, keys=self._keys, decimal=self.notation.decimal, known=known
+        )
+
+    @contextmanager
+    def open(self) -> Iterator[Text]:
+        with super().open() as text:
+            self._is_array = _ARRAY.match(text.stream.peek(1)) is not None
+            if self._is_array:
+                lines = io.BufferedReader(_ArrayAsLines(text.stream, self.file.name), 2**16)
+                yield Text(lines, text.compressed, verbatim=False, seekable=False)
+            else:
+                yield text
 
     def _late_keys(self, keys: list[str]) -> list[str]:
         """Named columns that the head lacks, as some writers leave out the keys of null values."""
-        settings = self.settings
-        named = filter(None, (settings.target, settings.weights, *(settings.features or ())))
+        settings, features = self.settings, self.settings.features or ()
+        named = filter(None, (settings.target, settings.weights, *features, *settings.exclude))
         known = [*keys, *settings.derive, *dict(self.file.partitions)]
         absent = [name for name in dict.fromkeys(named) if find_column(name, known) is None]
-        found = set()
-        for block in islice(self.blocks(), _SEARCHED_BLOCKS if absent else 0):
-            found |= {name for name in absent if f'"{name}"'.encode() in (block.data or b"")}
-        return [name for name in absent if name in found]
+        unfound = set(absent)
+        # The search for a target is cut short, as the data to predict on has none.
+        for count, block in enumerate(self.blocks() if absent else (), 1):
+            unfound -= {name for name in unfound if f'"{name}"'.encode() in (block.data or b"")}
+            if not unfound or (count >= SEARCHED_BLOCKS and unfound.isdisjoint(features)):
+                break
+        return [name for name in absent if name not in unfound]
 
     def kind(self, column: str) -> Kind | None:
         key = self._keys[self.header.position(column)]

@@ -3,8 +3,10 @@
 import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -13,9 +15,9 @@ import pyarrow as pa
 from streamreg.errors import DataError
 from streamreg.sources import dates
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
-from streamreg.sources.cleaning import Notation, clean, infer_kind
+from streamreg.sources.cleaning import Notation, clean, infer_kind, is_number
 from streamreg.sources.file import File, Reader
-from streamreg.sources.text.unpacking import open_text
+from streamreg.sources.text.unpacking import Text, open_text
 from streamreg.sources.typed import chunk_rows
 
 BLOCK_BYTES = 2**23
@@ -23,13 +25,14 @@ LONGEST_RECORD = 2**24
 KERNEL_BYTES = 2**15  # Less than this is cut in Python before a kernel has been loaded.
 HEAD_BYTES = 2**18
 HEAD_ROWS = 1000
+SEARCHED_BLOCKS = 16  # How far to read on for something that the file may well lack.
 
 
 @dataclass(frozen=True)
 class Block:
     """Whole records of a text file, as the format's fast parser wants them."""
 
-    data: bytes | None  # None after a journey to a worker, which reads `extent` instead.
+    data: bytes | None  # Left out when pickled if there is an `extent` to read it from.
     lines: Sequence[int]  # The line on which each row starts.
     extent: tuple[int, int] | None = None  # The offset and size of `data`, if the file has it.
 
@@ -58,6 +61,13 @@ class Syntax(ABC):
     @abstractmethod
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
         """The columns at these positions: as text, or as floats if so marked and that works."""
+
+    def notes(self, data: bytes) -> tuple[str, ...]:
+        """What the user should know about a block."""
+        return ()
+
+    def place(self, line: int) -> str:
+        return f"{self.file.name}, line {line}"
 
 
 @dataclass(frozen=True)
@@ -94,23 +104,23 @@ class TextPiece:
             field = self.fields[name]
             series = cells[field.position]
             if series.dtype == pl.String:
-                series = clean(series.alias(name), kind, field.notation, _line_of(file, lines))
+                series = clean(series.alias(name), kind, field.notation, self._place_in(lines))
             else:
                 series = field.notation.without_sentinels(series)
             columns[name, kind] = series.to_arrow()
         step = self.reading.chunk_rows or 2 * chunk_rows(self.reading)
+        notes = self.syntax.notes(data)
         for start in range(0, len(lines), step):
-            own = lines[start : start + step]
+            own, first_row = lines[start : start + step], self.first_row + start
             part = {key: column.slice(start, len(own)) for key, column in columns.items()}
-            yield Chunk(part, len(own), file.number, self.first_row + start, _line_of(file, own))
+            yield Chunk(part, len(own), file.number, first_row, self._place_in(own), notes)
+
+    def _place_in(self, lines: Sequence[int]) -> partial[str]:
+        return partial(_place_of_row, self.syntax, lines)
 
 
-def _line_of(file: File, lines: Sequence[int]) -> partial[str]:
-    return partial(_describe_line, file.name, lines)
-
-
-def _describe_line(name: str, lines: Sequence[int], row: int) -> str:
-    return f"{name}, line {lines[row]}"
+def _place_of_row(syntax: Syntax, lines: Sequence[int], row: int) -> str:
+    return syntax.place(lines[row])
 
 
 class TextReader(Reader):
@@ -121,15 +131,22 @@ class TextReader(Reader):
     sample: list[list[str]]  # The head's rows, trimmed.
     head_is_all: bool
 
+    def open(self) -> AbstractContextManager[Text]:
+        return open_text(self.file, self.settings.encoding)
+
     def read_head(self) -> tuple[bytes, int]:
         """Enough lines to tell the layout by, and the offset at which they start."""
-        with open_text(self.file, self.settings.encoding) as text:
+        with self.open() as text:
             head = text.stream.read(HEAD_BYTES)
             while max(map(head.count, (b"\n", b"\r"))) < 50 and len(head) <= LONGEST_RECORD:
                 if text.at_end:
                     break
                 head += text.stream.read(len(head))
             self.head_is_all = text.at_end
+        if head.startswith(b"PAR1\x15"):
+            raise DataError(f"{self.file.name} is not text, but Parquet. Set format to parquet.")
+        if b"\0" in head[:4]:
+            raise DataError(f"{self.file.name} is not text in UTF-8. Set encoding, such as utf-16.")
         lines = head.splitlines(keepends=True)
         if not self.head_is_all and len(lines) == 1:
             raise self._too_long(1)
@@ -149,7 +166,7 @@ class TextReader(Reader):
 
     def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
         (offset, line), data = self.start, b""
-        with open_text(self.file, self.settings.encoding) as text:
+        with self.open() as text:
             text.stream.read(offset)
             while data or not text.at_end:
                 if len(data) >= LONGEST_RECORD:
@@ -182,13 +199,26 @@ class TextReader(Reader):
     def kind(self, column: str) -> Kind | None:
         position = self.header.position(column)
         categorical = find_column(column, self.settings.categorical) is not None
-        if kind := infer_kind(self.head_cells(position), self.notation, categorical):
-            return kind
-        for cells in self._all_cells(position):
-            distinct = cells.drop_nulls().unique(maintain_order=True).head(HEAD_ROWS)
-            if kind := infer_kind(distinct.str.strip_chars(), self.notation, categorical):
-                return kind
-        return None
+        cells = self.head_cells(position)
+        kind = infer_kind(cells, self.notation, categorical)
+        later = (self._distinct(block) for block in self._all_cells(position))
+        while kind is None and (cells := next(later, [])):
+            kind = infer_kind(cells, self.notation, categorical)
+        if kind is Kind.TEXT and not (categorical or self.head_is_all):
+            # A lone label may stand for a missing value, in a column whose numbers come later.
+            searched = islice(later, SEARCHED_BLOCKS)
+            while kind is Kind.TEXT and self._has_one_label(cells) and (more := next(searched, [])):
+                cells += more
+                kind = infer_kind(cells, self.notation)
+        return kind
+
+    @staticmethod
+    def _distinct(cells: pl.Series) -> list[str]:
+        distinct = cells.fill_null("").unique(maintain_order=True).head(HEAD_ROWS)
+        return distinct.str.strip_chars().to_list()
+
+    def _has_one_label(self, cells: list[str]) -> bool:
+        return sum(not is_number(cell) for cell in {*cells} - self.notation.missing) == 1
 
     def _day_first(self, position: int) -> bool | None:
         """Settled by the head, or else by reading on."""

@@ -1,35 +1,45 @@
 """Recognizing the row of totals that a spreadsheet may end with."""
 
 import re
+from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
+from streamreg.kernels.compiler import Array
 from streamreg.sources.cleaning import Notation, parse_numbers
 
+FEWEST_ROWS = 6  # Among fewer small numbers, one may be the sum of the others by chance.
 _LABEL = re.compile(
     r"(?:grand |sub-? ?)?totals?\b.*|(?:sum|summe|gesamt|average|mean):?", re.IGNORECASE
 )
-_FEWEST_ROWS = 6  # Among fewer small numbers, one may be the sum of the others by chance.
 
 
 def is_total_label(cell: str) -> bool:
     return _LABEL.fullmatch(cell) is not None
 
 
-def ends_with_sums(rows: list[list[str]], notation: Notation) -> bool:
-    """Whether most numbers in the last row, and at least two, are the sums of their columns."""
-    if len(rows) < _FEWEST_ROWS:
-        return False
-    last = parse_numbers(pl.Series(rows[-1]), notation).to_list()
-    totals = {position: total for position, total in enumerate(last) if total}
-    if len(totals) < 2:
-        return False
-    cells = pl.Series([row[i] if i < len(row) else "" for i in totals for row in rows[:-1]])
-    columns = parse_numbers(cells, notation).fill_nan(0).fill_null(0).to_numpy()
-    pairs = zip(columns.reshape(len(totals), -1).tolist(), totals.values(), strict=True)
+def as_matrix(cells: pl.Series, width: int, notation: Notation) -> Array:
+    """Cells, listed row by row, as a matrix of numbers. Whatever is not a finite number is zero."""
+    numbers = parse_numbers(cells.str.strip_chars(), notation).to_numpy()
+    return np.where(np.isfinite(numbers), numbers, 0).reshape(-1, width)
+
+
+def stands_out(last: Array, above: Array) -> bool:
+    """Whether half of a row's numbers dwarf those just above them, as sums of many rows do."""
+    largest = np.abs(above).max(axis=0, initial=0)
+    dwarfing = (np.abs(last) > 2 * largest) & ((largest > 0) | (len(above) < FEWEST_ROWS))
+    return bool(2 * dwarfing.sum() >= np.count_nonzero(last))
+
+
+def holds_sums(last: Array, table: Iterable[Array]) -> bool:
+    """Whether most of the last row's numbers, and at least two, are the sums of those above.
+
+    `table` gives all the rows, the last one too, a block at a time.
+    """
+    sums, repeats = -last, np.zeros(len(last))
+    for block in table:
+        sums, repeats = sums + block.sum(axis=0), repeats + (block == last).sum(axis=0)
     # Cells and totals are rounded apart. And a lone value "sums" to any repeat of itself.
-    matches = sum(
-        abs(sum(column) - total) <= 1e-4 * abs(total) and total not in column
-        for column, total in pairs
-    )
-    return matches >= 2 and 2 * matches > len(totals)
+    matches = np.sum((np.abs(sums - last) <= 1e-4 * np.abs(last)) & (repeats == 1) & (last != 0))
+    return bool(matches >= 2 and 2 * matches > np.count_nonzero(last))

@@ -139,7 +139,7 @@ def test_an_odd_cell_is_an_error_not_a_category(before, read, write, small_block
         ("g,y\na,1\nTotal,3\n", "totals", {"where": "g <> 'Total'"}, [("a", 1), ("Total", 3)]),
         ("x,y\nkg,m\n1,2\n", "line 2.*units", {"na_values": ["kg", "m"]}, [(None, None), (1, 2)]),
         ("x,y\n1,2\n3,4\nNotes\n", "line 4.*1 field,", {"na_values": "Notes"}, [(1, 2), (3, 4)]),
-        ("x y\n1 2\n", "no column", {"separator": "space"}, [(1, 2)]),
+        ("x:y\n1:2\n", "no column", {"separator": ":"}, [(1, 2)]),
     ],
 )
 def test_the_setting_that_a_refusal_names_settles_it(text, message, remedy, rows, read, write):
