@@ -14,11 +14,13 @@ import polars as pl
 from streamreg.errors import UsageError
 from streamreg.estimators.least_squares import combine
 from streamreg.estimators.least_squares.fit import covariance_of
+from streamreg.estimators.least_squares.ledger import Ledger, ledgers_for, pass_over_known
 from streamreg.estimators.plans import plans_for, with_holdout
 from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
 from streamreg.model.markup import notebook_html
-from streamreg.model.outputs import table_writer
+from streamreg.model.outputs import PREDICTIONS, table_writer
+from streamreg.model.overwrite import check_output
 from streamreg.model.record import Covariance, Descent, Fit, Path
 from streamreg.model.summary import aligned, count_of, label_of, number, summary
 from streamreg.model.tables import coefficient_table
@@ -28,7 +30,7 @@ from streamreg.passes.plan import Plan
 from streamreg.settings import TEXT_FILES, Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
-from streamreg.storage import AnyPath, atomic_output, check_writable, redact, refuse_overwrite
+from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
 
 Value = TypeVar("Value")
 _log = logging.getLogger("streamreg")
@@ -119,6 +121,7 @@ class Model:
         return covariance_of(self.record)
 
     def save(self, path: AnyPath) -> None:
+        """Write the model file. It replaces only another model file, or an empty one."""
         file.save(self.record, path)
 
     def predict(self, data: Any, *, interval: float | None = None, **settings: Any) -> Array:
@@ -154,10 +157,14 @@ class Model:
         columns = [*dict.fromkeys(keep), *scoring.prediction_columns(bounds)]
         for name in {*keep} & {*scoring.prediction_columns(bounds)}:
             raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
+        if output is not None:
+            check_output(output, PREDICTIONS)
         with ExitStack() as stack:
             source, chosen, driver = stack.enter_context(
-                later_data(self.record, "predict", data, settings, output)
+                later_data(self.record, "predict", data, settings)
             )
+            if output is not None:  # Earlier predictions may be this command's data.
+                refuse_overwrite(output, [*source.paths, "/dev/stdin"])
             out = (
                 sys.stdout.buffer if output is None else stack.enter_context(atomic_output(output))
             )
@@ -175,10 +182,24 @@ class Model:
         return Evaluation(metrics.figures(), metrics.rows, tally.skipped)
 
     def update(self, data: Any, *, output: AnyPath | None = None, **settings: Any) -> "Model":
-        """The exact fit on this model's rows and those of `data`; saved to `output`, if given."""
-        with later_data(self.record, "update", data, settings, output) as (source, chosen, driver):
-            fitted = driver.run(combine.update(self.record, source, chosen))
-            return _saved(fitted.replace(passes=driver.passes), output)
+        """The exact fit on this model's rows and those of `data`; saved to `output`, if given.
+
+        Files that the model already has are passed over, and one that has changed is an error.
+        A model that was fitted with `where` needs one here too; "true" takes every row.
+        """
+        old = self.record
+        chosen = old.settings.for_later_data(settings)
+        combine.check_update(old, chosen)
+        if output is not None:
+            check_output(output, file.MODEL)
+        with opened(data, chosen, settings, old) as source:
+            files = pass_over_known(Ledger.of(old), source, chosen.where)
+            if files is None:
+                _log.info("There is nothing new, so the model is unchanged.")
+                return _saved(old, output)
+            with Driver([source], chosen, ["update", old.coef]) as driver:
+                fitted = driver.run(combine.update(old, source, chosen, files))
+                return _saved(fitted.replace(passes=driver.passes), output)
 
     def _interval(self, level: float | None) -> scoring.Interval | None:
         return None if level is None else scoring.Interval(self.record, self._spread, level)
@@ -203,43 +224,48 @@ def fit(data: Any, *, output: AnyPath | None = None, **settings: Any) -> Model:
         )
     if chosen.target is None:
         raise UsageError("Name the column to predict with target.", "target")
-    with opened(data, chosen, settings, output) as source, Driver([source], chosen) as driver:
+    if output is not None:
+        check_output(output, file.MODEL)
+    with opened(data, chosen, settings) as source, Driver([source], chosen) as driver:
+        (ledger,) = ledgers_for(source, [chosen])
         (plan,) = plans_for(source, [chosen], driver.spool_file)
-        return _saved(driver.run(with_holdout(plan, source, chosen)), output)
+        return _saved(ledger.kept_in(driver.run(with_holdout(plan, source, chosen))), output)
 
 
 def load(path: AnyPath) -> Model:
     return Model(file.load(path))
 
 
-def merge(models: Iterable[Model | AnyPath]) -> Model:
-    """The exact fit on all the rows of these models, or model files, which were fitted apart."""
+def merge(models: Iterable[Model | AnyPath], *, output: AnyPath | None = None) -> Model:
+    """The exact fit on all the rows of these models, or model files; saved to any `output`."""
     models = list(models)
+    if output is not None:
+        check_output(output, file.MODEL)
+        refuse_overwrite(output, [model for model in models if not isinstance(model, Model)])
     names = [f"model {at}" if isinstance(m, Model) else redact(m) for at, m in enumerate(models, 1)]
     fits = [model.record if isinstance(model, Model) else file.load(model) for model in models]
-    return Model(combine.merge(fits, names))
+    return _saved(combine.merge(fits, names), output)
 
 
 @contextmanager
 def opened(
-    data: Any, settings: Settings, given: dict[str, Any], output: AnyPath | None = None
+    data: Any, settings: Settings, given: dict[str, Any], fit: Fit | None = None
 ) -> Iterator[Source]:
-    """The source for a command, which must suit the `given` settings and not be its `output`."""
+    """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
+    if fit is not None:  # Only a source that knows the features offers every partition key.
+        settings = settings.replace(features=fit.predictor.recipe.features)
     with open_source(data, settings) as source:
         for name in TEXT_FILES[1:]:
             if given.get(name) not in (None, (), []) and not source.parsed:
                 raise UsageError(
                     f"{name} has no effect, as {source.name} is not a text file.", name
                 )
-        if output is not None:
-            refuse_overwrite(output, source.paths)
-            check_writable(output)
         yield source
 
 
 @contextmanager
 def later_data(
-    fit: Fit, command: str, data: Any, given: dict[str, Any], output: AnyPath | None = None
+    fit: Fit, command: str, data: Any, given: dict[str, Any]
 ) -> Iterator[tuple[Source, Settings, Driver]]:
     """What a command needs to apply a fit to `data`, with the `given` settings."""
     settings = fit.settings.for_later_data(given)
@@ -248,7 +274,7 @@ def later_data(
             "predict writes its rows in order, so it takes no scheduler or checkpoint."
         )
     with (
-        opened(data, settings, given, output) as source,
+        opened(data, settings, given, fit) as source,
         Driver([source], settings, [command, fit.coef]) as driver,
     ):
         yield source, settings, driver

@@ -7,7 +7,7 @@ import msgspec
 
 import streamreg
 from streamreg.cli.flags import add_settings, given_settings
-from streamreg.cli.models import Options, add_command, data_of, model_of
+from streamreg.cli.models import Options, add_command, data_of
 from streamreg.settings import LATER_DATA
 from streamreg.storage import redact
 
@@ -61,6 +61,6 @@ def add_report(commands: Any) -> None:
 
 def report(options: Options) -> None:
     """Write a model's report, as one HTML file."""
-    data = data_of(options) or None
-    streamreg.write_report(model_of(options), data, options.output, **given_settings(options))
+    model, data = streamreg.load(options.model), data_of(options) or None
+    streamreg.write_report(model, data, options.output, **given_settings(options))
     print(f"Report: {redact(options.output)}")

@@ -10,7 +10,6 @@ import msgspec
 import streamreg
 from streamreg.cli.flags import add_settings, given_settings, split_lists
 from streamreg.settings import FIELDS, LATER_DATA
-from streamreg.storage import refuse_overwrite
 
 Options = argparse.Namespace
 
@@ -77,7 +76,7 @@ def add_predict(commands: Any) -> None:
 
 def predict(options: Options) -> None:
     """Write a prediction for each row."""
-    model_of(options).predict_to(
+    streamreg.load(options.model).predict_to(
         data_of(options),
         options.output,
         keep=split_lists(options.keep),
@@ -112,8 +111,8 @@ def add_update(commands: Any) -> None:
 
 
 def update(options: Options) -> None:
-    """Add new data to an exact fit, without the old data."""
-    old = model_of(options)
+    """Add new data to an exact fit, passing over the files that it already has."""
+    old = streamreg.load(options.model)
     _print(old.update(data_of(options), output=options.output, **given_settings(options)), options)
 
 
@@ -124,21 +123,11 @@ def add_merge(commands: Any) -> None:
 
 def merge(options: Options) -> None:
     """Combine exact fits that were made apart."""
-    model = streamreg.merge(options.models)
-    if options.output:
-        refuse_overwrite(options.output, options.models)
-        model.save(options.output)
-    _print(model, options)
+    _print(streamreg.merge(options.models, output=options.output), options)
 
 
 def data_of(options: Options) -> Any:
     return options.data[0] if len(options.data) == 1 else options.data
-
-
-def model_of(options: Options) -> "streamreg.Model":
-    if options.output:
-        refuse_overwrite(options.output, [options.model])
-    return streamreg.load(options.model)
 
 
 def _print(model: "streamreg.Model", options: Options) -> None:

@@ -11,10 +11,12 @@ from typing import Any
 from streamreg.errors import UsageError, suggestion
 from streamreg.experiments.document import MAX_BYTES, Entry, read_yaml
 from streamreg.experiments.runs import SHARED, Run, expand
+from streamreg.experiments.variables import expanded, hides_secrets
 from streamreg.settings import FIELDS, Settings, shape_of
 from streamreg.storage import AnyPath, folder_of, is_remote, join, read_bytes, redact
 
-_KEYS = ("data", "test", "output", "experiments", "sweep", *FIELDS)
+_DATA_KEYS = ("data", "test")
+_KEYS = (*_DATA_KEYS, "output", "experiments", "sweep", *FIELDS)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Config:
     output: str
     runs: list[Run]
     given: dict[str, Any]  # The settings for reading and running, which all the runs share.
+    templates: dict[str, str]  # Each URL whose secrets are all from variables, as it was written.
 
     @cached_property
     def settings(self) -> Settings:
@@ -36,16 +39,23 @@ def load_config(path: AnyPath, overrides: Mapping[str, Any]) -> Config:
     # Only the head is read, in case the data was named by mistake.
     root = read_yaml(read_bytes(path, MAX_BYTES + 1), name)
     top, absent = _top_level(root, overrides), Entry(None, name)
+    templates: dict[str, str] = {}
 
     def paths(key: str) -> list[str]:
+        entry = top.get(key, absent)
+        values = [(text, expanded(text, entry, key)) for text in _written_paths(key, entry)]
+        templates.update((value, text) for text, value in values if hides_secrets(text, value))
         # A path that is typed with the command is relative to where it is typed.
-        return _paths(key, top.get(key, absent), "" if key in overrides else folder_of(path))
+        folder = "" if key in overrides else folder_of(path)
+        return [_located(value, folder, key in _DATA_KEYS) for _, value in values]
 
     data, test, output = paths("data"), paths("test"), paths("output")
     if not data:
         raise top.get("data", root).error("Name the files to train on with data.", "data")
     if checkpoint := paths("checkpoint"):
         top["checkpoint"] = Entry(checkpoint[0], top["checkpoint"].place)
+    if isinstance((address := top.get("scheduler", absent)).value, str):
+        top["scheduler"] = Entry(expanded(address.value, address, "scheduler"), address.place)
     experiments = top.get("experiments", absent).mapping("experiments") or {"model": absent}
     defaults = {key: entry for key, entry in top.items() if key == "sweep" or key in FIELDS}
     runs = expand(defaults, experiments, root)
@@ -56,7 +66,7 @@ def load_config(path: AnyPath, overrides: Mapping[str, Any]) -> Config:
         raise top["test"].error("Give test or a holdout, not both.", "test")
     folder = output[0] if output else _joined(folder_of(path), f"runs/{PurePath(name).stem}")
     given = {key: getattr(runs[0].settings, key) for key in SHARED if key in top}
-    return Config(path, data, test, folder, runs, given)
+    return Config(path, data, test, folder, runs, given, templates)
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -102,22 +112,23 @@ def _require_use(key: str, override: Entry, runs: list[Run]) -> None:
         raise override.error(message, key)
 
 
-def _paths(key: str, entry: Entry, folder: str) -> list[str]:
+def _written_paths(key: str, entry: Entry) -> list[str]:
     if entry.value is None:
         return []
-    is_data = key in ("data", "test")
+    is_data = key in _DATA_KEYS
     values = entry.plain() if isinstance(entry.value, list) else [entry.value]
     if not all(isinstance(value, str | os.PathLike) and value for value in values):
         raise entry.error(f"{key} must be a path{' or a list of them' if is_data else ''}.", key)
     if len(values) > 1 and not is_data:
         raise entry.error(f"{key} is one folder.", key)
-    paths = []
-    for value in map(os.fspath, values):
-        path = _joined(folder, value)
-        if is_data and not is_remote(path) and not os.path.exists(path):
-            path = _joined(glob.escape(folder), value)  # The folder's own name is no pattern.
-        paths.append(path)
-    return paths
+    return list(map(os.fspath, values))
+
+
+def _located(value: str, folder: str, is_data: bool) -> str:
+    path = _joined(folder, value)
+    if is_data and not is_remote(path) and not os.path.exists(path):
+        return _joined(glob.escape(folder), value)  # The folder's own name is no pattern.
+    return path
 
 
 def _joined(folder: str, path: str) -> str:

@@ -86,6 +86,8 @@ def _explain(error: Any, name: str) -> str:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
     if "alias" in problem:
         return f"{problem}. Put a value that begins with * in quotes."
+    if "but got '{'" in problem:
+        return f"{problem}. Within [ ] or {{ }}, put a value that has ${{NAME}} in quotes."
     return f"{problem}. Indent with spaces." if r"'\t'" in problem else f"{problem}."
 
 

@@ -9,15 +9,14 @@ from streamreg.experiments.config import Config
 from streamreg.experiments.provenance import RESOLVED_OPENING, resolved
 from streamreg.experiments.results import Results
 from streamreg.model import file
-from streamreg.report.page import OPENING
+from streamreg.model.overwrite import OutputKind, check_replaceable
+from streamreg.report.model import REPORT
 
-# How each of our files begins. One that begins otherwise is the user's.
-_MODEL_OPENING = b'{\n"format_version"'
-_OPENINGS = {
-    "results.csv": b"run,rank,status,",
-    "report.html": OPENING.encode(),
-    "run.json": b'{\n  "versions"',
-    "resolved.yaml": RESOLVED_OPENING,
+_KINDS = {
+    "results.csv": OutputKind.beginning("a table of results", b"run,rank,status,"),
+    "report.html": REPORT,
+    "run.json": OutputKind.beginning("a record of runs", rb'\{\n  "versions"'),
+    "resolved.yaml": OutputKind.beginning("a resolved experiment file", RESOLVED_OPENING),
 }
 
 
@@ -32,16 +31,12 @@ class Folder:
             if os.path.isfile(folder):
                 raise UsageError(f"{folder} is a file, where the output needs a folder.", "output")
         storage.check_writable(self._path("results.csv"))
-        openings = {self._path(name): opening for name, opening in _OPENINGS.items()}
-        openings |= {self._model(run.name): _MODEL_OPENING for run in config.runs}
-        for path in filter(storage.exists, openings):
+        kinds = {self._path(name): kind for name, kind in _KINDS.items()}
+        for path in kinds:
             storage.refuse_overwrite(path, [config.path, *inputs])
-            if storage.read_bytes(path, len(openings[path])) != openings[path]:
-                raise UsageError(
-                    f"{storage.redact(path)} was not written by streamreg, and would be "
-                    "replaced. Move it, or choose another output.",
-                    "output",
-                )
+        kinds |= {self._model(run.name): file.MODEL for run in config.runs}
+        for path, kind in kinds.items():
+            check_replaceable(path, kind)
 
     def save(self, results: Results, report: bytes, record: bytes) -> None:
         contents = {

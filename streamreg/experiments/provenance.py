@@ -12,6 +12,7 @@ import msgspec
 from streamreg.experiments.config import Config
 from streamreg.experiments.results import Results
 from streamreg.experiments.runs import SHARED
+from streamreg.experiments.variables import escaped
 from streamreg.settings import FIELDS, RUNNING
 from streamreg.sources.files.listing import list_files
 from streamreg.storage import is_remote, local_path, redact
@@ -56,9 +57,11 @@ class Logbook:
 def resolved(config: Config) -> bytes:
     """The values are JSON, which is YAML too, and far quicker to write."""
     encode = msgspec.json.encode
-    top: dict[str, Any] = {"data": list(map(_absolute, config.data))}
-    if config.test:
-        top["test"] = list(map(_absolute, config.test))
+    top: dict[str, Any] = {
+        key: [config.templates.get(path) or escaped(_absolute(path)) for path in paths]
+        for key, paths in {"data": config.data, "test": config.test}.items()
+        if paths
+    }
     top["output"] = "repeated"
     top |= {k: v for k, v in config.given.items() if k not in ("scheduler", "checkpoint")}
     lines = [RESOLVED_OPENING + b". Run this file to repeat these runs."]

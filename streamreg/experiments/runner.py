@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 from streamreg.api import opened
 from streamreg.errors import DataError, FitError, StreamregError, UsageError
+from streamreg.estimators.least_squares.ledger import ledgers_for
 from streamreg.estimators.plans import plans_for
 from streamreg.experiments.columns import unfit_runs
 from streamreg.experiments.config import Config, load_config
@@ -75,10 +76,14 @@ def _run(config: Config) -> Results:
             _log.warning("%s cannot run; the others go on.", name)
         logbook.lap("checking")
 
-        plans = plans_for(source, [run.settings for run in runs], driver.spool_file)
-        outcomes = dict(zip((run.name for run in runs), driver.run_together(plans), strict=True))
-        fits = {name: fit for name, fit in outcomes.items() if isinstance(fit, Fit)}
-        errors |= {name: e for name, e in outcomes.items() if isinstance(e, StreamregError)}
+        all_settings, fits = [run.settings for run in runs], dict[str, Fit]()
+        ledgers = ledgers_for(source, all_settings)
+        outcomes = driver.run_together(plans_for(source, all_settings, driver.spool_file))
+        for run, ledger, outcome in zip(runs, ledgers, outcomes, strict=True):
+            if isinstance(outcome, Fit):
+                fits[run.name] = ledger.kept_in(outcome)
+            else:
+                errors[run.name] = outcome
         logbook.lap("training")
 
         rankings, unscored = Contest(source, test, driver).rank(fits)
@@ -98,11 +103,14 @@ def _run(config: Config) -> Results:
 
 @contextmanager
 def _sources(config: Config) -> Iterator[tuple[Source, Source | None]]:
+    settings = config.settings
+    if all(run.settings.features is not None for run in config.runs):
+        settings = settings.replace(features=())  # So that every partition key is offered.
     with ExitStack() as stack:
-        source = stack.enter_context(opened(config.data, config.settings, config.given))
+        source = stack.enter_context(opened(config.data, settings, config.given))
         test = None
         if config.test:
-            test = stack.enter_context(open_source(config.test, config.settings))
+            test = stack.enter_context(open_source(config.test, settings.replace(features=())))
             trained = set(map(_real, source.paths))
             for path in test.paths:
                 if _real(path) in trained:

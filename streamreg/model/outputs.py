@@ -11,6 +11,9 @@ import polars as pl
 import pyarrow as pa
 
 from streamreg.errors import DataError, UsageError
+from streamreg.model.overwrite import OutputKind
+from streamreg.sources.files.listing import list_files
+from streamreg.storage import redact
 
 _ARROW = {
     ".parquet": "parquet",
@@ -27,6 +30,11 @@ _GROUP_BYTES = 8 << 20
 # Such text is written with a leading apostrophe.
 _FORMULA = r"^[=+\-@\t\r]"
 _SIGNED = r"^[-+][\d.,]*([eE][-+]?\d+)?$"
+# How a header of predictions ends, or a first record of them.
+_PREDICTION_COLUMNS = re.compile(
+    rb"(^|[,\t])prediction([,\t]lower[,\t]upper)?$"
+    rb'|[{,]"prediction":[^,]+(,"lower":[^,]+,"upper":[^,]+)?\}$'
+)
 
 
 class Writer(NamedTuple):
@@ -34,6 +42,28 @@ class Writer(NamedTuple):
 
     render: Callable[[pl.DataFrame], Any]
     write: Callable[[Any], object]
+
+
+def _holds_predictions(path: str) -> bool:
+    """Whether a file has the columns that `predict` puts last, in the format of its name."""
+    from pyarrow.parquet import read_schema  # Slow to import, and a new output does without it.
+
+    suffix = PurePath(redact(path).lower()).suffix
+    with list_files(path)[0].open() as handle:
+        try:
+            if suffix in _ARROW:
+                is_ipc = _ARROW[suffix] == "ipc"
+                schema = pa.ipc.open_file(handle).schema if is_ipc else read_schema(handle)
+                header = ",".join(schema.names).encode()
+            else:
+                stream = pa.input_stream(handle, compression=_COMPRESSION.get(suffix))
+                header = io.BufferedReader(stream).readline(_GROUP_BYTES)
+        except (pa.ArrowException, OSError):
+            return False
+    return not header or _PREDICTION_COLUMNS.search(header.rstrip(b"\r\n")) is not None
+
+
+PREDICTIONS = OutputKind("a table of predictions", _holds_predictions)
 
 
 def csv_lines(rows: Iterable[Iterable[object]], separator: str = ",") -> bytes:

@@ -1,5 +1,6 @@
 """The report of one model."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +9,13 @@ from streamreg.errors import UsageError
 from streamreg.model import scoring
 from streamreg.model.comparison import Scoreboard, compare
 from streamreg.model.markup import Markup, tag
+from streamreg.model.overwrite import OutputKind, check_output
 from streamreg.model.record import Fit
 from streamreg.model.summary import count_of, label_of, number
-from streamreg.report.page import evidence, model_page
+from streamreg.report.page import OPENING, evidence, model_page
 from streamreg.storage import AnyPath, write_bytes
+
+REPORT = OutputKind.beginning("a streamreg report", re.escape(OPENING.encode()))
 
 
 def write_report(
@@ -22,12 +26,13 @@ def write_report(
     The settings are those of `Model.evaluate`.
     """
     fit = model.record
+    check_output(output, REPORT)
     if data is None:
         for name in settings:
             raise UsageError(f"{name} has no effect without data.", name)
         write_bytes(output, model_page(fit, ()))
         return
-    with later_data(fit, "report", data, settings, output) as (source, chosen, driver):
+    with later_data(fit, "report", data, settings) as (source, chosen, driver):
         board = driver.run(compare(source, [(fit, chosen)], "all"))
         scoring.require_rows(board.own(0), source)
         write_bytes(output, model_page(fit, _on_data(fit, board)))

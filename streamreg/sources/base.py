@@ -92,7 +92,7 @@ class Source(ABC):
 
     @property
     def paths(self) -> list[str]:
-        """The user's files behind it, so that no output overwrites one."""
+        """The user's files behind it, which must not change during a command."""
         return []
 
     @property

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 from isal import isal_zlib
@@ -16,6 +16,8 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Piece, Reading
 from streamreg.sources.typed import Header
 
+Partitions: TypeAlias = tuple[tuple[str, str | None], ...]
+
 _UNDECODABLE: Any = (pa.ArrowException, isal_zlib.error, OSError, EOFError, UnicodeDecodeError)
 
 
@@ -25,7 +27,10 @@ class File:
     name: str  # For messages.
     size: int
     modified: int
-    partitions: tuple[tuple[str, str | None], ...] = ()  # From folders named key=value.
+    partitions: Partitions = ()  # From all the folders named key=value in its path.
+    outer: int = 0  # How many of those are in the path that the user gave, not found below it.
+    named: bool = False  # Whether the user gave this very file, not a folder or a glob.
+    inode: tuple[int, int] | None = None  # With the device: what all links to a local file share.
     number: int = 0  # With `first_row`, the identity of its first row.
     first_row: int = 0
     share: float = 1.0  # Of the bytes of all the files that are read with it.
@@ -33,7 +38,11 @@ class File:
     @classmethod
     def local(cls, path: str, name: str, **more: Any) -> Self:
         status = os.stat(path)
-        return cls(os.path.abspath(path), name, status.st_size, status.st_mtime_ns, **more)
+        inode = (status.st_dev, status.st_ino) if status.st_ino else None
+        size, modified = status.st_size, status.st_mtime_ns
+        # After a symbolic link, ".." is not the folder that the text suggests.
+        absolute = os.path.realpath(path) if ".." in path else os.path.abspath(path)
+        return cls(absolute, name, size, modified, inode=inode, **more)
 
     @property
     def remote(self) -> bool:
@@ -56,7 +65,10 @@ class File:
             return status.st_size, status.st_mtime_ns
 
     def check_unchanged(self) -> None:
-        if self.stamp() != (self.size, self.modified):
+        size, modified = self.stamp() or (None, 0)
+        # Some stores give milliseconds in a listing, and whole seconds for a single object.
+        resolution = 10**9 if self.remote else 1
+        if size != self.size or abs(modified - self.modified) >= resolution:
             raise DataError(f"{self.name} changed while it was being read.")
 
     @contextmanager
@@ -79,6 +91,19 @@ class File:
 
         with storage.storage_errors(f"read {self.name}"):
             return storage.with_retries(request) if self.remote else request()
+
+    def read_ranges(self, ranges: list[tuple[int, int]]) -> list[bytes]:
+        """The bytes at each offset and size."""
+        if self.remote:
+            with self.open() as handle:
+                return [self.read_at(handle, *where) for where in ranges]
+        blocks = []
+        # For a small file, Arrow's handle would take as long again.
+        with storage.storage_errors(f"read {self.name}"), open(self.path, "rb", 0) as local:
+            for start, size in ranges:
+                local.seek(start)
+                blocks.append(local.read(size))
+        return blocks
 
     @contextmanager
     def decoding(self, format: str) -> Iterator[None]:

@@ -60,6 +60,34 @@ def test_update_and_merge(run):
         assert streamreg.load("both.json").rows == 2000
 
 
+def test_a_nightly_update_in_place(run, table, caplog):
+    Path("trips").mkdir()
+    table[:900].write_csv("trips/1.csv")
+    run("fit trips/ --target y --features x,g -o model.json")
+    table[900:].write_csv("trips/2.csv")
+    whole = json.loads(run(f"{FIT} --json"))["coef"]
+    for _ in range(2):
+        result = json.loads(run("update model.json trips/ -o model.json --json"))
+        assert (result["rows"], result["coef"]) == (2000, pytest.approx(whole))
+    assert caplog.messages[-3:] == [
+        "Passed over 1 file that the model already has: trips/1.csv.",
+        "Passed over 2 files that the model already has: trips/1.csv, trips/2.csv.",
+        "There is nothing new, so the model is unchanged.",
+    ]
+    assert sorted(os.listdir()) == ["data.csv", "model.json", "trips"]
+
+
+def test_predictions_on_standard_input_are_not_replaced(run):
+    run(f"{FIT} -o model.json")
+    run("predict model.json data.csv --keep x,g -o feb.csv")
+    before = Path("feb.csv").read_bytes()
+    command = [sys.executable, "-m", "streamreg", "predict", "model.json", "-", "-o", "feb.csv"]
+    with open("feb.csv") as stdin:
+        done = subprocess.run(command, stdin=stdin, capture_output=True, text=True)
+    assert (done.returncode, Path("feb.csv").read_bytes()) == (2, before)
+    assert "also an input" in done.stderr
+
+
 def test_lists_mappings_and_switches(run):
     derive = ["--derive", "big=x >= 5", "--derive", "r=pow(z, 0.5)"]
     out = run(
@@ -93,10 +121,16 @@ def test_help_and_version(run):
         ("fitt data.csv", 2, "'predict'"),
         (f"{FIT} --epochs 2", 2, "epochs has no effect"),
         (f"{FIT} --derive x", 2, "NAME=SQL"),
-        (f"{FIT} -o data.csv", 2, "also an input"),
-        ("predict model.json data.csv -o data.csv", 2, "also an input"),
-        ("predict model.json data.csv -o model.json", 2, "also an input"),
-        ("update model.json data.csv -o model.json", 2, "also an input"),
+        (f"{FIT} -o data.csv", 2, "data.csv is not a model file"),
+        ("fit --target y -o data.csv other.csv", 2, "data.csv is not a model file"),
+        ("predict model.json data.csv -o data.csv", 2, "not a table of predictions"),
+        ("predict model.json data.csv -o model.json", 2, "not a table of predictions"),
+        ("predict model.json - -o data.csv", 2, "not a table of predictions"),
+        ("update model.json other.csv -o data.csv", 2, "not a model file"),
+        ("merge model.json other.json -o data.csv", 2, "not a model file"),
+        ("merge model.json other.json -o model.json", 2, "also an input"),
+        ("report model.json -o data.csv", 2, "not a streamreg report"),
+        ("report model.json data.csv -o model.json", 2, "not a streamreg report"),
         ("predict model.json data.csv -o out.xlsx", 2, "Cannot tell the format"),
         (f"{FIT} --where x>99 -o data.csv/model.json", 1, "Cannot write data.csv/model.json"),
         ("show data.csv", 1, "not a streamreg model"),
@@ -111,10 +145,10 @@ def test_mistakes(run, command, status, message):
 
 def test_a_failure_leaves_the_output_as_it_was(run):
     run(f"{FIT} -o model.json")
-    Path("out.csv").write_text("old")
+    Path("out.csv").write_text("prediction\n1\n")
     Path("new.csv").write_text("x,g\n" + "1,a\n" * 500 + "inf,a\n")
     assert "line 502" in run("predict model.json new.csv -o out.csv --chunk-rows 50", status=1)
-    assert Path("out.csv").read_text() == "old"
+    assert Path("out.csv").read_text() == "prediction\n1\n"
     assert sorted(os.listdir()) == ["data.csv", "model.json", "new.csv", "out.csv"]
 
 

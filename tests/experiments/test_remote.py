@@ -56,8 +56,8 @@ def test_an_output_on_s3(bucket, config):  # noqa: F811
     assert not storage.exists(f"{bucket}/out/wild/model.json")
     assert streamreg.run(f"{bucket}/out/resolved.yaml").output == f"{bucket}/out/repeated"
 
-    storage.write_bytes(f"{bucket}/out/results.csv", b"")
-    with pytest.raises(streamreg.UsageError, match="not written by streamreg"):
+    storage.write_bytes(f"{bucket}/out/results.csv", b"mine")
+    with pytest.raises(streamreg.UsageError, match="would be replaced"):
         streamreg.run(config(output=output))
 
 

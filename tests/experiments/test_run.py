@@ -181,7 +181,7 @@ def test_nothing_is_written_by_a_dry_run_or_if_every_run_fails(config, tmp_path,
 def test_a_users_file_is_not_replaced(config, tmp_path, name):
     (tmp_path / "out/model").mkdir(parents=True)
     (tmp_path / "out" / name).write_text("mine")
-    with pytest.raises(streamreg.UsageError, match="not written by streamreg"):
+    with pytest.raises(streamreg.UsageError, match="would be replaced"):
         streamreg.run(config())
     assert (tmp_path / "out" / name).read_text() == "mine"
 

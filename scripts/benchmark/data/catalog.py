@@ -16,7 +16,7 @@ def categorized(file: str, rows: int, **levels: int) -> Dataset:
 
 
 TALL = linear("tall.parquet", 10_000_000, 20)
-TALLER = TALL.but(file="tall_linked", rows=50_000_000, write=writers.linked_copies(5))
+TALLER = TALL.but(file="tall_copies", rows=50_000_000, write=writers.linked_copies(5))
 SHORT = TALL.but(rows=2_000_000)
 HUNDRED_ROWS = linear("small.csv", 100, 3, writers.csv)
 RECORDS = linear("records.ndjson", 200_000, 20, writers.ndjson)

@@ -65,7 +65,7 @@ def _generate(data: Dataset, rows: int, path: Path) -> None:
 def read_into_page_cache(path: Path) -> None:
     """Otherwise the first contender would pay for the disk, and the others would not."""
     with open(os.devnull, "wb") as nowhere:
-        for file in path.iterdir() if path.is_dir() else [path]:
+        for file in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
             with file.open("rb") as source:
                 while os.sendfile(nowhere.fileno(), source.fileno(), None, 1 << 30):
                     pass

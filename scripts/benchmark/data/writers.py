@@ -49,13 +49,18 @@ def parquet_files(file_rows: int) -> Writer:
 
 
 def linked_copies(copies: int) -> Writer:
-    """A folder of hard links to one file: all the work of reading, and a fraction of the disk."""
+    """Hard links to one file: all the work of reading, and a fraction of the disk.
+
+    Each is in a partition of its own, as otherwise it would be refused as the same data twice.
+    """
 
     def write(recipe: Recipe, rows: int, path: Path) -> None:
-        path.mkdir()
-        parquet()(recipe, rows // copies, path / "0.parquet")
-        for index in range(1, copies):
-            (path / f"{index}.parquet").hardlink_to(path / "0.parquet")
+        files = [path / f"copy={index}" / "0.parquet" for index in range(copies)]
+        for file in files:
+            file.parent.mkdir(parents=True)
+        parquet()(recipe, rows // copies, files[0])
+        for file in files[1:]:
+            file.hardlink_to(files[0])
 
     return write
 

@@ -13,6 +13,7 @@ from streamreg.estimators.least_squares.fit import (
     needs_second_pass,
     second_pass,
 )
+from streamreg.estimators.least_squares.ledger import Entry, Ledger, merged, rows_digest, selects
 from streamreg.estimators.least_squares.solution import Solution, solve
 from streamreg.estimators.least_squares.sums import Sums
 from streamreg.estimators.task import Task
@@ -45,9 +46,21 @@ _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
 )
 
 
-def update(fit: Fit, source: Source, settings: Settings) -> Plan[Fit]:
-    """Add the rows of `source`. `settings` are the fit's, with those of this command."""
-    old = _sums_of(fit, "This model")
+def check_update(fit: Fit, settings: Settings) -> None:
+    """Refuse, before any data is opened, an update with these settings that cannot be right."""
+    _refuse_obstacles(fit, "This model")
+    if settings.where is None and selects(fit.settings.where):
+        raise UsageError(
+            f"The model was fitted on the rows where {fit.settings.where}. Give where for the new "
+            'rows too: that condition, another, or "true" for every row.',
+            "where",
+        )
+
+
+def update(fit: Fit, source: Source, settings: Settings, files: list[Entry]) -> Plan[Fit]:
+    """Add the rows of `source`, which has `files`. `settings` are the fit's and this command's."""
+    old = Sums.of_fit(fit)
+    ledger = _ledger_of(fit, old)
     task = Task(source, settings, old.design, SpoolFile)
     new, survey = yield from first_pass(task, {})
     # A small addition may well be mostly gaps; the summary counts them.
@@ -59,16 +72,17 @@ def update(fit: Fit, source: Source, settings: Settings) -> Plan[Fit]:
     if needs_second_pass(new, trusted):
         sums = old.joined((yield from second_pass(task, survey, new)))
         solution = _solve(sums, settings)
-    return _combined(sums, solution)
+    parts = [*ledger.parts, rows_digest(new, settings, files)]
+    return Ledger([*ledger.files, *files], parts).kept_in(_combined(sums, solution))
 
 
 def merge(fits: Sequence[Fit], names: Sequence[str]) -> Fit:
     """The fit on all the rows of `fits`, which messages call by `names`."""
     if not fits:
         raise UsageError("There are no models to merge.")
-    first, owners, parts = fits[0], dict[str, str](), []
+    first, ledgers, parts = fits[0], [], []
     for fit, name in zip(fits, names, strict=True):
-        sums = _sums_of(fit, name)
+        _refuse_obstacles(fit, name)
         theirs = _outline(fit)
         for aspect, value in _outline(first).items():
             if theirs[aspect] != value:
@@ -76,23 +90,26 @@ def merge(fits: Sequence[Fit], names: Sequence[str]) -> Fit:
                     f"The models differ in {aspect}: {names[0]} has {value!r}, "
                     f"and {name} has {theirs[aspect]!r}."
                 )
-        for digest in owners.keys() & sums.digests:
-            raise DataError(
-                f"{owners[digest]} and {name} hold the same rows, which would count twice."
-            )
-        owners |= dict.fromkeys(sums.digests, name)
+        sums = Sums.of_fit(fit)
+        ledgers.append(_ledger_of(fit, sums))
         parts.append(sums.restricted(first.predictor.space.design))
-    sums = reduce(Sums.joined, parts)
-    solution = _solve(sums, first.settings)
-    return _combined(sums, solution).replace(passes=max(fit.passes for fit in fits))
+    ledger, sums = merged(ledgers, names), reduce(Sums.joined, parts)
+    # If any part left rows out, an update of the whole must say which rows it wants.
+    where = next(filter(selects, (fit.settings.where for fit in fits)), None)
+    solution = _solve(sums, first.settings.replace(where=where))
+    return ledger.kept_in(_combined(sums, solution)).replace(passes=max(fit.passes for fit in fits))
 
 
-def _sums_of(fit: Fit, name: str) -> Sums:
+def _refuse_obstacles(fit: Fit, name: str) -> None:
     for applies, reason in _OBSTACLES:
         if applies(fit):
             raise DataError(f"{name} cannot be combined with other rows: it {reason}.")
-    sums = Sums.of_fit(fit)
-    return replace(sums, parts=sums.digests)
+
+
+def _ledger_of(fit: Fit, sums: Sums) -> Ledger:
+    """A fit that was never combined is its own only part."""
+    ledger = Ledger.of(fit)
+    return Ledger(ledger.files, ledger.parts or [rows_digest(sums, fit.settings, ledger.files)])
 
 
 def _outline(fit: Fit) -> dict[str, object]:

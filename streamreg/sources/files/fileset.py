@@ -1,6 +1,7 @@
 """Files of any formats as one source, with the keys of partition folders as columns."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -16,6 +17,9 @@ from streamreg.sources.cleaning import Notation, clean, infer_kind
 from streamreg.sources.file import File, Reader
 from streamreg.sources.files.download import ahead, fetch_ranges, stamps
 from streamreg.sources.files.formats import is_empty, is_text, open_reader
+from streamreg.sources.files.identity import refuse_repeats
+from streamreg.sources.files.table_formats import refuse_local_tables
+from streamreg.sources.tables import NAME as TABLES
 
 _SMALL_BYTES = 2**21
 
@@ -24,6 +28,10 @@ class FileSet(Source):
     """The first file names the columns. The others are opened only as a pass reaches them."""
 
     def __init__(self, files: list[File], settings: Settings) -> None:
+        refuse_repeats(files)
+        if len(files) > 1:  # A shell turns a glob into a list of files.
+            named = {os.path.dirname(file.path) for file in files if file.named}
+            refuse_local_tables(map(os.path.realpath, named))
         self._files = files
         self._settings = settings
         self._kinds: dict[str, Kind] = {}
@@ -33,14 +41,26 @@ class FileSet(Source):
         self._first = open_reader(self._filled[0], settings)
 
     @property
+    def files(self) -> list[File]:
+        """The user's files that are not empty. Copies of tables in memory are not among them."""
+        return [file for file in self._filled if file.name != TABLES]
+
+    def keep_only(self, files: list[File]) -> None:
+        """Read only these of `files`. It must come before anything is asked about the columns."""
+        total = sum(file.size for file in files) or 1
+        self._files = self._filled = [replace(file, share=file.size / total) for file in files]
+        self._first = open_reader(self._filled[0], self._settings)
+
+    @property
     def name(self) -> str:
         first, last = self._files[0], self._files[-1]
         return first.name if first.name == last.name else f"{first.name} (the first of the files)"
 
     @property
     def columns(self) -> list[str]:
-        stored = self._first.header.names
-        keys = dict(self._first.file.partitions)
+        stored, file = self._first.header.names, self._first.file
+        # The keys in the path that was given are constant, so they are no default features.
+        keys = dict(file.partitions[file.outer if self._settings.features is None else 0 :])
         return stored + [key for key in keys if find_column(key, stored) is None]
 
     @property

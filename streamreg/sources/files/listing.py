@@ -2,19 +2,24 @@
 
 import glob
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-from pyarrow.fs import FileSelector
+from pyarrow.fs import FileInfo, FileSelector
 
 from streamreg import storage
 from streamreg.errors import DataError, suggestion
-from streamreg.sources.file import File
+from streamreg.sources.file import File, Partitions
+from streamreg.sources.files.table_formats import refuse_local_tables, refuse_remote_tables
 
 _WILDCARD = re.compile(r"[*?\[]")
-_NOT_DATA = (".crc", ".md", ".yaml", ".yml", ".html", ".pdf")
+_NOT_DATA = re.compile(
+    r"(\.(crc|md|rst|yaml|yml|html|pdf)|(^|/)(readme|licen[cs]e|copying|changelog)(\.txt)?)$",
+    re.IGNORECASE,
+)
 
 
 def list_files(pattern: str) -> list[File]:
@@ -34,11 +39,11 @@ def list_files(pattern: str) -> list[File]:
 
 def _hidden(name: str) -> bool:
     """Writers mark their own files and unfinished work so; but _year=2024 is a partition."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return (name.startswith(".") and name != "..") or (name.startswith("_") and "=" not in name)
 
 
 def _is_data(relative: str) -> bool:
-    return not relative.endswith(_NOT_DATA) and not any(map(_hidden, relative.split("/")))
+    return not _NOT_DATA.search(relative) and not any(map(_hidden, relative.split("/")))
 
 
 def _fixed_part(pattern: str) -> str:
@@ -47,8 +52,8 @@ def _fixed_part(pattern: str) -> str:
     return fixed[: fixed.rfind("/") + 1]
 
 
-def _partitions(relative: str) -> tuple[tuple[str, str | None], ...]:
-    pairs = (folder.partition("=") for folder in relative.split("/")[:-1])
+def _partitions(path: str) -> Partitions:
+    pairs = (folder.partition("=") for folder in path.replace(os.sep, "/").split("/")[:-1])
     return tuple(
         (unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value))
         for key, equals, value in pairs
@@ -59,16 +64,24 @@ def _partitions(relative: str) -> tuple[tuple[str, str | None], ...]:
 def _local(pattern: str) -> Iterator[File]:
     pattern = storage.local_path(pattern)
     if os.path.isfile(pattern):
-        yield File.local(pattern, pattern)
+        keys = _partitions(os.path.abspath(pattern))
+        yield File.local(pattern, pattern, partitions=keys, outer=len(keys), named=True)
         return
     if os.path.isdir(pattern):
-        root, matches = os.path.join(pattern, ""), [pattern]
+        root, matches = os.path.join(pattern, ""), [""]
     else:
-        root, matches = _fixed_part(pattern), glob.glob(pattern, recursive=True)
-    for path in {path for match in matches for path in _walk(match)}:
-        relative = path[len(root) :].replace(os.sep, "/")
-        if _is_data(relative):
-            yield File.local(path, path, partitions=_partitions(relative))
+        root = _fixed_part(pattern)
+        matches = glob.glob(pattern[len(root) :], root_dir=root or None, recursive=True)
+    paths = {
+        os.path.normpath(path[len(root) :]).replace(os.sep, "/"): path
+        for match in matches
+        for path in _walk(root + match)
+    }
+    found = {path: os.path.abspath(path) for relative, path in paths.items() if _is_data(relative)}
+    refuse_local_tables([os.path.realpath(root), *map(os.path.dirname, found.values())])
+    outer = len(_partitions(os.path.join(os.path.abspath(root), "")))
+    for path, absolute in found.items():
+        yield File.local(path, path, partitions=_partitions(absolute), outer=outer)
 
 
 def _walk(path: str) -> Iterator[str]:
@@ -82,22 +95,30 @@ def _walk(path: str) -> Iterator[str]:
 
 
 def _remote(url: str) -> Iterator[File]:
-    scheme, _, query = storage.split_url(url)
-    system, pattern = storage.locate(url)
+    scheme, written, query = storage.split_url(url)
+    pattern = posixpath.normpath(written)
+    system, _ = storage.locate(url)
+
+    def file(info: FileInfo, root: str) -> File:
+        path, keys, outer = scheme + info.path + query, _partitions(info.path), _partitions(root)
+        return File(path, storage.redact(path), info.size, info.mtime_ns, keys, len(outer))
+
     if _WILDCARD.search(pattern):
         root = _fixed_part(pattern)
-    elif (info := storage.with_retries(lambda: system.get_file_info(pattern.rstrip("/")))).is_file:
-        yield File(url, storage.redact(url), info.size, info.mtime_ns)
+        pattern += "/*" * written.endswith("/")  # As in a shell, */ matches only folders.
+    elif (info := storage.with_retries(lambda: system.get_file_info(pattern))).is_file:
+        yield file(info, pattern)
         return
     else:
-        root = pattern.rstrip("/") + "/"
+        root = pattern + "/"
     selector = FileSelector(root.rstrip("/"), recursive=True, allow_not_found=True)
+    listed = [i for i in storage.with_retries(lambda: system.get_file_info(selector)) if i.is_file]
     wanted = [part for part in pattern[len(root) :].split("/") if part]
-    for info in storage.with_retries(lambda: system.get_file_info(selector)):
-        relative = info.path[len(root) :]
-        if info.is_file and _is_data(relative) and _matches(relative.split("/"), wanted):
-            path = scheme + info.path + query
-            yield File(path, storage.redact(path), info.size, info.mtime_ns, _partitions(relative))
+    relative = ((info, info.path[len(root) :]) for info in listed)
+    found = [i for i, path in relative if _is_data(path) and _matches(path.split("/"), wanted)]
+    everything, chosen = ([info.path for info in infos] for infos in (listed, found))
+    refuse_remote_tables(system, storage.redact(scheme), root.rstrip("/"), everything, chosen)
+    yield from (file(info, root) for info in found)
 
 
 def _matches(parts: list[str], wanted: list[str]) -> bool:

@@ -40,7 +40,7 @@ def test_updates_in_a_row(table, as_if_large):
     first, *others = table.iter_slices(300)
     model = streamreg.fit(first, target="y", features=["x", "g"], where="x > -100")
     for part in others:
-        model = model.update(part)
+        model = model.update(part, where="x > -100")
     assert_same_fit(model, streamreg.fit(table, target="y", features=["x", "g"]))
 
 
@@ -66,6 +66,47 @@ def test_the_same_rows_twice_are_refused(shards):
     for models in ([first, again], [streamreg.merge([first, second]), second]):
         with pytest.raises(streamreg.DataError, match="same rows"):
             streamreg.merge(models)
+
+
+def test_the_same_rows_in_another_order_are_refused(shards):
+    first = streamreg.fit(shards[2], target="y", interact=["x*g", "g*h"], degree=2)
+    turned = shards[2].reverse().select(COLUMNS[::-1])
+    second = streamreg.fit(turned, target="y", interact=["h*g", "g*x"], degree=2, chunk_rows=70)
+    with pytest.raises(streamreg.DataError, match="same rows"):
+        streamreg.merge([first, second])
+
+
+def test_the_rows_of_an_update_are_refused_in_a_merge(shards):
+    first, second = (streamreg.fit(part, target="y") for part in shards[:2])
+    with pytest.raises(streamreg.DataError, match="same rows"):
+        streamreg.merge([first.update(shards[1]), second])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"x": [0, 1, 2]}, {"x": [0, 5, 9]}),
+        ({"x": [0, 1, 9]}, {"x": [0, 5, 9]}),
+        ({"x": [0, 1, 2], "z": [0, 5, 9]}, {"x": [0, 5, 9], "z": [0, 1, 2]}),
+        ({"x": [0, 1, 2], "z": [0, 1, 3]}, {"x": [0, 1, 2], "z": [3, 1, 0]}),
+        ({"g": [*"aab"]}, {"g": [*"abb"]}),
+    ],
+)
+def test_other_rows_with_the_same_constant_target_are_merged(first, second):
+    tables = ({**columns, "y": [0, 0, 0]} for columns in (first, second))
+    models = (streamreg.fit(table, target="y", features=[*first]) for table in tables)
+    assert streamreg.merge(models).rows == 6
+
+
+def test_a_model_with_a_condition_needs_one_for_an_update(table):
+    model = streamreg.fit(table[:900], target="y", features="x", where="firm < 20")
+    whole = streamreg.merge([streamreg.fit(table[:50], target="y", features="x"), model])
+    for filtered in (model, whole):
+        with pytest.raises(streamreg.UsageError, match=r'where firm < 20\..*"true"'):
+            filtered.update(table[900:])
+    updated = model.update(table[900:], where="true")
+    assert updated.rows == model.rows + 1100
+    assert updated.update(table[:5]).rows == updated.rows + 5
 
 
 def test_shards_that_differ_only_in_labels_or_pairing_are_merged():
