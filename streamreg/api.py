@@ -20,7 +20,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
 from streamreg.model.markup import notebook_html
 from streamreg.model.outputs import PREDICTIONS, table_writer
-from streamreg.model.overwrite import check_output
+from streamreg.model.overwrite import check_output, check_replaceable
 from streamreg.model.record import Covariance, Descent, Fit, Path
 from streamreg.model.summary import aligned, count_of, label_of, number, summary
 from streamreg.model.tables import coefficient_table
@@ -122,6 +122,7 @@ class Model:
 
     def save(self, path: AnyPath) -> None:
         """Write the model file. It replaces only another model file, or an empty one."""
+        check_replaceable(path, file.MODEL)
         file.save(self.record, path)
 
     def predict(self, data: Any, *, interval: float | None = None, **settings: Any) -> Array:
@@ -281,9 +282,10 @@ def later_data(
 
 
 def _saved(record: Fit, output: AnyPath | None) -> Model:
-    if output is not None:
-        file.save(record, output)
-    return Model(record)
+    model = Model(record)
+    if output is not None:  # It is checked again, as a stream may have taken the file meanwhile.
+        model.save(output)
+    return model
 
 
 def _note_unscored(what: str, count: int, missing: dict[str, int], unseen: dict[str, int]) -> None:

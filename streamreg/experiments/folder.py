@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from streamreg import storage
+from streamreg.api import Model
 from streamreg.errors import UsageError
 from streamreg.experiments.config import Config
 from streamreg.experiments.provenance import RESOLVED_OPENING, resolved
@@ -45,10 +46,10 @@ class Folder:
             "run.json": record,
             "resolved.yaml": resolved(self._config),
         }
-        fits = {name: model.record for name, model in results.models.items()}
+        models = results.models
         with ThreadPoolExecutor(8) as pool:  # Each of these mostly waits for the disk or the store.
             jobs = [
-                pool.map(file.save, fits.values(), map(self._model, fits)),
+                pool.map(Model.save, models.values(), map(self._model, models)),
                 pool.map(storage.write_bytes, map(self._path, contents), contents.values()),
                 # An earlier model must not pass for that of a run that has now failed.
                 pool.map(storage.remove, map(self._model, results.failures)),

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streamreg.errors import DataError, StreamregError
-from streamreg.model.overwrite import OutputKind, check_replaceable
+from streamreg.model.overwrite import OutputKind
 from streamreg.model.record import Fit
 from streamreg.storage import AnyPath, read_bytes, redact, write_bytes
 
@@ -20,7 +20,6 @@ def save(fit: Fit, path: AnyPath) -> None:
     """A line for each field, so that the results at the top can be read by eye."""
     document = {"format_version": FORMAT_VERSION} | msgspec.structs.asdict(fit)
     lines = (b"%s: %s" % (_encode(key), _encode(value)) for key, value in document.items())
-    check_replaceable(path, MODEL)
     write_bytes(path, b"{\n" + b",\n".join(lines) + b"\n}\n")
 
 

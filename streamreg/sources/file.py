@@ -64,11 +64,15 @@ class File:
                 return None
             return status.st_size, status.st_mtime_ns
 
-    def check_unchanged(self) -> None:
-        size, modified = self.stamp() or (None, 0)
+    def has_stamp(self, stamp: tuple[int, int] | None) -> bool:
+        """Whether that is the size and time with which the file was listed."""
+        size, modified = stamp or (None, 0)
         # Some stores give milliseconds in a listing, and whole seconds for a single object.
         resolution = 10**9 if self.remote else 1
-        if size != self.size or abs(modified - self.modified) >= resolution:
+        return size == self.size and abs(modified - self.modified) < resolution
+
+    def check_unchanged(self) -> None:
+        if not self.has_stamp(self.stamp()):
             raise DataError(f"{self.name} changed while it was being read.")
 
     @contextmanager
@@ -92,18 +96,17 @@ class File:
         with storage.storage_errors(f"read {self.name}"):
             return storage.with_retries(request) if self.remote else request()
 
-    def read_ranges(self, ranges: list[tuple[int, int]]) -> list[bytes]:
-        """The bytes at each offset and size."""
+    def read_ranges(self, ranges: list[tuple[int, int]]) -> Iterator[bytes]:
+        """The bytes at each offset and size, read as they are asked for."""
         if self.remote:
             with self.open() as handle:
-                return [self.read_at(handle, *where) for where in ranges]
-        blocks = []
+                yield from (self.read_at(handle, *where) for where in ranges)
+            return
         # For a small file, Arrow's handle would take as long again.
         with storage.storage_errors(f"read {self.name}"), open(self.path, "rb", 0) as local:
             for start, size in ranges:
                 local.seek(start)
-                blocks.append(local.read(size))
-        return blocks
+                yield local.read(size)
 
     @contextmanager
     def decoding(self, format: str) -> Iterator[None]:

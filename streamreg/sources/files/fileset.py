@@ -34,6 +34,7 @@ class FileSet(Source):
             refuse_local_tables(map(os.path.realpath, named))
         self._files = files
         self._settings = settings
+        self._just_listed = True
         self._kinds: dict[str, Kind] = {}
         self._filled = [file for file in files if not is_empty(file, settings)]
         if not self._filled:
@@ -109,7 +110,12 @@ class FileSet(Source):
             yield from _pieces(self._reader(item), reading) if isinstance(item, File) else [item]
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(ascii(stamps(self._files)).encode()).hexdigest()
+        found: list[Any] = [(file.name, (file.size, file.modified)) for file in self._files]
+        if not self._just_listed:  # Asking again costs a request for each remote file.
+            now: Any = dict(stamps(self._files))
+            found += [now[file.name] for file in self._files if not file.has_stamp(now[file.name])]
+        self._just_listed = False
+        return hashlib.sha256(ascii(found).encode()).hexdigest()
 
     @property
     def paths(self) -> list[str]:

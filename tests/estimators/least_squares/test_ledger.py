@@ -74,6 +74,15 @@ def test_an_edit_that_keeps_the_size_and_time_is_noticed():
         model.update("a.csv")
 
 
+def test_a_sampled_parquet_file_is_told_by_its_footer():
+    large = trips(5000)
+    large.write_parquet("a.parquet", compression="uncompressed")
+    model, size = fit("a.parquet"), os.path.getsize("a.parquet")
+    large.with_columns(pl.col("y") + 1).write_parquet("b.parquet", compression="uncompressed")
+    assert os.path.getsize("b.parquet") == size > 2**17
+    assert model.update("*.parquet").rows == 10_000
+
+
 def test_a_file_that_grew_elsewhere_is_an_error():
     large = trips(5000)  # Large enough to be sampled.
     model = fit(put("monday/log.csv", large[:4000]))

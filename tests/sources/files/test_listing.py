@@ -124,9 +124,10 @@ def test_a_store_whose_listing_has_milliseconds(bucket, read, monkeypatch):
                 if one.is_file
             ]
 
-    frame = pl.DataFrame({"x": [1.5, 2.5]})
+    frame = pl.DataFrame({"x": [1.5, 2.5], "y": [3.0, 5.0]})
     with storage.atomic_output(f"{bucket}/precise/a.parquet") as file:
         frame.write_parquet(file)
     locate, system = storage.locate, storage.locate(bucket)[0]
     monkeypatch.setattr(storage, "locate", lambda url: (Store(), locate(url)[1]))
     assert read(f"{bucket}/precise").equals(frame)
+    assert streamreg.fit(f"{bucket}/precise", target="y").coef["x"] == pytest.approx(2)
