@@ -4,7 +4,6 @@ import errno
 import os
 import posixpath
 import re
-import secrets
 import shutil
 import tempfile
 import time
@@ -13,9 +12,9 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
-from urllib.parse import unquote
 
 from streamreg.errors import DataError, StorageError, UsageError
+from streamreg.scratch import Scratch
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -37,7 +36,9 @@ def local_path(path: AnyPath) -> str:
     """A local path or file:// URL as the operating system wants it."""
     text = os.fspath(path)
     if text.lower().startswith("file://"):
-        return unquote(text[len("file://") :].removeprefix("localhost"))
+        from urllib.request import url2pathname  # Slow to import.
+
+        return url2pathname(text[len("file://") :].removeprefix("localhost"))
     return os.path.expanduser(text)
 
 
@@ -227,26 +228,22 @@ def _is_stream(path: str) -> bool:
 def _replacing(target: Path) -> Iterator[IO[bytes]]:
     if not target.parent.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
-    # Hidden, so that reading the folder meanwhile does not take it for data.
-    draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
+    with Scratch(str(target.parent)) as draft:
+        with draft.create_file(mode=0o666) as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, draft.name)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        os.replace(draft.name, target)
 
 
 def _uploading(url: str) -> Iterator[IO[bytes]]:
     from pyarrow.fs import copy_files
 
     system, key = locate(url)
-    with tempfile.NamedTemporaryFile(prefix="streamreg-") as draft:
-        yield draft.file
-        draft.flush()
+    with Scratch() as draft:
+        with draft.create_file() as file:
+            yield file
         # One native call: an interrupt in a Python loop would close, and so publish, a part.
         with_retries(lambda: copy_files(draft.name, key, destination_filesystem=system))

@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from tempfile import NamedTemporaryFile
 from threading import Lock
-from typing import IO, TypeVar
+from typing import Any, TypeVar
 
+from streamreg.scratch import Scratch
 from streamreg.sources.file import File
 from streamreg.storage import storage_errors
 
@@ -20,7 +20,7 @@ _requests = ThreadPoolExecutor(6, "streamreg-request")
 _downloads = ThreadPoolExecutor(8, "streamreg-download")
 
 
-def fetch_ranges(file: File, ranges: Iterable[tuple[int, int]]) -> Future[IO[bytes]]:
+def fetch_ranges(file: File, ranges: Iterable[tuple[int, int]]) -> Future[Any]:
     """A temporary file with these (start, stop) ranges in place. It is deleted when dropped."""
     return _downloads.submit(_download, file, list(_plan(ranges)))
 
@@ -54,7 +54,7 @@ def _plan(ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
             yield offset, min(_REQUEST_BYTES, stop - offset)
 
 
-def _download(file: File, requests: list[tuple[int, int]]) -> IO[bytes]:
+def _download(file: File, requests: list[tuple[int, int]]) -> Scratch:
     def fetch(request: tuple[int, int]) -> None:
         data = file.read_at(handle, *request)
         with lock:
@@ -65,8 +65,8 @@ def _download(file: File, requests: list[tuple[int, int]]) -> IO[bytes]:
     with storage_errors(f"make a temporary copy of {file.name}"), file.open() as handle:
         if handle.size() != file.size:
             file.check_unchanged()
-        copy = NamedTemporaryFile(prefix="streamreg-")  # noqa: SIM115 (it outlives this call)
-        copy.truncate(file.size)
-        list(_requests.map(fetch, requests))
-        copy.flush()
-    return copy
+        scratch = Scratch()
+        with scratch.create_file() as copy:
+            copy.truncate(file.size)
+            list(_requests.map(fetch, requests))
+    return scratch
