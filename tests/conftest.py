@@ -15,11 +15,41 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-reference",
+        action="store_true",
+        help="fail unless the tests that read STREAMREG_REFERENCE all ran",
+    )
+
+
+def pytest_itemcollected(item):
+    if "reference" in item.fixturenames:
+        item.user_properties.append(("reads", "reference"))
+
+
+def pytest_sessionfinish(session):
+    if not session.config.getoption("require_reference") or hasattr(session.config, "workerinput"):
+        return
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+
+    def any_reader(outcome):
+        reports = terminal.stats.get(outcome, [])
+        return any(("reads", "reference") in report.user_properties for report in reports)
+
+    if any_reader("skipped") or not any_reader("passed"):
+        terminal.write_line("\nThe reference data is required, but was not read.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(scope="session")
 def reference():
     if "STREAMREG_REFERENCE" not in os.environ:
         pytest.skip("STREAMREG_REFERENCE is not set")
-    return Path(os.environ["STREAMREG_REFERENCE"])
+    folder = Path(os.environ["STREAMREG_REFERENCE"])
+    for part in ("csv", "nist", "parquet", "published"):  # A test may loop over a part's files.
+        assert os.listdir(folder / part), f"{folder / part} is empty"
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from streamreg.kernels import terms
+from tests.kernels.designs import LENGTHS, NONE, Example
+from tests.kernels.exact import assert_digits, fractions, value_of
+
+pytestmark = pytest.mark.parametrize("rows", LENGTHS)
+
+
+def test_expand_fills_the_last_tile(rows):
+    example, start = Example(rows), rows // terms.TILE * terms.TILE
+    for lead, by in [(NONE, 1), (example.weights, example.weights)]:
+        tile = np.empty((example.width, terms.TILE))
+        assert terms.expand(example.view, lead, example.basis, start, tile) == rows - start
+        assert_allclose(tile[:, : rows - start], (example.matrices()[0] * by)[:, start:], 1e-15)
+
+
+def test_expand_precisely(rows):
+    example, start = Example(rows), max(0, rows - 9)
+    tile = np.empty((2, example.width, terms.TILE))
+    count = terms.expand_precisely(example.view, example.weights, example.basis, start, tile)
+    assert count == rows - start
+    root = value_of(tile[:, 0, :count])
+    assert (abs(root**2 - fractions(example.weights[start:])) < 1e-30).all()
+    assert_digits(tile[:, :, :count], example.matrices(fractions)[0][:, start:] * root, 30)
+
+
+def test_predict_with_unseen_and_missing_levels(rows):
+    example, unseen = Example(rows), np.array([0.5, -2, 7])
+    example.codes[0, 3::7], example.codes[1, 5::11] = terms.UNSEEN, terms.MISSING
+    dense, levels = example.matrices()
+    beta = np.random.default_rng(0).normal(size=len(dense) + len(levels))
+    expected = beta[: len(dense) - 1] @ dense[:-1] + beta[len(dense) :] @ levels
+    expected[3::7] += 0.5 + 7 * dense[1, 3::7]
+    expected[5::11] = np.nan
+    found = terms.predict(example.view, example.codes, example.basis, example.blocks, beta, unseen)
+    assert_allclose(found, expected, atol=1e-13)
+
+
+def test_add_transposed(rows):
+    example = Example(rows)
+    matrix, vector = np.vstack(example.matrices()), example.weights
+    total = np.ones(len(matrix))
+    terms.add_transposed(example.view, example.codes, example.basis, example.blocks, vector, total)
+    assert_allclose(total, 1 + matrix @ vector, 1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 3, 100])
+def test_add_by_cluster(rows, count):
+    example, rng = Example(rows), np.random.default_rng(count)
+    clusters = np.sort(rng.integers(0, 2**64, count, np.uint64))
+    clusters[0], clusters[-1] = 0, 2**64 - 1
+    which, matrix = rng.integers(0, count, rows), np.vstack(example.matrices())
+    matrix[example.width - 1] = 0  # The target has no coefficient.
+    total = np.ones((count, len(matrix)))
+    arguments = example.view, example.codes, example.basis, example.blocks, example.weights
+    terms.add_by_cluster(*arguments, (clusters[which], clusters), total)
+    assert_allclose(total, 1 + ((which == np.c_[:count]) * example.weights) @ matrix.T, 1e-11)
