@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,14 +13,14 @@ from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit
 from streamreg.model.summary import by_column
 from streamreg.model.tables import critical_value
-from streamreg.passes.accumulators.base import Accumulator
 from streamreg.passes.accumulators.metrics import Metrics
-from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.passes.plan import Feed, Plan, drain, fold
+from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
 from streamreg.terms.encoder import Encoder, Part
 from streamreg.terms.numbers import Numbers, readable
-from streamreg.terms.rows import UNWEIGHTED, Rows
+from streamreg.terms.rows import UNWEIGHTED, LeftOut, Rows
 
 
 def feed_for(
@@ -79,7 +79,7 @@ class Interval:
         return margin
 
 
-class Delivery(Accumulator):
+class Delivery(Sink[tuple[Any, Array, LeftOut]]):
     """Hands predictions to `write` in row order, and counts the rows that got none."""
 
     def __init__(self, write: Callable[[Any], object]) -> None:
@@ -87,16 +87,13 @@ class Delivery(Accumulator):
         self.rows = self.unscored = 0
         self.missing, self.unseen = Counter[str](), Counter[str]()
 
-    def update(self, rows: Any) -> None:
-        output, prediction, left_out = rows
+    def consume(self, item: tuple[Any, Array, LeftOut]) -> None:
+        output, prediction, left_out = item
         self._write(output)
         self.rows += len(prediction)
         self.unscored += int(np.count_nonzero(np.isnan(prediction)))
         self.missing.update(left_out.missing)
         self.unseen.update(left_out.unseen)
-
-    def merge(self, other: Self) -> None:
-        raise TypeError("Predictions are delivered in order, so deliveries cannot be merged.")
 
 
 def predict(
@@ -125,7 +122,7 @@ def predict(
     feed = feed_for(fit, source, settings, "unlabelled", keep)
     # Predictions are narrower than their inputs, so later pieces can run far ahead in little room.
     backlog = 2 + 3 * len(fit.predictor.recipe.columns) // (1 + len(keep))
-    return (yield from fold(feed, partial(Delivery, write), "Predicting", prepare, backlog))
+    return (yield from drain(feed, partial(Delivery, write), "Predicting", prepare, backlog))
 
 
 def predict_matrix(fit: Fit, matrix: Array) -> Array:

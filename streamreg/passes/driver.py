@@ -15,12 +15,14 @@ from streamreg.errors import DataError, StreamregError
 from streamreg.passes.accumulators.base import Accumulator
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
-from streamreg.passes.plan import Plan, Replay, Request, Result, resume
-from streamreg.passes.progress import progress
+from streamreg.passes.plan import AnyRequest, Feed, OrderedRequest, Plan, Replay, Result, resume
+from streamreg.passes.progress import Progress
 from streamreg.passes.spool_file import SpoolFile
+from streamreg.passes.transfer import Stateful
 from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, usable_cores
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
+from streamreg.sources.forks import refuse_forked_child
 from streamreg.terms.encoder import Encoder
 
 
@@ -32,7 +34,9 @@ class Driver:
     """
 
     def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
+        refuse_forked_child()
         self._settings = settings
+        self._progress = Progress()
         self.passes = 0
         watched = [source for source in sources if source.paths or settings.checkpoint]
         self._fingerprints = {source: source.fingerprint() for source in watched}
@@ -81,16 +85,17 @@ class Driver:
             replies = self._serve(requests)
         return [outcomes[at] for at in range(len(plans))]
 
-    def _serve(self, requests: dict[int, Request]) -> dict[int, Any]:
-        by_data: dict[Source | Replay, list[Request]] = {}
+    def _serve(self, requests: dict[int, AnyRequest]) -> dict[int, Any]:
+        by_data: dict[Source | Replay, list[AnyRequest]] = {}
         for request in dict.fromkeys(requests.values()):
             by_data.setdefault(request.feed.data, []).append(request)
-        results: dict[Request, Any] = {}
+        results: dict[AnyRequest, Any] = {}
         for together in by_data.values():
             results |= zip(together, self._attempt(together), strict=True)
         return {at: results[request] for at, request in requests.items()}
 
-    def _attempt(self, requests: list[Request]) -> Sequence[Accumulator | StreamregError]:
+    def _attempt(self, requests: list[AnyRequest]) -> list[Any]:
+        """Each request's accumulator, sink or error."""
         try:
             return self._pass(requests)
         except StreamregError as error:
@@ -98,18 +103,20 @@ class Driver:
                 return [error]
         return [self._attempt([request])[0] for request in requests]  # Find whose fault it was.
 
-    def _pass(self, requests: list[Request]) -> list[Accumulator]:
-        data, checkpoint = requests[0].feed.data, self._checkpoint
-        jobs = [Job(r.feed.encoder, r.start, r.prepare, r.backlog) for r in requests]
+    def _pass(self, requests: list[AnyRequest]) -> list[Any]:
+        data, jobs = requests[0].feed.data, list(map(_job, requests))
         totals, done, finished = [job.start() for job in jobs], 0, False
-        if checkpoint:
-            totals, done, finished = checkpoint.begin_pass(jobs)
+        checkpoint = self._checkpoint
+        if checkpoint and not all(isinstance(total, Stateful) for total in totals):
+            checkpoint = None
+        if checkpoint and (saved := checkpoint.begin_pass(jobs)):
+            totals, done, finished = saved
         if not finished:
-            with closing(self._fold(data, jobs, done, requests[0].label)) as messages:
+            with closing(self._fold(requests, jobs, done)) as messages:
                 for message in messages:
                     if isinstance(message, Prepared):
                         for at, prepared in message.inputs.items():
-                            totals[at].update(prepared)
+                            totals[at].consume(prepared)
                         continue
                     _merge(totals, message, first=not done)
                     done += 1
@@ -126,17 +133,18 @@ class Driver:
             encoder: encoder.settle() for encoder in encoders if encoder and encoder.discovering
         }
         for job, total in zip(jobs, totals, strict=True):
-            if job.encoder in maps:
+            if job.encoder in maps and isinstance(total, Accumulator):
                 total.recode(maps[job.encoder])
         self.passes += 1
         return totals
 
     def _fold(
-        self, data: Source | Replay, jobs: list[Job], skip: int, label: str
+        self, requests: list[AnyRequest], jobs: list[Job], skip: int
     ) -> Generator[Any, None, None]:
-        pieces, threads = self._pieces(data, jobs), self._settings.threads or usable_cores()
+        data, threads = requests[0].feed.data, self._settings.threads or usable_cores()
+        pieces = self._pieces([request.feed for request in requests])
         local = isinstance(data, Replay) or any(job.prepare for job in jobs)
-        with progress(label, lambda: data.estimated_rows) as advance:
+        with self._progress.of_pass(requests[0].label, lambda: data.estimated_rows) as advance:
             if self._cluster and not local:
                 yield from self._cluster.fold(islice(pieces, skip, None), jobs, advance)
                 return
@@ -147,12 +155,14 @@ class Driver:
                 every = chain((first.popleft() for _ in range(len(first))), pieces)
                 yield from on_threads(islice(every, skip, None), jobs, threads, advance)
 
-    def _pieces(self, data: Source | Replay, jobs: list[Job]) -> Iterator[Any]:
+    def _pieces(self, feeds: list[Feed]) -> Iterator[Any]:
+        data = feeds[0].data
         if isinstance(data, Replay):
             return data.pieces()
-        encoders = [job.encoder for job in jobs if job.encoder]
+        encoders = [feed.encoder for feed in feeds if feed.encoder]
         needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
-        keep_empty, copied = encoders[0].part == "unlabelled", any(map(_copies_rows, encoders))
+        keep_empty = encoders[0].part == "unlabelled"
+        copied = any(feed.copied for feed in feeds) or any(map(_copies_rows, encoders))
         return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty, copied))
 
     def _check_unchanged(self, data: Source | Replay) -> None:
@@ -168,6 +178,12 @@ def _copies_rows(encoder: Encoder) -> bool:
     """An iterative fit keeps samples and spools, and needs their memory."""
     settings = encoder.settings
     return encoder.part == "training" and (settings.solver, settings.loss) != ("exact", "squared")
+
+
+def _job(request: AnyRequest) -> Job:
+    if isinstance(request, OrderedRequest):
+        return Job(request.feed.encoder, request.start, request.prepare, request.backlog)
+    return Job(request.feed.encoder, request.start)
 
 
 def _merge(totals: list[Accumulator], piece: Folded, first: bool) -> None:

@@ -1,7 +1,7 @@
 """What a computation asks of the driver.
 
-A plan is a generator: it yields a `Request` for each pass, receives the filled accumulator, and
-returns its result. It knows nothing of threads, clusters or checkpoints.
+A plan is a generator: it yields a request for each pass, receives the filled accumulator or sink,
+and returns its result. It knows nothing of threads, clusters or checkpoints.
 """
 
 from collections.abc import Callable, Generator, Iterator
@@ -12,13 +12,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.sink import Sink
 from streamreg.passes.spool import Spool
 from streamreg.sources.base import Source
 from streamreg.terms.encoder import Encoder
 from streamreg.terms.rows import Rows
 
 Result = TypeVar("Result")
-Total = TypeVar("Total", bound=Accumulator)
+Total = TypeVar("Total", bound=Accumulator | Sink[Any])
+Consumer = TypeVar("Consumer", bound=Sink[Any])
 
 
 @dataclass(frozen=True)
@@ -56,24 +58,34 @@ class Feed:
 
     data: Source | Replay
     encoder: Encoder | None = None
+    copied: bool = False  # Whether the plan keeps copies of rows, and so wants smaller chunks.
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """One pass. Plans that yield the very same request share its result, and must not change it.
+    """A pass in which each piece fills its own accumulator, and these are merged.
 
-    Usually each piece fills its own accumulator, and they are merged. With `prepare`, workers only
-    apply that to each chunk's rows, and one accumulator is fed the results in order.
+    Plans that yield the very same request share its result, and must not change it.
     """
 
     feed: Feed
     start: Callable[[], Accumulator]
     label: str
-    prepare: Callable[[Rows], Any] | None = None
-    backlog: int = 2  # How many prepared chunks of a piece may wait for their turn.
 
 
-Plan = Generator[Request, Any, Result]
+@dataclass(frozen=True, eq=False)
+class OrderedRequest:
+    """A pass in which workers `prepare` each chunk's rows, and one sink consumes the results."""
+
+    feed: Feed
+    start: Callable[[], Sink[Any]]
+    label: str
+    prepare: Callable[[Rows], Any]
+    backlog: int  # How many prepared chunks of a piece may wait for their turn.
+
+
+AnyRequest = Request | OrderedRequest
+Plan = Generator[AnyRequest, Any, Result]
 
 
 def fold(
@@ -81,15 +93,31 @@ def fold(
     start: Callable[[], Total],
     label: str,
     prepare: Callable[[Rows], Any] | None = None,
-    backlog: int = Request.backlog,
 ) -> Plan[Total]:
-    """Fill one accumulator. Rows in memory need no pass."""
+    """Fill one accumulator. Rows in memory need no pass. With `prepare`, this is `drain`."""
+    make: Any = start
+    total: Total
     if isinstance(feed, Rows):
         total = start()
-        total.update(prepare(feed) if prepare else feed)
-        return total
-    filled: Total = yield Request(feed, start, label, prepare, backlog)
-    return filled
+        assert isinstance(total, Accumulator)
+        total.update(feed)
+    elif prepare:
+        total = yield from drain(feed, make, label, prepare)
+    else:
+        total = yield Request(feed, make, label)
+    return total
+
+
+def drain(
+    feed: Feed,
+    start: Callable[[], Consumer],
+    label: str,
+    prepare: Callable[[Rows], Any],
+    backlog: int = 2,
+) -> Plan[Consumer]:
+    """Give one sink every chunk, in order."""
+    sink: Consumer = yield OrderedRequest(feed, start, label, prepare, backlog)
+    return sink
 
 
 def counted(plan: Plan[Result]) -> Plan[tuple[Result, int]]:
@@ -107,6 +135,6 @@ def counted(plan: Plan[Result]) -> Plan[tuple[Result, int]]:
             reply = error
 
 
-def resume(plan: Plan[Any], reply: Any) -> Request:
+def resume(plan: Plan[Any], reply: Any) -> AnyRequest:
     """Give a plan its pass's result or error, and get its next request."""
     return plan.throw(reply) if isinstance(reply, Exception) else plan.send(reply)

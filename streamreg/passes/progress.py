@@ -1,39 +1,59 @@
-"""A progress bar on standard error, for passes that take a while on a terminal."""
+"""Progress of long work: a bar if standard error is a terminal, or else lines in the log."""
 
+import logging
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
-_QUIET_SECONDS = 0.5
+_QUIET_SECONDS = 0.5  # A shorter pass gets no bar.
+_LOG_SECONDS = 5.0  # The wait for the first line. It grows with the time spent, up to a minute.
+
+_log = logging.getLogger("streamreg")
 
 
-@contextmanager
-def progress(
-    label: str, expected_rows: Callable[[], int | None]
-) -> Iterator[Callable[[int], None]]:
-    """Gives a function that any thread may call with the rows that it has just read."""
-    if sys.stderr is None or not sys.stderr.isatty():
-        yield lambda rows: None
-        return
-    began, lock, done = time.monotonic(), threading.Lock(), 0
-    bar: Any = None
+class Progress:
+    """One for all of a command's passes, so that many short ones are logged like a long one."""
 
-    def advance(rows: int) -> None:
-        nonlocal bar, done
-        with lock:
-            done += rows
-            elapsed = time.monotonic() - began
-            if bar is None and elapsed > _QUIET_SECONDS:
-                bar = shown.enter_context(_bar())
-                bar.add_task(label, total=expected_rows(), speed="")
-            if bar is not None:
-                bar.update(bar.task_ids[0], completed=done, speed=f"{done / elapsed:,.0f} rows/s")
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._next_line = self._began + _LOG_SECONDS
 
-    with ExitStack() as shown:
-        yield advance
+    @contextmanager
+    def of_pass(
+        self, label: str, expected_rows: Callable[[], int]
+    ) -> Iterator[Callable[[int], None]]:
+        """Gives a function that any thread may call with the rows that it has just read."""
+        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        began, lock, done = time.monotonic(), threading.Lock(), 0
+        expected = cache(expected_rows)  # It may be costly, so it is called only when shown.
+        bar: Any = None
+
+        def advance(rows: int) -> None:
+            nonlocal bar, done
+            with lock:
+                done += rows
+                elapsed = time.monotonic() - began
+                if not on_terminal:
+                    self._log_if_due(label, done, expected)
+                elif elapsed > _QUIET_SECONDS:
+                    if bar is None:
+                        bar = shown.enter_context(_bar())
+                        bar.add_task(label, total=expected(), speed="")
+                    speed = f"{done / elapsed:,.0f} rows/s"
+                    bar.update(bar.task_ids[0], completed=done, speed=speed)
+
+        with ExitStack() as shown:
+            yield advance
+
+    def _log_if_due(self, label: str, done: int, expected: Callable[[], int]) -> None:
+        now = time.monotonic()
+        if now >= self._next_line and _log.isEnabledFor(logging.INFO):
+            self._next_line = now + min(60.0, max(_LOG_SECONDS, (now - self._began) / 4))
+            _log.info("%s: %s of about %s rows.", label, f"{done:,}", f"{max(done, expected()):,}")
 
 
 def _bar() -> Any:

@@ -24,6 +24,7 @@ class Run(NamedTuple):
 
     start: int
     bounds: Array
+    checksum: int
 
 
 @dataclass
@@ -105,12 +106,15 @@ class Spool(Accumulator):
             order, bounds = shuffle.order_by_top_bits(self._hashes(rows), BUCKET_BITS)
         records = np.empty((len(rows), self._words), np.int64)
         shuffle.pack(*_as_words(rows), order, records)
-        self.runs.append(Run(self._file.append(records), bounds))
+        self._append(records, bounds)
+
+    def _append(self, records: Array, bounds: Array) -> None:
+        self.runs.append(Run(self._file.append(records), bounds, self._file.checksum(records)))
 
     def state(self) -> State:
         """A durable file is only referred to. Any other's records travel with the state."""
         runs = [
-            [run.start if self._file.durable else self._records([run], 0, -1), run.bounds]
+            list(run) if self._file.durable else [self._records([run], 0, -1), run.bounds]
             for run in self.runs
         ]
         waiting = [rows.arrays for rows in self._waiting]
@@ -118,10 +122,12 @@ class Spool(Accumulator):
 
     def restore(self, state: State) -> None:
         self._shape, self.offered = state["shape"], state["offered"]
-        self.runs = [
-            Run(place if isinstance(place, int) else self._file.append(place), bounds)
-            for place, bounds in state["runs"]
-        ]
+        for saved in state["runs"]:
+            if isinstance(saved[0], int):
+                self.runs.append(run := Run(*saved))
+                self._file.verify(run.start, 8 * self._words * int(run.bounds[-1]), run.checksum)
+            else:
+                self._append(*saved)
         self._waiting = [Rows.of(*arrays) for arrays in state["waiting"]]
 
     def read_run(self, run: Run) -> Rows:

@@ -6,7 +6,14 @@ import threading
 import weakref
 from typing import Any
 
+from isal.isal_zlib import crc32
+
+from streamreg.errors import StorageError
 from streamreg.storage import storage_errors
+
+
+class ChecksumError(Exception):
+    """A part of a durable file is not what was written there."""
 
 
 class SpoolFile:
@@ -18,7 +25,7 @@ class SpoolFile:
         self._what = f"keep rows in {folder}" + " (TMPDIR chooses the folder)" * (path is None)
         with storage_errors(self._what):
             self._file = open(path, "a+b", 0) if path else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self.close = weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -34,7 +41,26 @@ class SpoolFile:
         return start
 
     def read_into(self, out: Any, start: int) -> None:
-        os.preadv(self._file.fileno(), [out], start)
+        with storage_errors(self._what):
+            if self._read(out, start) < out.nbytes:
+                raise StorageError(f"Cannot {self._what}: the file was cut short while in use.")
+
+    def checksum(self, data: Any) -> int:
+        """For `verify`. A file that ends with its process needs none."""
+        return crc32(data) if self.durable else 0
+
+    def verify(self, start: int, size: int, checksum: int) -> None:
+        content = bytearray(size)
+        with storage_errors(self._what):
+            if self._read(content, start) < size or crc32(content) != checksum:
+                raise ChecksumError
+
+    def _read(self, out: Any, start: int) -> int:
+        if hasattr(os, "preadv"):  # With it, threads need not take turns.
+            return int(os.preadv(self._file.fileno(), [out], start))
+        with self._lock:
+            self._file.seek(start)
+            return self._file.readinto(out)
 
     def sync(self) -> None:
         with storage_errors(self._what):

@@ -1,26 +1,33 @@
-"""Accumulators as bytes, for another process. Reading them runs no code."""
+"""Accumulators and sinks as bytes, for another process. Reading them runs no code."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from msgspec import msgpack
 
-from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.workers import Job
 
 _ARRAY = 1
 
 
-def pack(job: Job, total: Accumulator) -> bytes:
+@runtime_checkable
+class Stateful(Protocol):
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+def pack(job: Job, total: Stateful) -> bytes:
     levels = job.encoder.levels if job.encoder and job.encoder.discovering else []
     return msgpack.encode([levels, total.state()], enc_hook=_encode)
 
 
-def unpack(job: Job, packed: bytes) -> Accumulator:
+def unpack(job: Job, packed: bytes) -> Any:
     levels, state = msgpack.decode(packed, ext_hook=_decode)
     total = job.start()
     total.restore(state)
-    if job.encoder and levels:
+    if job.encoder and levels and isinstance(total, Accumulator):
         maps = job.encoder.adopt(levels)
         if any((mapping != np.arange(len(mapping))).any() for mapping in maps):
             total.recode(maps)

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from queue import Empty, Queue
 from typing import Any, NamedTuple
@@ -22,13 +22,13 @@ class Job(NamedTuple):
     """As much of a request as a worker needs."""
 
     encoder: Encoder | None
-    start: Callable[[], Accumulator]
-    prepare: Callable[[Rows], Any] | None
-    backlog: int = 1
+    start: Callable[[], Any]  # It makes an accumulator or, with `prepare`, a sink.
+    prepare: Callable[[Rows], Any] | None = None
+    backlog: int = 2
 
 
 class Prepared(NamedTuple):
-    """One chunk for the jobs that take rows in order, by their position among the jobs."""
+    """One chunk's items for the sinks, by their position among the jobs."""
 
     inputs: dict[int, Any]
 
@@ -90,9 +90,28 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def blas_threads(count: int) -> AbstractContextManager[object]:
-    limit: AbstractContextManager[object] = _thread_pools().limit(limits=count, user_api="blas")
-    return limit
+_blas_lock = threading.RLock()
+_blas_limits: list[int] = []  # Those in force, on all threads.
+_blas_original = ExitStack()
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """BLAS has one setting for the process: the least limit holds, until the last is lifted."""
+    with _blas_lock:
+        _blas_limits.append(count)
+        limit = _thread_pools().limit(limits=min(_blas_limits), user_api="blas")
+        if len(_blas_limits) == 1:
+            _blas_original.enter_context(limit)
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.remove(count)
+            if _blas_limits:
+                _thread_pools().limit(limits=min(_blas_limits), user_api="blas")
+            else:
+                _blas_original.close()
 
 
 def alone(

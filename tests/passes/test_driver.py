@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -146,6 +147,16 @@ def test_a_file_that_changes_between_passes(table, tmp_path, monkeypatch):
         streamreg.fit(path, **BASE, precision="high")
 
 
+def test_long_work_logs_its_progress(files, caplog, monkeypatch):
+    caplog.set_level("INFO", "streamreg")
+    monkeypatch.setattr("streamreg.passes.progress._LOG_SECONDS", 1000)
+    streamreg.fit(files, **BASE)
+    assert "Reading" not in caplog.text
+    monkeypatch.setattr("streamreg.passes.progress._LOG_SECONDS", 0)
+    streamreg.fit(files, **BASE)
+    assert re.search(r"Reading: 500 of about [56],\d{3} rows", caplog.text)
+
+
 def test_an_error_stops_the_workers(files, tmp_path):
     before = threading.active_count()
     with pytest.raises(streamreg.DataError, match="infinite"):
@@ -155,12 +166,76 @@ def test_an_error_stops_the_workers(files, tmp_path):
 
 @pytest.mark.parametrize("saved", sorted(FORMATS.glob("*-checkpoint")), ids=lambda path: path.name)
 def test_checkpoints_of_every_released_version_resume(saved, tmp_path):
-    """Each holds the finished first pass of this fit, which therefore must not be made again."""
     folder = shutil.copytree(saved, tmp_path / "checkpoint")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(driver.Driver, "_fold", None)
-        model = streamreg.fit(SMALL, target="y", checkpoint=folder)
+    model = streamreg.fit(SMALL, target="y", checkpoint=folder)
+    assert not folder.exists()
     assert_same_fit(model, streamreg.fit(SMALL, target="y"))
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-1])
+
+
+def flip_a_bit(path, seed=0):
+    content, rng = bytearray(path.read_bytes()), np.random.default_rng(seed)
+    content[rng.integers(len(content))] ^= 1 << int(rng.integers(8))
+    path.write_bytes(content)
+
+
+def swap_with_pass_2(path):
+    shutil.copy(path.with_name("streamreg-pass-2"), path)
+
+
+@pytest.fixture
+def interrupted(table, tmp_path, monkeypatch):
+    """A fit that stopped in its last epoch, and the result that it should have."""
+    monkeypatch.setattr("streamreg.passes.spool._RUN_BYTES", 30_000)
+    monkeypatch.setattr("streamreg.passes.spool._RANGE_BYTES", 50_000)
+    fit = partial(streamreg.fit, table, **BASE, solver="sgd", learning_rate=1e-3, epochs=3)
+    interrupt(partial(fit, checkpoint=tmp_path / "checkpoint"), after=9)
+    assert (tmp_path / "checkpoint/streamreg-pass-3").exists()
+    return fit, fit().record.result()
+
+
+@pytest.mark.parametrize("name", ["spool", "pass-1", "pass-3", "checkpoint.json"])
+@pytest.mark.parametrize("damage", [os.remove, cut_short, flip_a_bit, swap_with_pass_2])
+def test_what_is_damaged_is_done_again(interrupted, tmp_path, name, damage):
+    fit, expected = interrupted
+    damage(tmp_path / f"checkpoint/streamreg-{name}")
+    assert fit(checkpoint=tmp_path / "checkpoint").record.result() == expected
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["spool", "pass-1", "pass-2"])
+def test_every_flipped_bit_is_noticed(interrupted, tmp_path, name, caplog):
+    fit, expected = interrupted
+    caplog.set_level("INFO", "streamreg")
+    for seed in range(8):
+        folder = shutil.copytree(tmp_path / "checkpoint", tmp_path / "copy")
+        flip_a_bit(folder / f"streamreg-{name}", seed)
+        assert fit(checkpoint=folder).record.result() == expected
+    assert caplog.text.count("is damaged, so it is made again") == 8
+
+
+def test_sound_passes_are_not_made_again(interrupted, tmp_path, monkeypatch):
+    fit, expected = interrupted
+    fold, made = driver.Driver._fold, []
+
+    def note_then_fold(self, requests, jobs, skip):
+        made.append((requests[0].label, skip > 0))
+        return fold(self, requests, jobs, skip)
+
+    monkeypatch.setattr(driver.Driver, "_fold", note_then_fold)
+    monkeypatch.delattr(os, "preadv", raising=False)  # As on Windows.
+    assert fit(checkpoint=tmp_path / "checkpoint").record.result() == expected
+    assert made == [("Epoch 3", True), ("Reading", False)]  # The last pass measures the fit.
+
+
+def test_a_newer_checkpoint_is_left_alone(interrupted, tmp_path):
+    (tmp_path / "checkpoint/streamreg-checkpoint.json").write_text('{"format_version": 99}')
+    with pytest.raises(streamreg.DataError, match="a newer streamreg"):
+        interrupted[0](checkpoint=tmp_path / "checkpoint")
+    assert (tmp_path / "checkpoint/streamreg-pass-1").exists()
 
 
 def test_a_pass_cut_into_other_pieces_starts_again(table, tmp_path, monkeypatch):

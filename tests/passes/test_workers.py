@@ -3,10 +3,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamreg.errors import DataError
 from streamreg.passes.accumulators.statistics import Tally
-from streamreg.passes.workers import Job, Prepared, on_threads
+from streamreg.passes.workers import Job, Prepared, blas_threads, on_threads
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
 
@@ -33,6 +34,21 @@ def test_an_idle_thread_reads_the_next_chunk_and_the_order_stays():
         return len(rows)
 
     assert fold(chunks, wait_for_the_next) == [1, 2, 3, 4, 5, 6]
+
+
+def test_overlapping_fits_leave_blas_as_it_was():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = blas_threads(1), blas_threads(2)
+    with threadpool_limits(3, "blas"):
+        first.__enter__()
+        second.__enter__()
+        assert min(counts()) == 1
+        first.__exit__(None, None, None)
+        assert min(counts()) == 2
+        second.__exit__(None, None, None)
+        assert counts() == {3}
 
 
 def test_an_error_in_reading_ahead_reaches_the_caller():

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import gettempdir
 from typing import Any
 
 import polars as pl
@@ -16,11 +16,13 @@ import pyarrow as pa
 
 from streamreg import storage
 from streamreg.errors import DataError, UsageError
+from streamreg.scratch import Scratch, remove_abandoned
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
 from streamreg.sources.file import File
 from streamreg.sources.files.fileset import FileSet
 from streamreg.sources.files.listing import list_files
+from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.tables import NAME, Table, is_table
 
 _PART_BYTES = 2**25
@@ -29,7 +31,7 @@ _PART_BYTES = 2**25
 class Copies(FileSet):
     """Files of which some or all are in a temporary folder."""
 
-    def __init__(self, files: list[File], settings: Settings, folder: TemporaryDirectory[str]):
+    def __init__(self, files: list[File], settings: Settings, folder: Scratch):
         super().__init__(files, settings)
         self._folder = folder
 
@@ -51,7 +53,7 @@ class Copies(FileSet):
         return digest.hexdigest()
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self._folder.close()
 
 
 def _copy_errors() -> Any:
@@ -59,12 +61,12 @@ def _copy_errors() -> Any:
 
 
 @contextmanager
-def _new_folder() -> Iterator[TemporaryDirectory[str]]:
+def _new_folder() -> Iterator[Scratch]:
     """A folder that outlives the block, unless the block fails."""
-    with _copy_errors():
-        folder = TemporaryDirectory(prefix="streamreg-")
     with ExitStack() as on_failure:
-        on_failure.enter_context(folder)
+        with _copy_errors():
+            folder = on_failure.enter_context(Scratch())
+            folder.create_folder()
         yield folder
         on_failure.pop_all()
 
@@ -82,6 +84,8 @@ def _numbered(lists: Iterable[list[File]]) -> list[File]:
 
 
 def open_paths(paths: list[str], settings: Settings) -> Source:
+    refuse_forked_child()
+    remove_abandoned()
     if not any(map(_is_pipe, paths)):
         return FileSet(_numbered(map(list_files, paths)), settings)
     with _new_folder() as folder:
@@ -103,6 +107,7 @@ def _copy_pipe(path: str, copy: str) -> File:
 
 def open_tables(tables: Iterable[Any], settings: Settings) -> Source:
     """An iterable of tables; or of paths, such as `Path.glob` gives."""
+    refuse_forked_child()
     items = iter(tables)
     first = next(items, None)
     if first is None:
