@@ -3,12 +3,28 @@
 import numpy as np
 
 from streamreg.errors import FitError
+from streamreg.estimators.notes import label_notes
 from streamreg.families import Family, Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, Predictor
+from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
+
+
+def spans_constant(terms: Terms, moments: Moments) -> bool:
+    """Whether the terms can fit a constant. If not, the training R² is measured from zero."""
+    steady = (moments.low == moments.high) & (moments.low != 0)
+    return (
+        terms.settings.intercept
+        or any(column + 1 in terms.places for column in np.flatnonzero(steady[:-1]))
+        or any(not block.multiplier for block in terms.design.wanted_blocks)
+    )
+
+
+def training_figures(metrics: Metrics, terms: Terms, moments: Moments) -> Figures:
+    return metrics.figures(centred=spans_constant(terms, moments))
 
 
 def assemble(
@@ -30,6 +46,9 @@ def assemble(
     recipe, settings = terms.design.recipe, terms.settings
     names = np.array(terms.names, object)
     shares = level_weights / moments.weight
+    notes = list(tally.notes)
+    for column, labels in zip(recipe.categories, terms.levels, strict=False):
+        notes += label_notes(column, labels)
     return Fit(
         target=recipe.target,
         rows=tally.rows,
@@ -39,7 +58,7 @@ def assemble(
         dropped=names[~kept].tolist(),
         metrics=metrics,
         alpha=None if settings.alpha == "cv" else settings.alpha,
-        notes=list(tally.notes),
+        notes=notes,
         settings=settings.stored(),
         predictor=Predictor(recipe, loss, list(map(list, terms.levels)), space.shift, beta, shares),
         state={"moments": moments.state()},

@@ -13,6 +13,7 @@ from streamreg.estimators.task import Survey, Task
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
+from streamreg.model.summary import listed
 from streamreg.passes.accumulators.base import Mapped, Starts
 from streamreg.passes.accumulators.clusters import (
     TABLE_BYTES,
@@ -44,35 +45,43 @@ def likelihood_figures(log_likelihood: float | None, rows: int, terms: int) -> F
 
 def with_errors(
     fit: Fit,
-    spread: Covariance,
+    covariance: Covariance,
     method: str,
     df: int | None,
     rank: float = math.inf,
     test_overall: bool = True,
 ) -> Fit:
     """The fit with its standard errors and Wald tests. The covariance has at most this `rank`."""
-    root = fit.predictor.space.raw(spread.root)[fit.places]
-    variance = np.einsum("ij,ij,j->i", root, root, spread.signs)
+    root = fit.predictor.space.raw(covariance.root)[fit.places]
+    variance = np.einsum("ij,ij,j->i", root, root, covariance.signs)
     errors = [math.sqrt(value) if value >= 0 else None for value in variance.tolist()]
     groups: dict[str | None, list[int]] = defaultdict(list)
     for row, name in enumerate(fit.coef):
         groups[fit.terms.groups[name]].append(row)
 
+    exact = bool(fit.inference and fit.inference.exact)
+
     def test(root: Array, coef: Array) -> JointTest | None:
-        if not 0 < len(coef) <= min(rank, _MAX_TESTED_TERMS) or not root.any(axis=1).all():
+        if not 0 < len(coef) <= min(rank, _MAX_TESTED_TERMS) or exact or not root.any(axis=1).all():
             return None
-        covariance = (root * spread.signs) @ root.T
-        if (spread.signs < 0).any() and np.linalg.eigvalsh(covariance)[0] <= 0:
+        matrix = (root * covariance.signs) @ root.T
+        if (covariance.signs < 0).any() and np.linalg.eigvalsh(matrix)[0] <= 0:
             return None
-        return JointTest(float(coef @ solver_for(covariance)(coef)) / len(coef), len(coef))
+        return JointTest(float(coef @ solver_for(matrix)(coef)) / len(coef), len(coef))
 
     coef = np.array(list(fit.coef.values()))
     tests = {name: test(root[rows], coef[rows]) for name, rows in groups.items() if name}
     slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
     overall = test(root[slopes], coef[slopes]) if test_overall else None
     categories = {name: result for name, result in tests.items() if result}
-    inference = Inference(method, df, overall, categories, spread)
-    return fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
+    inference = Inference(method, df, overall, categories, exact, covariance)
+    fit = fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
+    if negative := [name for name, value in zip(fit.coef, variance, strict=True) if value < 0]:
+        return fit.noting(
+            "Two-way clustering gives a negative variance, and so no standard error, for: "
+            f"{listed(negative)}. That happens with few clusters; cluster by one column instead."
+        )
+    return fit
 
 
 def replace_inference(fit: Fit, **changes: Any) -> Fit:
@@ -102,7 +111,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
         gram = (yield from fold(survey.again, start, "Robust errors"))["gram"]
         gram.reserve(space.sizes)
         meat = gram.matrix()[0] * rows / (rows - terms)
-        return with_errors(fit, _spread(bread, meat), "robust (HC1)", df)
+        return with_errors(fit, _covariance(bread, meat), "robust (HC1)", df)
 
     starts = {}
     for name, ways in _ways(settings).items():
@@ -131,7 +140,7 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     named = (f"{name} ({count:,})" for name, count in zip(settings.cluster, counts, strict=False))
     free = min(counts) - 1
     return with_errors(
-        fit, _spread(bread, meat), f"clustered by {' and '.join(named)}", df and free, free
+        fit, _covariance(bread, meat), f"clustered by {' and '.join(named)}", df and free, free
     )
 
 
@@ -149,7 +158,7 @@ def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows
     return rows.weighted(predictor.loss.evaluate(score, rows.y, rows.weights)[1] ** power)
 
 
-def _spread(bread: Array, meat: Array) -> Covariance:
+def _covariance(bread: Array, meat: Array) -> Covariance:
     values, vectors = np.linalg.eigh(bread.T @ meat @ bread)
     values[np.abs(values) < 1e-14 * np.abs(values).max(initial=0.0)] = 0.0
     return Covariance(bread @ (vectors * np.sqrt(np.abs(values))), np.sign(values))

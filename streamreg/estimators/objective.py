@@ -3,32 +3,47 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from streamreg.families import Family, family_for
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.double import apply_symmetric
 from streamreg.passes.accumulators.gradient import Gradient
+from streamreg.passes.accumulators.gram import Gram
+from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.settings import Settings
+from streamreg.solvers.orthogonal import factor_terms
 from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Evaluate, Point
+from streamreg.terms.change_of_basis import doubled, submatrix
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
 _MAD_PER_SD = 0.6744897501960817
 
 
+class Details(NamedTuple):
+    metrics: Metrics
+    pearson: float
+
+
 @dataclass(frozen=True)
 class Objective:
-    """θ holds the coefficients at `places` in the space's basis; the others are zero."""
+    """θ holds the coefficients at `places` in the space's basis; the others are zero.
+
+    With `axes`, those coefficients are axes·θ instead, and sums of products are in double-double.
+    """
 
     space: Space
     places: Array
     loss: Family
     penalty: Penalty
+    axes: Array | None = None
 
     @classmethod
     def of(cls, space: Space, places: Array, variance: Array, settings: Settings) -> Self:
@@ -39,31 +54,64 @@ class Objective:
         penalty = Penalty(alpha * share * scale, alpha * (1 - share) * scale**2)
         return cls(space, places, family_for(settings), penalty)
 
+    def orthonormal(self, gram: Gram) -> Self:
+        """On axes whose terms are uncorrelated, for those too alike for float64 to tell apart."""
+        root = factor_terms(submatrix(gram.matrix(), self.places), 0.0).root()[:-1]
+        return replace(self, axes=root * np.sqrt(gram.weight))
+
     def beta(self, theta: Array) -> Array:
-        beta = np.zeros(self.space.size)
-        beta[self.places] = theta
+        """The coefficients on the whole basis, for a vector or for a matrix's columns."""
+        beta = np.zeros((self.space.size, *theta.shape[1:]))
+        beta[self.places] = theta if self.axes is None else self.axes @ theta
         return beta
+
+    def theta(self, beta: Array) -> Array:
+        """The inverse of `beta`."""
+        own: Array = beta[self.places]
+        return own if self.axes is None else solve_triangular(self.axes, own)
+
+    def project(self, gradient: Array) -> Array:
+        """From a gradient on the whole basis to that in θ."""
+        own: Array = gradient[self.places]
+        return own if self.axes is None else own @ self.axes
+
+    def project_matrix(self, products: Array) -> Array:
+        """From double-double sums of products on the whole basis to float64 ones in θ."""
+        if self.axes is None:
+            own: Array = products[0][np.ix_(self.places, self.places)]
+            return own
+        products = submatrix(products, self.places)
+        halfway = np.zeros((len(self.places), 2, len(self.places)))
+        for axis, product in zip(self.axes.T, halfway, strict=True):
+            apply_symmetric(products, doubled(axis), product)
+        projected: Array = halfway[:, 0] @ self.axes
+        return projected
 
     def start(self, moments: Moments) -> Array:
         """The model that predicts the mean, if there is an intercept to do it with."""
-        return np.where(self.places == 0, self.loss.link(moments.mean[-1:]), 0.0)
+        beta = np.zeros(self.space.size)
+        beta[:1] = self.loss.link(moments.mean[-1:])
+        return self.theta(beta)
 
     def residuals(self, rows: Rows, theta: Array) -> Array:
         residuals: Array = rows.y - self.space.times(rows, self.beta(theta))
         return residuals
 
     def on(self, feed: Feed | Rows, curved: bool = False) -> Evaluate:
-        """Evaluation by a pass over `feed`. A point's details are the pass's metrics."""
+        """Evaluation by a pass over `feed`. A point's details are `Details`."""
 
         def evaluate(theta: Array) -> Plan[Point]:
-            start = partial(Gradient, self.space, self.loss, self.beta(theta), curved)
-            slope = yield from fold(feed, start, "Descending")
-            metrics, places = slope.metrics, self.places
-            weight = metrics.target.weight
-            hessian = slope.hessian()[np.ix_(places, places)] / weight if curved else None
-            return Point(theta, metrics.cost, slope.gradient[places] / weight, hessian, metrics)
+            precise = self.axes is not None
+            start = partial(Gradient, self.space, self.loss, self.beta(theta), curved, precise)
+            return self.point(theta, (yield from fold(feed, start, "Descending")), curved)
 
         return evaluate
+
+    def point(self, theta: Array, sums: Gradient, curved: bool = False) -> Point:
+        metrics, weight = sums.metrics, sums.metrics.target.weight
+        hessian = self.project_matrix(sums.hessian()) / weight if curved else None
+        details = Details(metrics, sums.pearson)
+        return Point(theta, metrics.cost, self.project(sums.gradient) / weight, hessian, details)
 
     def warmed_up(
         self, sample: Rows, start: Array, minimize: Callable[[Self, Array], Plan[Array]]

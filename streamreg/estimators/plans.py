@@ -6,15 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.errors import DataError, FitError
+from streamreg.errors import DataError
 from streamreg.estimators.descent.fit import fit_by_descent
 from streamreg.estimators.least_squares.fit import Widen, fit_exactly
 from streamreg.estimators.least_squares.sharing import wideners
 from streamreg.estimators.newton import fit_by_newton
+from streamreg.estimators.separation import refuse_perfect_separation
 from streamreg.estimators.task import Task
 from streamreg.model import scoring
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, listed
+from streamreg.model.summary import by_column, count_of, listed
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Means
 from streamreg.passes.plan import Feed, Plan, Request, counted, fold
@@ -41,7 +42,7 @@ def plans_for(
         fit, passes = yield from counted(
             _train(Task(source, settings, design, spool_file, requests), widen)
         )
-        _check_separation(fit)
+        refuse_perfect_separation(fit)
         return fit.replace(passes=passes)
 
     return list(map(plan, all_settings, wideners(source, all_settings)))
@@ -69,24 +70,20 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
     settings, recipe = task.settings, task.design.recipe
     if task.loss.classifies:
         recipe = recipe.replace(classes=_classes(task))
+    filled: dict[str, int] = {}
     if settings.missing == "mean":
-        recipe = recipe.replace(fill=(yield from _means(task, recipe)))
+        means, filled = yield from _means(task, recipe)
+        recipe = recipe.replace(fill=means)
     if recipe is not task.design.recipe:
         task = replace(task, design=Design(recipe))
-    if settings.solver != "exact":
-        return (yield from fit_by_descent(task))
-    if not settings.closed_form:
-        return (yield from fit_by_newton(task))
-    return (yield from fit_exactly(task, widen))
-
-
-def _check_separation(fit: Fit) -> None:
-    if not fit.settings.penalized and (fit.metrics.get("accuracy") or 0.0) > 1 - 1e-13:
-        raise FitError(
-            f"Perfect separation: the features tell the two classes of {fit.target!r} apart "
-            "without error, so the best coefficients are infinite. Look for a feature that gives "
-            "the answer away, or add a penalty (penalty: ridge, alpha: 1e-4)."
-        )
+    if settings.closed_form:
+        fit = yield from fit_exactly(task, widen)
+    else:
+        fit = yield from (fit_by_newton if settings.solver == "exact" else fit_by_descent)(task)
+    if not filled:
+        return fit
+    values = count_of(sum(filled.values()), "missing value")
+    return fit.noting(f"Filled {values} with the column's mean: {by_column(filled)}.")
 
 
 def _classes(task: Task) -> tuple[str, ...]:
@@ -107,9 +104,12 @@ def _classes(task: Task) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def _means(task: Task, recipe: Recipe) -> Plan[dict[str, float]]:
+def _means(task: Task, recipe: Recipe) -> Plan[tuple[dict[str, float], dict[str, int]]]:
+    """Each number's mean, and how many gaps it has if it has any."""
     gaps_kept = dict.fromkeys(recipe.numbers, np.nan)
     design = Design(recipe.replace(features=(), categories=(), pairs=(), fill=gaps_kept))
     feed = Feed(task.source, Encoder(task.source, design, task.settings, "training"))
     means = yield from fold(feed, partial(Means, len(recipe.numbers) + 1), "Finding means")
-    return dict(zip(recipe.numbers, means.means.tolist(), strict=False))
+    *present, rows = means.sums[1].astype(int).tolist()  # The last column is the target.
+    gaps = {name: rows - n for name, n in zip(recipe.numbers, present, strict=True) if n < rows}
+    return dict(zip(recipe.numbers, means.means.tolist(), strict=False)), gaps

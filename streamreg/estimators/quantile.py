@@ -16,7 +16,7 @@ from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.plan import Feed, Plan, fold
-from streamreg.solvers.interior import Operator, minimize_corners
+from streamreg.solvers.interior import Operator, minimize_pinball
 from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Outcome, Point
 from streamreg.terms.rows import Rows
@@ -27,45 +27,56 @@ _BAND = 4096
 
 
 def fit_quantile(
-    objective: Objective, feed: Feed | Rows, sample: Rows, start: Array, mass: Array, seed: int
+    objective: Objective,
+    feed: Feed | Rows,
+    sample: Rows,
+    start: Array,
+    mass: Array,
+    scale: Array,
+    seed: int,
 ) -> Plan[Outcome]:
-    """`mass` is the mean square of each term of the basis."""
+    """`mass` is the mean square of each term of the basis.
+
+    `scale` is, for each entry of θ, the mean square of what the other terms leave of its term.
+    """
     space, penalty, zero = objective.space, objective.penalty, np.zeros_like(start)
-    theta, closed = _solve(objective, sample, sample.weight, zero, penalty, start)
+    theta, gap = _solve(objective, sample, sample.weight, zero, penalty, start)
     if isinstance(feed, Rows):
-        return Outcome((yield from objective.on(feed)(theta)), closed, zero)
+        return Outcome(
+            (yield from objective.on(feed)(theta)), zero, gap <= _TOLERANCE, gap, _TOLERANCE
+        )
 
     size = float(np.abs(objective.residuals(sample, theta)).mean()) or 1.0
     reach = np.zeros(space.size)
     reach[objective.places] = 1.0 / mass[objective.places]
-    # A slight pull to the present plane keeps a term that no near row holds from running off.
-    tether = 1e-4 * mass[objective.places] / size
+    # A slight ridge about the present plane keeps a term that no near row holds from running off.
+    tether = 1e-4 * scale / size
     best: tuple[float, Point] | None = None
     for number in range(_MAX_PASSES):
         closeness = partial(_closeness, objective, theta, reach, 1e-9 * size)
         starts: Starts = {
-            "slope": partial(Gradient, space, objective.loss, objective.beta(theta)),
+            "gradient": partial(Gradient, space, objective.loss, objective.beta(theta)),
             "near": partial(Sample, Lottery(len(sample) // 2, seed + 1 + number, closeness)),
         }
         totals = yield from fold(feed, partial(Bundle, starts), "Descending")
-        metrics, near = totals["slope"].metrics, totals.parts.pop("near")
+        point, near = objective.point(theta, totals["gradient"]), totals.parts.pop("near")
         assert isinstance(near, Sample)
-        weight, cost = metrics.target.weight, metrics.cost + penalty.value(theta)
+        weight, cost = point.details.metrics.target.weight, point.cost + penalty.value(theta)
         if best and cost > best[0]:
             if cost <= (1 + _TOLERANCE) * best[0]:
-                return Outcome(best[1], True, zero)
+                return Outcome(best[1], zero, True, _TOLERANCE, _TOLERANCE)
             theta = (theta + best[1].theta) / 2
             continue
-        gradient = totals["slope"].gradient[objective.places] / weight
-        best = cost, Point(theta, metrics.cost, gradient, details=metrics)
+        best = cost, point
 
-        moved, gain = yield from _improve(objective, best[1], near.rows(), weight, tether)
+        moved, gain = yield from _improve(objective, point, near.rows(), weight, tether)
         del near  # Its rows would otherwise stay through the next pass.
-        if gain <= _TOLERANCE * max(cost, 1e-6 * size):
-            return Outcome(best[1], True, moved - theta)
+        gap = gain / max(cost, 1e-6 * size)
+        if gap <= _TOLERANCE:
+            return Outcome(point, zero, True, gap, _TOLERANCE)
         theta = moved
     assert best
-    return Outcome(best[1], False, zero)
+    return Outcome(best[1], zero, False, gap, _TOLERANCE)
 
 
 def _improve(
@@ -98,23 +109,22 @@ def _closeness(objective: Objective, theta: Array, reach: Array, tiny: float, ro
 
 def _solve(
     objective: Objective, rows: Rows, weight: float, linear: Array, penalty: Penalty, start: Array
-) -> tuple[Array, bool]:
-    space, places = objective.space, objective.places
+) -> tuple[Array, float]:
+    space = objective.space
 
     def gram(weights: Array) -> Array:
-        total = Gram(space.design, shift=space.shift)
+        total = Gram(space.design, objective.axes is not None, space.shift)
         total.reserve(space.sizes)
         total.update(rows.weighted(weights))
-        matrix: Array = total.matrix()[0][np.ix_(places, places)]
-        return matrix
+        return objective.project_matrix(total.matrix())
 
     operator = Operator(
         lambda theta: space.times(rows, objective.beta(theta)),
-        lambda vector: space.transposed_times(rows, vector)[places],
+        lambda vector: objective.project(space.transposed_times(rows, vector)),
         gram,
     )
     above, below = objective.loss.corner_slopes
     shares = rows.full_weights / weight
-    return minimize_corners(
+    return minimize_pinball(
         operator, rows.y, above * shares, below * shares, linear, penalty, start
     )

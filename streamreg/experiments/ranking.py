@@ -1,7 +1,7 @@
 """Which runs can be compared, on which rows, and in what order they come."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from streamreg.estimators.plans import with_metrics
 from streamreg.model import scoring
 from streamreg.model.comparison import SAMPLE_ROWS, Points, Scoreboard, compare, meaning
 from streamreg.model.record import Fit
+from streamreg.model.summary import listed
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
 from streamreg.report.ranking import DETAILED, Basis, Ranking, Standing
@@ -74,7 +75,8 @@ class Contest:
             standings.append(Standing(name, fit, figures))
         ordered = _ordered(standings, figure) if board.rows else standings
         points = _points(board, list(fits), ordered)
-        return Ranking(ordered, basis, figure, board.rows, points, board.weighs_alike)
+        gaps = tuple(_gaps(board, list(fits)))
+        return Ranking(ordered, basis, figure, board.rows, points, board.weighs_alike, gaps)
 
     def _by_training(self, fits: Fits, figure: str) -> Plan[Ranking]:
         """The figures are known already, so only the rows for the report's plots are scored."""
@@ -93,6 +95,22 @@ def _figure(fits: Sequence[Fit]) -> str:
     """What to rank by: the runs' own loss if it is the same, or else a figure they all have."""
     first, *others = dict.fromkeys(fit.predictor.loss for fit in fits)
     return first.headline[0] if others else first.ranked_by
+
+
+def _gaps(board: Scoreboard, names: list[str]) -> Iterator[str]:
+    """How many rows the comparison lost to runs that cannot predict them, and by which columns."""
+    tallies = {name: board.own(at).tally for at, name in enumerate(names)}
+    widest = max(tallies, key=lambda name: tallies[name].rows)
+    most = tallies[widest].rows
+    if board.rows == most:
+        return
+    yield f"That leaves out {most - board.rows:,} of the {most:,} rows that {widest} can predict."
+    runs: dict[str, list[str]] = {}
+    for name, tally in sorted(tallies.items(), key=lambda item: item[1].rows):
+        if why := scoring.why_unscored(tally.missing, tally.unseen):
+            runs.setdefault(why, []).append(name)
+    for why, alike in list(runs.items())[:3]:
+        yield f"{listed(alike, 3)} cannot predict the rows with {why}."
 
 
 def _ordered(standings: list[Standing], figure: str) -> list[Standing]:

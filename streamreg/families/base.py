@@ -45,9 +45,11 @@ class Family(msgspec.Struct, frozen=True):
     errors: ClassVar[Formula] = _plain_errors  # Its prediction, and two terms for `figures`.
 
     has_corner: ClassVar[bool] = False  # The cost is two straight lines that meet at the target.
+    # The variance has a factor to estimate. `derivatives` then gives the expected curvature.
+    has_dispersion: ClassVar[bool] = False
     classifies: ClassVar[bool] = False  # The target is one of two labels, coded as 0 and 1.
     targets: ClassVar[str] = "a number"  # In words, what `accepts` accepts.
-    limits: ClassVar[tuple[float, ...]] = ()  # Predictions that only an infinite score gives.
+    limits: ClassVar[tuple[float, ...]] = ()  # The predictions of a score of −∞ and, if any, of +∞.
     score_name: ClassVar[str | None] = None  # Such as "log-odds", unless the link is the identity.
     ranked_by: ClassVar[str] = "rmse"  # The figure that ranks fits of this very loss.
     # The figures that a ranking shows. The first ranks fits whose losses differ.

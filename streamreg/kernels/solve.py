@@ -62,19 +62,19 @@ def soft_threshold(value: float, by: float) -> float:
 
 @kernel
 def descend_coordinates(
-    curvature: Array, pull: Array, l1: Array, l2: Array, theta: Array, tolerance: float, sweeps: int
+    a: Array, b: Array, l1: Array, l2: Array, theta: Array, tolerance: float, sweeps: int
 ) -> bool:
-    """Minimize ½θᵀ·curvature·θ − pullᵀθ + l1ᵀ|θ| + ½l2ᵀθ² in place; say whether it settled."""
-    slack = pull.copy()
+    """Minimize ½θᵀAθ − bᵀθ + l1ᵀ|θ| + ½l2ᵀθ² in place; say whether it settled."""
+    slack = b.copy()
     for j in range(len(theta)):
-        _subtract_multiple(slack, curvature[j], theta[j])
+        _subtract_multiple(slack, a[j], theta[j])
     for _ in range(sweeps):
         largest = 0.0
         for j in range(len(theta)):
-            own = curvature[j, j]
+            own = a[j, j]
             if own + l2[j] > 0:
                 best = soft_threshold(slack[j] + own * theta[j], l1[j]) / (own + l2[j])
-                _subtract_multiple(slack, curvature[j], best - theta[j])
+                _subtract_multiple(slack, a[j], best - theta[j])
                 largest = max(largest, abs(best - theta[j]) * np.sqrt(own))
                 theta[j] = best
         if largest <= tolerance:

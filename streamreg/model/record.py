@@ -67,6 +67,7 @@ class Inference(msgspec.Struct, frozen=True):
     df: int | None  # Of the t distribution; None for the normal.
     overall: JointTest | None = None
     categories: dict[str, JointTest] = {}
+    exact: bool = False  # The residuals are only rounding, so a test would mean nothing.
     spread: Covariance | None = None  # None where `Fit.state` gives it again.
 
 

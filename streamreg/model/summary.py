@@ -121,8 +121,7 @@ def remarks(fit: Fit) -> Iterator[str]:
         epochs = count_of(len(fit.descent.costs), "epoch")
         yield f"Descent stopped after {epochs}: {_STOPS[fit.descent.stopped]}."
     if not fit.converged:
-        advice = " Allow more epochs." if fit.descent and fit.descent.stopped == "epochs" else ""
-        yield f"NOT CONVERGED: some coefficients may be far from the best ones.{advice}"
+        yield "NOT CONVERGED: some coefficients may be far from the best ones."
     if fit.terms.references_used:
         yield f"Reference levels: {listed(fit.terms.references_used)}."
     if fit.dropped:

@@ -40,7 +40,7 @@ def estimates(fit: Fit, level: float = 0.95) -> Estimates:
     error = np.array([(fit.std_error or {}).get(name) for name in fit.coef], float)
     df = fit.inference.df if fit.inference else None
     with np.errstate(divide="ignore", invalid="ignore"):
-        t = coef / error
+        t = coef / (np.nan if fit.inference and fit.inference.exact else error)
     p = 2 * special.stdtr(np.inf if df is None else df, -np.abs(t))
     margin = critical_value(level, df) * error
     return Estimates(coef, error, t, p, coef - margin, coef + margin)

@@ -53,7 +53,7 @@ def _residuals(fit: Fit, score: Array, residual: Array, weights: Array) -> Marku
     )
     chart.cloud(score, residual, weights)
     chart.line(chart.x.ends, [0, 0], "guide")
-    caption = "A bend suggests a missing term, and a funnel uneven noise."
+    caption = "A curve suggests a missing term, and a funnel uneven noise."
     strips = (chart.x.share(score).clip(-1, 2) * _GROUPS + _GROUPS).astype(int)
     fitted, mean, sizes = _means(strips, score, residual, weights)
     if np.count_nonzero(steady := sizes >= 20) > 2:
@@ -69,13 +69,13 @@ def _histogram(residual: Array, weights: Array) -> Markup:
     weights = weights / weights.sum()
     shares, edges = np.histogram(residual, bins, (x.low, x.high), weights=100 * weights)
     mean = (weights * residual).sum()
-    spread = np.sqrt((weights * (residual - mean) ** 2).sum())
+    sd = np.sqrt((weights * (residual - mean) ** 2).sum())
     chart = Chart(x, Axis("% of rows", 0, 1.1 * shares.max() or 1))
     chart.bars(edges, shares, "solid c0")
-    caption = f"Mean {mean:.3g}, SD {spread:.3g}."
-    if spread > 0:
+    caption = f"Mean {mean:.3g}, SD {sd:.3g}."
+    if sd > 0:
         grid = np.linspace(x.low, x.high, 150)
-        density = np.exp(-0.5 * ((grid - mean) / spread) ** 2) / (spread * np.sqrt(2 * np.pi))
+        density = np.exp(-0.5 * ((grid - mean) / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
         chart.line(grid, 100 * density * (edges[1] - edges[0]), "guide")
         caption += " The dashed line is the normal curve with those."
     return figure(chart, "Histogram of residuals", caption + _beyond(x.holds(residual)))

@@ -42,8 +42,8 @@ def effects(fit: Fit) -> list[Markup]:
 def _units(fit: Fit) -> Array:
     """For each coefficient, the product of the standard deviations of its term's numbers."""
     space, moments = fit.predictor.space, fit.state["moments"]
-    spread = np.sqrt(moments["squares"] / (moments["weight"] or 1.0))
-    dense = np.array([spread[list(monomial)].prod() for monomial in space.design.monomials])
+    sd = np.sqrt(moments["squares"] / (moments["weight"] or 1.0))
+    dense = np.array([sd[list(monomial)].prod() for monomial in space.design.monomials])
     sizes = np.array(space.sizes, int)[space.blocks[:, 0]]
     units: Array = np.append(dense, np.repeat(dense[space.blocks[:, 1]], sizes))[fit.places]
     return units
@@ -77,14 +77,14 @@ def _costs(traces: dict[str, Array]) -> Markup:
 
 
 def cv_path(path: Path, alpha: float) -> Markup:
-    alphas, errors, spread = map(np.array, (path.alphas, path.errors, path.std_errors))
+    alphas, errors, sd = map(np.array, (path.alphas, path.errors, path.std_errors))
     steep = _is_steep(errors)
-    low = np.maximum(errors - spread, errors / 2) if steep else errors - spread
+    low = np.maximum(errors - sd, errors / 2) if steep else errors - sd
     chart = Chart(
         Axis.around("alpha", alphas, log=True),
-        Axis.around("MSE", [*low, *errors + spread], log=steep),
+        Axis.around("MSE", [*low, *errors + sd], log=steep),
     )
-    chart.band(alphas, low, errors + spread, "c0")
+    chart.band(alphas, low, errors + sd, "c0")
     chart.line(alphas, errors, "c0")
     chart.line([alpha, alpha], chart.y.ends, "guide")
     chart.dots([alpha], [errors.min()], "c1")

@@ -28,6 +28,7 @@ class Ranking:
     rows: int  # How many rows all the runs were scored on.
     points: dict[str, Points]  # A sample of those rows, for each run that has a section.
     weighs_alike: bool = True
+    gaps: tuple[str, ...] = ()  # On the rows that some runs could predict and others could not.
 
     @property
     def ranked(self) -> bool:
@@ -51,6 +52,7 @@ class Ranking:
         else:
             yield f"Not ranked: there is no {self.noun} that every run can predict."
             yield "Each run's figures are on its own rows, so they cannot be compared."
+        yield from self.gaps
         if self.ranked and not self.weighs_alike:
             yield "The runs have different weights, so these figures are unweighted."
 

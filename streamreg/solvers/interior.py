@@ -21,10 +21,10 @@ class Operator(NamedTuple):
     gram: Callable[[Array], Array]  # Xᵀ·diag(weights)·X
 
 
-def minimize_corners(
+def minimize_pinball(
     x: Operator, y: Array, above: Array, below: Array, linear: Array, penalty: Penalty, start: Array
-) -> tuple[Array, bool]:
-    """The minimizer, and whether the duality gap closed."""
+) -> tuple[Array, float]:
+    """The minimizer, and the duality gap that is left, as a share of the cost."""
     lasso = np.flatnonzero(penalty.l1)
     x = _with_unit_rows(x, len(y), lasso, len(start))
     y = np.append(y, np.zeros(len(lasso)))
@@ -65,7 +65,7 @@ def minimize_corners(
     # A lasso term whose dual is clear of both bounds has no residual: its coefficient is zero.
     rows = slice(len(y) - len(lasso), None)
     theta[lasso[np.minimum(s[rows], z[rows]) > 1e-5 * above[rows]]] = 0.0
-    return theta, bool(closed or gap <= 1e-8 * cost)
+    return theta, 0.0 if closed else float(gap / cost)
 
 
 def _reach(*losses: Array) -> float:
@@ -74,11 +74,11 @@ def _reach(*losses: Array) -> float:
 
 
 def _with_unit_rows(x: Operator, count: int, terms: Array, size: int) -> Operator:
-    def spread(values: Array) -> Array:
+    def by_term(values: Array) -> Array:
         return np.bincount(terms, values[count:], size)
 
     return Operator(
         lambda theta: np.append(x.times(theta), theta[terms]),
-        lambda vector: x.transposed_times(vector[:count]) + spread(vector),
-        lambda weights: x.gram(weights[:count]) + np.diag(spread(weights)),
+        lambda vector: x.transposed_times(vector[:count]) + by_term(vector),
+        lambda weights: x.gram(weights[:count]) + np.diag(by_term(weights)),
     )

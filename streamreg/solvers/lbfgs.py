@@ -34,8 +34,8 @@ class Curvature:
     def minimum(self, point: Point, penalty: Penalty) -> Array:
         """The core's coefficients that would be best, were this the true Hessian."""
         theta, local = point.theta[self.core], Penalty(*(part[self.core] for part in penalty))
-        pull = self.matrix @ theta - point.gradient[self.core]
-        return minimize_quadratic(self.matrix, pull, local, theta)[0]
+        linear = self.matrix @ theta - point.gradient[self.core]
+        return minimize_quadratic(self.matrix, linear, local, theta)[0]
 
     def inverse(self, l2: Array, free: Array) -> Callable[[Array], Array]:
         inside = free[self.core]
@@ -91,7 +91,8 @@ def lbfgs(
         doubt = 3 * remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
         converged = bool(doubt <= tolerance * max(cost, floor))
         if converged or steps <= 0 or share < 1e-20:
-            return Outcome(point, converged, step)
+            gap = float(remaining / max(cost, floor)) if remaining else 0.0
+            return Outcome(point, step, converged, gap, tolerance)
 
         moved = theta + share * step
         crossed = (l1 > 0) & (moved * orthant <= 0)
@@ -135,15 +136,17 @@ def _two_loops(
     """The inverse Hessian that the history implies among the free terms, times the gradient."""
     if not free.all():
         history = [(move * free, change * free) for move, change in history]
-    pairs = [(move, change, bend) for move, change in history if (bend := move @ change) > 0]
+    pairs = [
+        (move, change, curvature) for move, change in history if (curvature := move @ change) > 0
+    ]
     vector, amounts = gradient.copy(), []
-    for move, change, bend in reversed(pairs):
-        amounts.append(move @ vector / bend)
+    for move, change, curvature in reversed(pairs):
+        amounts.append(move @ vector / curvature)
         vector -= amounts[-1] * change
     vector = inverse(vector)
     if rescale and pairs:
-        _, change, bend = pairs[-1]
-        vector *= bend / (change @ inverse(change))
-    for move, change, bend in pairs:
-        vector += (amounts.pop() - change @ vector / bend) * move
+        _, change, curvature = pairs[-1]
+        vector *= curvature / (change @ inverse(change))
+    for move, change, curvature in pairs:
+        vector += (amounts.pop() - change @ vector / curvature) * move
     return vector

@@ -43,6 +43,16 @@ def orthogonalize(gram: Array, rounding: Array, error: Array) -> Orthogonal:
     return Orthogonal(combinations, remainder, kept)
 
 
+def factor_terms(gram: Array, error: float) -> Orthogonal:
+    """Factor a double-double matrix that has no target, and whose entries have this relative error.
+
+    A term of zeros stands in the target's place.
+    """
+    padded = np.pad(gram, [(0, 0), (0, 1), (0, 1)])
+    norm = np.sqrt(np.abs(padded[0].diagonal()))
+    return orthogonalize(padded, np.zeros_like(norm), error * norm)
+
+
 def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) -> Orthogonal | None:
     """Factor with LAPACK, then refine the target's and the doubtful rows; None if unsafe."""
     scale = np.where(norm > 0, norm, 1.0)

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.solvers.quadratic import Penalty, minimize_quadratic, penalty_path
+from streamreg.solvers.quadratic import Penalty, excess_bound, minimize_quadratic, penalty_path
 
 _PATH_LENGTH = 100
 
@@ -22,8 +22,8 @@ class Standardized:
     kept: Array
     mean: Array  # What was subtracted from each term: nothing, without an intercept.
     scale: Array
-    products: Array
-    pull: Array
+    xtx: Array  # XᵀX and Xᵀy, over the total weight.
+    xty: Array
 
     @classmethod
     def of(cls, gram: Array, variance: Array, intercept: bool) -> Self:
@@ -32,9 +32,9 @@ class Standardized:
         kept = np.flatnonzero((variance > 0) if intercept else moments.diagonal() > 0)
         kept = kept[(kept > 0) & (kept < len(gram) - 1)]
         scale = np.sqrt(np.where(variance[kept] > 0, variance[kept], 1.0))
-        products = moments[np.ix_(kept, kept)] - np.outer(mean[kept], mean[kept])
-        pull = (moments[kept, -1] - mean[kept] * mean[-1]) / scale
-        return cls(kept, mean, scale, products / np.outer(scale, scale), pull)
+        xtx = moments[np.ix_(kept, kept)] - np.outer(mean[kept], mean[kept])
+        xty = (moments[kept, -1] - mean[kept] * mean[-1]) / scale
+        return cls(kept, mean, scale, xtx / np.outer(scale, scale), xty)
 
     def residuals(self, theta: Array) -> Array:
         """The vectors r for standardized coefficients, a row for each."""
@@ -43,18 +43,20 @@ class Standardized:
         result[:, 0] = -result @ self.mean
         return result
 
-    def solve(self, alpha: float, lasso_share: float) -> tuple[Array, bool]:
-        ones = np.ones_like(self.pull)
+    def solve(self, alpha: float, lasso_share: float) -> tuple[Array, float]:
+        """The vector r, and how far its cost may be above the minimum: zero if that was reached."""
+        ones = np.ones_like(self.xty)
         penalty = Penalty(alpha * lasso_share * ones, alpha * (1 - lasso_share) * ones)
-        theta, reached = minimize_quadratic(self.products, self.pull, penalty, 0 * ones)
-        return self.residuals(theta[None])[0], reached
+        theta, reached = minimize_quadratic(self.xtx, self.xty, penalty, 0 * ones)
+        excess = 0.0 if reached else excess_bound(self.xtx, self.xty, penalty, theta)
+        return self.residuals(theta[None])[0], excess
 
     def alphas(self, lasso_share: float, rows: int) -> Array:
         """From the penalty that leaves nothing, down to one that changes almost nothing."""
         if lasso_share == 0:
             return np.geomspace(1e3, 1e-7, _PATH_LENGTH)
-        largest = float(np.abs(self.pull).max(initial=0.0)) / lasso_share or 1.0
-        smallest = largest * (1e-2 if rows < len(self.pull) else 1e-5)
+        largest = float(np.abs(self.xty).max(initial=0.0)) / lasso_share or 1.0
+        smallest = largest * (1e-2 if rows < len(self.xty) else 1e-5)
         return np.geomspace(largest, smallest, _PATH_LENGTH)
 
 
@@ -69,6 +71,6 @@ def held_out_errors(
     training: Standardized, held: Array, alphas: Array, lasso_share: float
 ) -> Array:
     """The sum of squared errors on the `held` rows, for each alpha."""
-    path = training.residuals(penalty_path(training.products, training.pull, alphas, lasso_share))
+    path = training.residuals(penalty_path(training.xtx, training.xty, alphas, lasso_share))
     squares: Array = np.einsum("ij,ij->i", path @ held, path).clip(0.0)
     return squares

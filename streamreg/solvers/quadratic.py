@@ -48,11 +48,26 @@ def minimize_quadratic(a: Array, b: Array, penalty: Penalty, start: Array) -> tu
     for _ in range(200):
         settled = descend_coordinates(a, b, l1, l2, theta, 1e-14 * size, 50)
         theta = _solve_on_support(a, b, penalty, theta)
-        slack = b - a @ theta - l2 * theta
-        breach = np.where(theta == 0, np.abs(slack) - l1, np.abs(slack - l1 * np.sign(theta)))
+        breach = np.abs(_subgradient(a, b, penalty, theta))
         if settled or (breach / norm).max() <= 1e-13 * max(size, np.abs(theta * norm).sum()):
             return theta, True
     return theta, False
+
+
+def excess_bound(a: Array, b: Array, penalty: Penalty, theta: Array) -> float:
+    """The most by which the cost at theta can be above its minimum."""
+    gradient = _subgradient(a, b, penalty, theta)
+    return 0.5 * float(gradient @ solver_for(a + np.diag(penalty.l2))(gradient))
+
+
+def _subgradient(a: Array, b: Array, penalty: Penalty, theta: Array) -> Array:
+    """The shortest one, which is zero at the minimum."""
+    smooth = a @ theta + penalty.l2 * theta - b
+    lasso = np.where(
+        theta == 0, np.clip(-smooth, -penalty.l1, penalty.l1), penalty.l1 * np.sign(theta)
+    )
+    gradient: Array = smooth + lasso
+    return gradient
 
 
 def _solve_on_support(a: Array, b: Array, penalty: Penalty, theta: Array) -> Array:

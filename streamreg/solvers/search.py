@@ -32,9 +32,13 @@ Evaluate = Callable[[Array], Search[Point]]
 
 @dataclass(frozen=True)
 class Outcome:
+    """A solver has converged when its cost is within a tolerance of the minimum."""
+
     point: Point
-    converged: bool
     step: Array  # The step that the solver would take next.
+    converged: bool
+    gap: float  # Its estimate of the share of the cost that the minimum would remove.
+    tolerance: float
 
 
 def shorter(rise: float, slope: float) -> float:

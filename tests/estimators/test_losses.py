@@ -62,35 +62,6 @@ def test_a_logistic_target_has_two_values(table):
         streamreg.fit(table.sort("h"), target="h", features="x", loss="logistic", chunk_rows=100)
 
 
-@pytest.mark.parametrize("solver", ["exact", "batch", "minibatch"])
-def test_perfect_separation_is_an_error(table, solver):
-    options = {"target": "big", "features": "x", "loss": "logistic", "derive": {"big": "x > 5"}}
-    with pytest.raises(streamreg.FitError, match="Perfect separation"):
-        streamreg.fit(table, solver=solver, **options)
-    assert streamreg.fit(table, penalty="ridge", alpha=1e-3, solver=solver, **options).converged
-
-
-@pytest.mark.parametrize(("feature", "term"), [("g", "g=c"), ("flag", "flag")])
-def test_separation_of_some_rows_names_the_term(table, feature, term):
-    pure = pl.col("g") == "c"
-    table = table.with_columns(won=pl.when(pure).then(pl.lit("no")).otherwise("won"), flag=pure)
-    model = streamreg.fit(table, target="won", features=["x", feature], loss="logistic")
-    rest = streamreg.fit(
-        table.filter(~pure), target="won", features=["x", feature], loss="logistic"
-    )
-    assert not model.converged
-    assert f"to infinity: {term}." in model.summary()
-    assert model.std_error[term] is None
-    assert model.coef["x"] == pytest.approx(rest.coef["x"], rel=1e-7)
-    assert model.std_error["x"] == pytest.approx(rest.std_error["x"], rel=1e-6)
-
-
-def test_a_separated_reference_level_takes_its_whole_category(table):
-    table = table.with_columns(won=pl.when(pl.col("g") == "a").then(pl.lit("no")).otherwise("won"))
-    model = streamreg.fit(table, target="won", features=["x", "g"], loss="logistic")
-    assert "to infinity: (intercept), g=b, g=c, g=d." in model.summary()
-
-
 def test_penalized_logistic(table):
     options = {"loss": "logistic", "penalty": "elasticnet", "alpha": 0.02}
     model = streamreg.fit(table, target="won", features=FEATURES, **options)

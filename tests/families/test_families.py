@@ -6,8 +6,9 @@ import statsmodels.api as sm
 import streamreg
 from streamreg.families import family_named
 from streamreg.kernels.compiler import kernel
-from streamreg.kernels.formulas import call_formula
+from streamreg.kernels.formulas import Formula, call_formula
 from streamreg.settings.losses import LOSSES, Loss
+from tests.families.poisson import Poisson
 from tests.tables import matrix, values
 
 
@@ -88,6 +89,30 @@ def test_a_new_loss_works_with_descent(counts, solver):
     model = streamreg.fit(counts, target="y", loss="counts", solver=solver)
     assert model.converged
     assert model.metrics["deviance"] == pytest.approx(glm(counts, model).deviance / 5000, rel=1e-4)
+
+
+@Formula
+def _gamma(parameter, score, y):
+    ratio = y * np.exp(-score)
+    return ratio - np.log(ratio) - 1.0, 1.0 - ratio, 1.0
+
+
+class Gamma(Poisson, frozen=True):
+    derivatives = _gamma
+    has_dispersion = True
+    limits = ()
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_a_new_loss_may_have_a_dispersion(counts, monkeypatch):
+    monkeypatch.setitem(LOSSES, "amounts", Loss(f"{__name__}:Gamma", standard_errors=True))
+    table = counts.with_columns(pl.col("y") + 0.5)
+    model = streamreg.fit(table, target="y", loss="amounts")
+    family = sm.families.Gamma(sm.families.links.Log())
+    expected = sm.GLM(table["y"].to_numpy(), matrix(table, model.coef), family).fit(tol=1e-13)
+    assert model.statistics["dispersion"] == pytest.approx(expected.scale)
+    np.testing.assert_allclose(values(model.coef), expected.params, rtol=1e-7)
+    np.testing.assert_allclose(values(model.std_error), expected.bse, rtol=1e-6)
 
 
 def test_a_new_loss_refuses_targets_outside_its_range(counts):

@@ -4,13 +4,15 @@ import numpy as np
 
 from streamreg.estimators.objective import Objective
 from streamreg.kernels.compiler import Array
+from streamreg.passes.accumulators.statistics import Moments
 from streamreg.passes.plan import Plan
 from streamreg.solvers.lbfgs import Curvature, lbfgs
 from streamreg.solvers.quadratic import Penalty
-from streamreg.terms.rows import Rows
+from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
 _CORE_TERMS = 800  # The most terms whose correlations are corrected; others get only a scale.
+_WILD = 10.0  # A value is wild at this many times the distance that holds 99% of its column.
 
 
 def warm_start(
@@ -20,10 +22,14 @@ def warm_start(
     sparse = objective.places >= objective.space.design.width
 
     def minimize(objective: Objective, theta: Array) -> Plan[Array]:
-        bend, evaluate = mean_curvature(objective, sample, theta), objective.on(sample)
-        penalty = Penalty(objective.penalty.l1, objective.penalty.l2 + sparse * bend / len(sample))
+        curvature, evaluate = mean_curvature(objective, sample, theta), objective.on(sample)
+        penalty = Penalty(
+            objective.penalty.l1, objective.penalty.l2 + sparse * curvature / len(sample)
+        )
         point = yield from evaluate(theta)
-        outcome = yield from lbfgs(evaluate, point, penalty, moments.scaled(bend), 1e-5, 0.0, 40)
+        outcome = yield from lbfgs(
+            evaluate, point, penalty, moments.scaled(curvature), 1e-5, 0.0, 40
+        )
         return outcome.point.theta
 
     return (yield from objective.warmed_up(sample, start, minimize))
@@ -47,18 +53,57 @@ def raked(sample: Rows, space: Space, share: Array) -> Rows:
     return sample.weighted(weights)
 
 
-def second_moments(objective: Objective, sample: Rows, mass: Array) -> Curvature:
-    """The sample's mean products among the dense terms and the smaller categories."""
-    space, places = objective.space, objective.places
+def second_moments(
+    objective: Objective, sample: Rows, mass: Array, curvature: Array | None = None
+) -> Curvature:
+    """The sample's mean products among the dense terms and the smaller categories.
+
+    An estimate that is too low costs a step or two, but one that is too high would make an
+    unfinished fit look converged. `curvature` gives each row's, as a multiple of the mean.
+    """
+    space, places, quadratic = objective.space, objective.places, objective.loss.quadratic
     core = np.flatnonzero(_core_terms(space)[places])
-    matrix = _mean_products(space, places[core], sample) if len(core) else np.zeros((0, 0))
-    # Fill in only what the sample has barely seen. An estimate that is too low costs a step or
-    # two, but one that is too high would make an unfinished fit look converged.
-    seen, true = matrix.diagonal(), mass[places[core]]
-    level = places[core] >= space.design.width
-    lacking = seen < np.where(level, 0.25, 1e-6) * true
-    matrix += np.diag(np.where(lacking, true - seen, 1e-13 * seen))
-    return Curvature(core, matrix, mass[places], objective.loss.quadratic)
+    factors = np.ones(len(sample)) if curvature is None else curvature
+    if not quadratic:
+        factors = factors * _tameness(sample)
+    matrix, seen = _mean_products(space, places[core], sample, factors)
+    # Fill in only what the sample has barely seen. It may have missed a number's wild values,
+    # which are sure to add curvature only if the loss is quadratic.
+    true, level = mass[places[core]], places[core] >= space.design.width
+    lacking = seen <= np.where(level, 0.25, 1e-6 * quadratic) * true
+    matrix += np.diag(np.where(lacking, true - seen, 1e-13 * matrix.diagonal()))
+    return Curvature(core, matrix, mass[places], quadratic)
+
+
+def hessian_at(
+    objective: Objective, sample: Rows, mass: Array, theta: Array, moments: Curvature | None = None
+) -> Curvature:
+    """The sample's estimate of the Hessian. `moments` saves finding the second moments again."""
+    loss, mean = objective.loss, mean_curvature(objective, sample, theta)
+    if loss.quadratic or loss.has_corner:
+        return (moments or second_moments(objective, sample, mass)).scaled(mean)
+    score = objective.space.times(sample, objective.beta(theta))
+    relative = np.maximum(loss.evaluate(score, sample.y, UNWEIGHTED)[2] / mean, 1e-4)
+    return second_moments(objective, sample, mass, relative).scaled(mean)
+
+
+def negligible_cost(objective: Objective, sample: Rows, columns: Moments, theta: Array) -> float:
+    """The cost below which a fit is perfect."""
+    return 1e-10 * float(columns.variance[-1]) * mean_curvature(objective, sample, theta)
+
+
+def _tameness(sample: Rows) -> Array:
+    """A weight for each row, which takes a wild value's square down to that of the limit.
+
+    Such a row's curvature vanishes once the score moves a little, so it is no guide to a step.
+    """
+    farthest, step = np.ones(len(sample)), 1 + len(sample) // 2000
+    for column in sample.numbers.matrix[:-1]:
+        distance = np.abs(column - np.median(column[::step]))
+        if len(usual := distance[::step][distance[::step] > 0]):
+            limit = _WILD * np.quantile(usual, 0.99, method="lower")
+            farthest = np.maximum(farthest, distance / limit)
+    return farthest**-2.0
 
 
 def _core_terms(space: Space) -> Array:
@@ -72,16 +117,23 @@ def _core_terms(space: Space) -> Array:
     return chosen
 
 
-def _mean_products(space: Space, places: Array, sample: Rows) -> Array:
+def _mean_products(
+    space: Space, places: Array, sample: Rows, factors: Array
+) -> tuple[Array, Array]:
+    """The terms' mean products with each row times its factor, and their plain mean squares."""
     row = np.full(space.size, len(places))  # The other terms all go to one spare row of x.
     row[places] = np.arange(len(places))
-    matrix = np.zeros((len(places) + 1, len(places) + 1))
+    matrix, squares = np.zeros((len(places) + 1, len(places) + 1)), np.zeros(len(places) + 1)
     step = max(256, (1 << 20) // len(matrix))
-    for first in range(0, len(sample), step):
+    for first in range(0, len(sample) if len(places) else 0, step):
         rows = sample.take(np.arange(first, min(first + step, len(sample))))
         dense = space.dense(rows) * np.sqrt(rows.full_weights / sample.weight)
+        slots = row[space.slots(rows)]
+        squares[row[: len(dense)]] += np.einsum("ij,ij->i", dense, dense)
+        squares += np.bincount(slots.ravel(), dense[space.blocks[:, 1]].ravel() ** 2, len(squares))
+        dense *= np.sqrt(factors[first : first + step])
         x = np.zeros((len(matrix), len(rows)))
         x[row[: len(dense)]] = dense
-        x[row[space.slots(rows)], np.arange(len(rows))] = dense[space.blocks[:, 1]]
+        x[slots, np.arange(len(rows))] = dense[space.blocks[:, 1]]
         matrix += x @ x.T
-    return matrix[:-1, :-1]
+    return matrix[:-1, :-1], squares[:-1]

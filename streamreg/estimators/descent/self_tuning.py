@@ -9,7 +9,9 @@ noisy steps, they converge linearly.
 import numpy as np
 
 from streamreg.estimators.descent.preconditioner import (
+    hessian_at,
     mean_curvature,
+    negligible_cost,
     raked,
     second_moments,
     warm_start,
@@ -32,6 +34,7 @@ from streamreg.terms.space import Space
 
 _RATE = 1.5
 _FEWEST_ROWS = 1_000_000
+_STALLED = "No step along the gradient lowers the cost. Raise tol, or use solver: exact."
 
 
 def _tolerance(settings: Settings) -> float:
@@ -61,11 +64,13 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
     space = Space(terms.design, terms.sizes, shift)
     places = with_references(terms, places, profile.variance)
     objective, mass = Objective.of(space, places, profile.variance, settings), profile.mass(space)
-    moments = second_moments(objective, raked(sample, space, profile.share), mass)
+    balanced = raked(sample, space, profile.share)
+    moments = second_moments(objective, balanced, mass)
     theta = objective.start(profile.columns)
     if not objective.loss.quadratic:  # The curvature depends on the fit, so it needs a rough one.
         objective, theta = yield from warm_start(objective, sample, moments, theta)
-    bend = mean_curvature(objective, sample, theta)
+    hessian = hessian_at(objective, balanced, mass, theta, moments)
+    floor = negligible_cost(objective, sample, profile.columns, theta)
     costs: list[float] = []
     trace: list[tuple[float, float]] = []
 
@@ -75,7 +80,9 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
 
     if settings.stochastic:
         scaling, crowding = _scaling(objective, sample, moments, mass, settings.penalized)
-        rule = rule_for(settings, objective, survey, _RATE / bend)
+        rule = rule_for(
+            settings, objective, survey, _RATE / mean_curvature(objective, sample, theta)
+        )
         head_start = _RATE * (rule.batch_size * crowding + len(scaling.centre))
         if not objective.loss.quadratic:  # The start is worth the rows that it was fitted on.
             head_start += len(sample)
@@ -92,13 +99,13 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
         record(point.cost + objective.penalty.value(theta))
 
     tol, epochs = _tolerance(settings), settings.epochs or DEFAULT_EPOCHS
-    floor = 1e-10 * point.details.target.variance[0] * bend  # Below this, a fit is perfect.
-    curvature, steps = moments.scaled(bend), epochs - len(costs)
+    steps = epochs - len(costs)
     outcome = yield from lbfgs(
-        evaluate, point, objective.penalty, curvature, tol, floor, steps, record
+        evaluate, point, objective.penalty, hessian, tol, floor, steps, record
     )
     stopped = "tol" if outcome.converged else "epochs" if len(costs) >= epochs else "stalled"
-    return Descended(objective, outcome.point, Descent(costs, trace, stopped), outcome.converged)
+    advice = "Allow more epochs." if stopped == "epochs" else _STALLED
+    return Descended(objective, outcome, Descent(costs, trace, stopped), advice)
 
 
 def _scaling(

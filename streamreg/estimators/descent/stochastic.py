@@ -73,6 +73,17 @@ class Descender:
         theta: Array = beta[self._objective.places]
         return theta
 
+    def noise(self, slope_square: float, squares: Array) -> float:
+        """About how far above its minimum stochastic steps of the present size keep the cost.
+
+        It takes the mean squares of the loss's slope, and of each scaled term.
+        """
+        rule, summed = self._rule, self._state[descent.SQUARES]
+        rates = np.full(len(squares), rule.rate / (1 + self.epochs) ** rule.decay)
+        if rule.optimizer == descent.ADAGRAD:
+            rates /= np.sqrt(np.where(summed > 0, summed, np.inf))
+        return slope_square * float(rates @ squares) / (4 * rule.batch_size)
+
     def step(self, gradient: Array) -> None:
         """An epoch that is one step, by the mean gradient over all the rows."""
         self._state[descent.GRADIENT] = self._scaling.gradient(self._objective.beta(gradient))

@@ -1,12 +1,19 @@
 """Gradient descent as the textbook has it, with a rate that the user chooses, and AdaGrad."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.errors import FitError
-from streamreg.estimators.descent.preconditioner import second_moments, warm_start
+from streamreg.estimators.descent.preconditioner import (
+    hessian_at,
+    negligible_cost,
+    raked,
+    second_moments,
+    warm_start,
+)
 from streamreg.estimators.descent.profile import Profile
 from streamreg.estimators.descent.stochastic import Descender, Scaling, rule_for
 from streamreg.estimators.objective import Objective
@@ -14,18 +21,23 @@ from streamreg.estimators.task import Survey
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Descent
 from streamreg.passes.plan import Plan
-from streamreg.solvers.search import Point
+from streamreg.settings import Settings
+from streamreg.solvers.lbfgs import lbfgs
+from streamreg.solvers.search import Outcome, Point
+from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
 DEFAULT_EPOCHS = 100
-_DEFAULT_TOL = 1e-6
+_DEFAULT_TOL = 1e-6  # On an epoch's change in the cost, which stops the descent.
+_NEAR = 1e-4  # On the cost's distance from its minimum, which says whether it has converged.
+_SAMPLE_ROWS = 20_000
 
 
 class Descended(NamedTuple):
     objective: Objective
-    point: Point
+    outcome: Outcome
     history: Descent
-    converged: bool
+    advice: str  # Why it has not converged, if it has not.
 
 
 def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Descended]:
@@ -40,7 +52,7 @@ def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Des
 
 
 def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
-    """The scaling that the settings ask for, with as much of it as can be in the space's shift."""
+    """The scaling that the settings ask for, and a space whose columns are centred if possible."""
     terms = profile.terms
     settings, width = terms.settings, terms.design.width
     centre, unit = np.zeros(width), np.ones(width)
@@ -51,7 +63,7 @@ def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
     fitted = np.isin(np.arange(terms.size), places)
     centre = np.where(fitted[:width] & (unit > 0) & settings.intercept, centre, 0.0)
     columns = len(terms.design.recipe.numbers)
-    shift = np.append(centre[1 : 1 + columns], 0.0) * terms.movable(places, raw_products=True)
+    shift = np.append(profile.columns.centre[:-1], 0.0) * terms.movable(places, raw_products=True)
     centre[1 : 1 + columns] -= shift[:-1]
     factor = fitted / np.where(unit > 0, unit, 1.0)[terms.multipliers]
     return Space(terms.design, terms.sizes, shift), Scaling(centre, factor)
@@ -61,7 +73,8 @@ def _descend(
     objective: Objective, scaling: Scaling, profile: Profile, survey: Survey
 ) -> Plan[Descended]:
     settings, penalty = profile.terms.settings, objective.penalty
-    safe = _safe_rate(objective, scaling, profile)
+    squares = _scaled_squares(objective, scaling, profile)
+    safe = _safe_rate(objective, scaling, profile, float(squares.sum()))
     rule = rule_for(settings, objective, survey, settings.learning_rate or safe)
     mass = profile.variance + profile.mean**2
     descender = Descender(objective, scaling, rule, mass, np.zeros(len(objective.places)))
@@ -74,9 +87,9 @@ def _descend(
     at_zero = _cost_at_zero(objective, profile)
     costs, change = [at_zero], math.inf
 
-    def check(cost: float, limit: float) -> None:
+    def check(before: float, cost: float, limit: float) -> None:
         if not cost <= limit:
-            rise = f"rose from {at_zero:.3g} to {cost:.3g}" if math.isfinite(cost) else "overflowed"
+            rise = f"rose from {before:.6g} to {cost:.6g}" if math.isfinite(cost) else "overflowed"
             raise FitError(
                 f"The descent diverged in epoch {descender.epochs}: the cost {rise}. Try "
                 f"learning_rate {min(safe, rule.rate / 3):.1g}, or optimizer: auto."
@@ -91,27 +104,56 @@ def _descend(
             point = yield from evaluate(descender.theta)
             cost = point.cost + penalty.value(point.theta)
             descender.trace.append((float(descender.epochs), cost))
-        check(cost, costs[-1] + 1e-9 * at_zero if steady else 1e12 * at_zero)
+        check(costs[-1], cost, costs[-1] + 1e-9 * at_zero if steady else 1e12 * at_zero)
         change = abs(costs[-1] - cost) / max(costs[-1], 1e-20 * at_zero, 1e-300)
         costs.append(cost)
     point = point or (yield from evaluate(descender.theta))
-    check(point.cost, 10 * at_zero)
-    # Tiny steps change the cost as little as arriving does.
-    far = _sure_gain(objective, profile, point) > max(0.01, 10 * tol) * point.cost + 1e-12 * at_zero
-    stopped = "epochs" if not change < tol else "stalled" if far else "tol"
-    converged = change < (tol or _DEFAULT_TOL) and not far
-    return Descended(objective, point, Descent(costs[1:], descender.trace, stopped), converged)
+    check(at_zero, point.cost, 10 * at_zero)
+
+    # Tiny steps change the cost as little as arriving does, so the distance is measured apart.
+    sample = survey.sample()
+    sample = sample.take(np.arange(0, len(sample), 1 + len(sample) // _SAMPLE_ROWS))
+    outcome = yield from _judged(objective, profile, sample, point, max(tol, _NEAR), change)
+    stopped = "epochs" if not change < tol else "tol" if outcome.converged else "stalled"
+    score = objective.space.times(sample, objective.beta(point.theta))
+    slope = objective.loss.evaluate(score, sample.y, UNWEIGHTED)[1]
+    slope_square = float(np.average(slope**2, weights=sample.full_weights))
+    noise = descender.noise(slope_square, squares) * settings.stochastic
+    advice = _advice(settings, costs, outcome, noise)
+    return Descended(objective, outcome, Descent(costs[1:], descender.trace, stopped), advice)
 
 
-def _sure_gain(objective: Objective, profile: Profile, point: Point) -> float:
-    """What moving the best single coefficient would gain at least, if the loss is smooth."""
-    if objective.loss.has_corner:
-        return 0.0
-    l1, l2 = objective.penalty
-    slope = np.maximum(np.abs(point.gradient + l2 * point.theta) - l1, 0.0)
-    curvature = profile.mass(objective.space)[objective.places] + l2
-    simple = objective.places <= len(objective.space.design.recipe.numbers)  # Their mass is exact.
-    return float((slope**2 / (2 * curvature))[simple].max(initial=0.0))
+def _judged(
+    objective: Objective, profile: Profile, sample: Rows, point: Point, near: float, change: float
+) -> Plan[Outcome]:
+    """How far a point is from the minimum, by the estimate that self-tuning descent stops on."""
+    space, penalty = objective.space, objective.penalty
+    balanced = raked(sample, space, profile.share)
+    hessian = hessian_at(objective, balanced, profile.mass(space), point.theta)
+    floor = negligible_cost(objective, sample, profile.columns, point.theta)
+    outcome = yield from lbfgs(objective.on(sample), point, penalty, hessian, near, floor, steps=0)
+    return replace(outcome, converged=outcome.gap <= near and (hessian.complete or change < near))
+
+
+def _advice(settings: Settings, costs: list[float], outcome: Outcome, noise: float) -> str:
+    """Why a descent is still short of the minimum. `noise` is the excess cost that steps cause."""
+    recent, left = costs[len(costs) // 2 - 1 :], min(outcome.gap, 1.0) * costs[-1]
+    noisy = noise > max(outcome.tolerance * costs[-1], 0.1 * left)
+    if noisy or (not settings.stochastic and (np.diff(recent) > 0).any()):
+        remedy = "a lower learning_rate" + " or schedule: inverse" * (
+            settings.schedule == "constant"
+        )
+        return f"The steps are too large for the cost to settle. Use {remedy}, or optimizer: auto."
+    if recent[0] - recent[-1] > 0.1 * left:
+        return "The cost was still falling. Allow more epochs, or use optimizer: auto."
+    if settings.stochastic and not settings.shuffle:
+        return "The steps are too small, or the rows too ordered. Shuffle, or use optimizer: auto."
+    if settings.scale == "none":
+        return (
+            "Unscaled terms share one learning_rate, which is too small for some of them. "
+            "Use scale: standard, or optimizer: auto."
+        )
+    return "The steps are too small for these terms. Raise learning_rate, or use optimizer: auto."
 
 
 def _cost_at_zero(objective: Objective, profile: Profile) -> float:
@@ -121,15 +163,20 @@ def _cost_at_zero(objective: Objective, profile: Profile) -> float:
     return float(objective.loss.evaluate(np.zeros(2), y, np.empty(0))[0].max())
 
 
-def _safe_rate(objective: Objective, scaling: Scaling, profile: Profile) -> float:
+def _scaled_squares(objective: Objective, scaling: Scaling, profile: Profile) -> Array:
+    """The mean square of each scaled term of the basis."""
+    offset = np.zeros(objective.space.size)
+    offset[: len(scaling.centre)] = scaling.centre
+    offset[1 : len(objective.space.shift)] += objective.space.shift[:-1]
+    squares: Array = (profile.variance + (profile.mean - offset) ** 2) * scaling.factor**2
+    return squares
+
+
+def _safe_rate(objective: Objective, scaling: Scaling, profile: Profile, length: float) -> float:
     """A rate that cannot diverge on typical rows: the inverse of a scaled row's squared length."""
     settings, size = profile.terms.settings, float(profile.columns.root_mean_square[-1]) or 1.0
     if settings.optimizer == "adagrad":  # Its steps are in the coefficients' own units.
         return 0.5 * size
-    offset = np.zeros(objective.space.size)
-    offset[: len(scaling.centre)] = scaling.centre
-    offset[1 : len(objective.space.shift)] += objective.space.shift[:-1]
-    length = (profile.variance + (profile.mean - offset) ** 2) @ scaling.factor**2
     length += objective.penalty.l2 @ scaling.factor[objective.places] ** 2
     rate = {"batch": 1.0, "minibatch": 0.5, "sgd": 0.05}[settings.solver] / (float(length) or 1.0)
     return rate * (0.1 * size if objective.loss.has_corner else 1.0)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from streamreg.errors import StreamregError
-from streamreg.estimators.assembly import assemble
+from streamreg.estimators.assembly import assemble, spans_constant
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.covariance import (
     cluster_finders,
@@ -18,13 +18,14 @@ from streamreg.estimators.covariance import (
     sandwich,
     with_errors,
 )
-from streamreg.estimators.least_squares.solution import Solution, solve
+from streamreg.estimators.least_squares.solution import TOLERANCE, Solution, solve
 from streamreg.estimators.least_squares.sums import Sums
+from streamreg.estimators.notes import unconverged
 from streamreg.estimators.task import Survey, Task
 from streamreg.families import family_for
 from streamreg.families.base import squared_figures
 from streamreg.kernels.compiler import Array
-from streamreg.model.record import Covariance, Fit, JointTest
+from streamreg.model.record import Covariance, Fit, Inference, JointTest
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Starts
 from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally
@@ -122,13 +123,16 @@ def _shared_sums(task: Task, widen: Widen | None) -> Plan[tuple[Sums, Survey]]:
 def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     """The record of a solution, with classical errors if it is not penalized."""
     terms, moments, tally = solution.terms, sums.moments, sums.tally
-    mse, constant = solution.residual_squares / moments.weight, _has_constant(sums, solution)
-    spread = float(moments.variance[-1] + (0.0 if constant else moments.mean[-1] ** 2))
+    mse, constant = solution.residual_squares / moments.weight, spans_constant(terms, moments)
+    total = float(moments.variance[-1] + (0.0 if constant else moments.mean[-1] ** 2))
     kept, space, beta, raw = solution.kept, solution.space, solution.beta, solution.raw
-    level_weights, metrics = sums.gram.level_weights(), squared_figures(mse, spread)
+    level_weights, metrics = sums.gram.level_weights(), squared_figures(mse, total)
     loss = family_for(terms.settings)
     fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)
-    fit = fit.replace(state=sums.state(), converged=solution.converged)
+    fit = fit.replace(state=sums.state())
+    if solution.gap > TOLERANCE:
+        why = "The terms are too alike for the lasso to choose among them; elasticnet can."
+        fit = unconverged(fit, solution.gap, TOLERANCE, why)
     if terms.settings.penalized:
         return fit.replace(alpha=solution.alpha, path=solution.path)
 
@@ -136,16 +140,21 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     if df <= 0:
         return fit.noting("There are no more rows than terms, so there are no standard errors.")
     likelihood = None
-    if not tally.weightless:
+    if not (tally.weightless or solution.exact):
         likelihood = loss.log_likelihood(solution.residual_squares / 2, rows, tally.log_weight)
     statistics = {
-        "adjusted_r2": 1 - mse / spread * (rows - constant) / df if spread > 0 else None,
+        "adjusted_r2": 1 - mse / total * (rows - constant) / df if total > 0 else None,
         "residual_sd": math.sqrt(solution.residual_squares / df),
     }
     fit = fit.replace(statistics=statistics | likelihood_figures(likelihood, rows, len(fit.coef)))
     overall, slopes = None, len(fit.coef) - constant
-    if slopes and mse > 0:  # R² gives the F test at no cost.
-        overall = JointTest(max(0.0, spread / mse - 1) * df / slopes, slopes)
+    if slopes and not solution.exact:  # R² gives the F test at no cost.
+        overall = JointTest(max(0.0, total / mse - 1) * df / slopes, slopes)
+    if solution.exact:
+        fit = fit.replace(inference=Inference("classical", df, exact=True)).noting(
+            f"The fit is exact: the terms give {fit.target!r} to within rounding, so there are no "
+            "tests. Look for features that it was computed from."
+        )
     fit = with_errors(fit, _classical(fit, solution), "classical", df, test_overall=False)
     return replace_inference(fit, overall=overall, spread=None)
 
@@ -161,13 +170,3 @@ def _classical(fit: Fit, solution: Solution) -> Covariance:
     assert solution.root is not None
     root = solution.root * (fit.statistics["residual_sd"] or 0.0)
     return Covariance(root, np.ones(root.shape[1]))
-
-
-def _has_constant(sums: Sums, solution: Solution) -> bool:
-    """Whether the terms span a constant, in which case R² is measured from the mean."""
-    recipe, moments = sums.design.recipe, sums.moments
-    steady = (moments.low == moments.high) & (moments.low != 0)
-    constants = [name for name, flat in zip(recipe.numbers, steady, strict=False) if flat]
-    return solution.terms.settings.intercept or not {*recipe.features}.isdisjoint(
-        [*constants, *recipe.categories]
-    )

@@ -8,6 +8,7 @@ from streamreg.errors import DataError
 from streamreg.estimators.least_squares.sums import Sums
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import apply_symmetric
+from streamreg.kernels.solve import noise_floor
 from streamreg.model.record import Path
 from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
 from streamreg.settings import Settings
@@ -19,8 +20,8 @@ from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
 
 TOLERANCE = 1e-10
-# A coefficient whose term explains less than this share of the target's spread is noise around
-# zero. It is held to the accuracy of one that explains just this much.
+# A coefficient whose term explains less than this share of the target's SD is noise around zero.
+# It is held to the accuracy of one that explains just this much.
 _NEGLIGIBLE = 1e-4
 _PROBES = 16
 _ROUNDING = 2.0**-50  # Of a stored value: a few last bits, as after a short sum or a CSV export.
@@ -39,7 +40,8 @@ class Solution:
     root: Array | None = None  # root·rootᵀ is (XᵀX)⁻¹, in the space's basis.
     sure_of_rank: bool = True
     accurate: bool = True
-    converged: bool = True
+    exact: bool = False  # The residuals are no more than rounding.
+    gap: float = 0.0  # For a lasso that stopped short, the share of its cost that may be left.
     alpha: float | None = None
     path: Path | None = None
 
@@ -54,11 +56,11 @@ class Frame:
     def __init__(self, terms: Terms, shift: Array, places: Array, centred: bool) -> None:
         self.movable = terms.movable(places, raw_products=terms.settings.penalized)
         steps = terms.steps[terms.steps[:, 1] != 0] if centred else terms.steps
-        self._shear = ChangeOfBasis.between(steps, shift, shift * self.movable)
+        self._change = ChangeOfBasis.between(steps, shift, shift * self.movable)
         self._size = terms.size
 
     def products(self, gram: Gram) -> Array:
-        return self._shear.convert_products(gram.matrix())
+        return self._change.convert_products(gram.matrix())
 
     def to_basis(self, places: Array, coefficients: Array) -> Array:
         """Coefficients on the frame's terms at `places`, in the shifted basis.
@@ -67,7 +69,7 @@ class Frame:
         """
         result = np.zeros((2, self._size, coefficients.shape[2]))
         result[: len(coefficients), places] = coefficients
-        self._shear.inverse().convert_coefficients(result)
+        self._change.inverse().convert_coefficients(result)
         return result
 
 
@@ -119,7 +121,10 @@ def _ordinary(sums: Sums, terms: Terms) -> Solution:
     scale = np.maximum(np.abs(raw[fitted]), _NEGLIGIBLE * norm[-1] / norm[factor.kept])
     accurate = bool((moves <= TOLERANCE * scale).all() and size * slip <= 10 * TOLERANCE * squares)
     root = frame.to_basis(places, root[None])[0]
-    return Solution(terms, candidates, space, beta, raw, squares, root, sure_of_rank, accurate)
+    exact = squares <= noise_floor(residual[0, :, 0].copy(), norm, rounding, error)
+    return Solution(
+        terms, candidates, space, beta, raw, squares, root, sure_of_rank, accurate, exact
+    )
 
 
 def _compensated(terms: Terms) -> Array:
@@ -194,11 +199,11 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
             )
         errors = np.sum(squares, axis=0) / gram.weight
         by_fold = np.array(squares) / [[fold.weight] for fold in sums.folds]
-        spread = by_fold.std(axis=0, ddof=1) / np.sqrt(len(by_fold))
-        path = Path(alphas.tolist(), errors.tolist(), spread.tolist())
+        std_errors = by_fold.std(axis=0, ddof=1) / np.sqrt(len(by_fold))
+        path = Path(alphas.tolist(), errors.tolist(), std_errors.tolist())
         alpha = float(alphas[errors.argmin()])
 
-    vector, converged = problem.solve(alpha, settings.lasso_share)
+    vector, excess = problem.solve(alpha, settings.lasso_share)
     residual = frame.to_basis(places, vector[None, :, None])
     squares_left = apply_symmetric(
         gram.matrix(), residual[:, :, 0].copy(), np.zeros((2, terms.size))
@@ -208,4 +213,5 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
     raw[places[1:]] = -vector[1:]  # They are raw already, and the lasso's zeros must stay exact.
     kept = np.isin(terms.places, [0, *places[problem.kept]])
     solution = Solution(terms, kept, space, beta, raw, max(0.0, squares_left))
-    return replace(solution, converged=converged, alpha=alpha, path=path)
+    gap = excess and excess / max(excess, solution.residual_squares / (2 * gram.weight))
+    return replace(solution, gap=gap, alpha=alpha, path=path)

@@ -69,9 +69,9 @@ class Metrics(Accumulator):
     def figures(self, centred: bool = True) -> Figures:
         """R² is against the mean, or with `centred` off against zero."""
         mean, variance = float(self.target.mean[0]), float(self.target.variance[0])
-        spread = variance if centred else variance + mean * mean
-        return self._loss.figures(self.sums / self.target.weight, mean, spread)
+        total = variance if centred else variance + mean * mean
+        return self._loss.figures(self.sums / self.target.weight, mean, total)
 
 
-def figures_of(loss: Family, means: Array, target_mean: float, spread: float) -> Figures:
-    return family_named(loss.name, loss.parameter).figures(means, target_mean, spread)
+def figures_of(loss: Family, means: Array, target_mean: float, total: float) -> Figures:
+    return family_named(loss.name, loss.parameter).figures(means, target_mean, total)

@@ -189,7 +189,8 @@ def test_a_timestamp_that_cannot_be_centred(table, solver, options):
         {"literal": "x"}, strict=False
     )
     model = streamreg.fit(table, target="y", solver=solver, **options)
-    assert excess(table, model, **options) < 1e-3 or not model.converged
+    assert model.converged
+    assert excess(table, model, **options) < 1e-4
 
 
 def test_a_rate_too_small_to_move_is_not_convergence(table):
