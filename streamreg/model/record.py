@@ -68,7 +68,12 @@ class Inference(msgspec.Struct, frozen=True):
     overall: JointTest | None = None
     categories: dict[str, JointTest] = {}
     exact: bool = False  # The residuals are only rounding, so a test would mean nothing.
-    spread: Covariance | None = None  # None where `Fit.state` gives it again.
+    # None where `Fit.state` gives it again. Model files have it under another name.
+    covariance: Covariance | None = msgspec.field(default=None, name="spread")
+
+    @property
+    def spread(self) -> Covariance | None:
+        return self.covariance
 
 
 class Descent(msgspec.Struct, frozen=True):
@@ -130,7 +135,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     def result(self) -> dict[str, Any]:
         """What `--json` prints: everything but the machinery."""
-        inference = self.inference and msgspec.structs.replace(self.inference, spread=None)
+        inference = self.inference and msgspec.structs.replace(self.inference, covariance=None)
         fields = msgspec.structs.asdict(self) | {"inference": inference}
         fields["settings"] = self.settings.record()
         del fields["predictor"], fields["state"]

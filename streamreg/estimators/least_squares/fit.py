@@ -156,13 +156,13 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
             "tests. Look for features that it was computed from."
         )
     fit = with_errors(fit, _classical(fit, solution), "classical", df, test_overall=False)
-    return replace_inference(fit, overall=overall, spread=None)
+    return replace_inference(fit, overall=overall, covariance=None)
 
 
 def covariance_of(fit: Fit) -> Covariance | None:
     """The coefficients' covariance. A classical one is not stored, as the sums give it again."""
-    if fit.inference is None or fit.inference.spread:
-        return fit.inference.spread if fit.inference else None
+    if fit.inference is None or fit.inference.covariance:
+        return fit.inference.covariance if fit.inference else None
     return _classical(fit, solve(Sums.of_fit(fit), fit.settings))
 
 
