@@ -8,7 +8,7 @@ import polars as pl
 from streamreg.errors import DataError, UsageError
 from streamreg.sources.base import Chunk, Column, Kind, find_column, require_column
 from streamreg.terms.expressions import Expression
-from streamreg.terms.values import as_operand
+from streamreg.terms.values import as_operand, lost_digits
 
 _NUMERIC = (Kind.NUMBER, Kind.SINGLE)
 
@@ -43,7 +43,8 @@ class Catalog:
         if name not in self.kinds:
             if (defined := self._definition(name)) is not None:
                 earlier = list(self._texts)[: list(self._texts).index(defined)]
-                self.derived[name], self.kinds[name] = self._compile(self._texts[defined], earlier)
+                self.derived[name] = self._compile(self._texts[defined], earlier)
+                self.kinds[name] = self.derived[name].kind
             else:
                 self.stored_as[name] = self.stored(name)
                 self.kinds[name] = self._known.get(name) or self._data.kind(self.stored_as[name])
@@ -66,8 +67,8 @@ class Catalog:
     def condition(self, text: str | None, setting: str) -> Expression | None:
         if text is None:
             return None
-        expression, kind = self._compile(text, self._texts)
-        if kind is not Kind.BOOLEAN:
+        expression = self._compile(text, self._texts)
+        if expression.kind is not Kind.BOOLEAN:
             raise UsageError(f"{setting} must be true or false, but {text!r} is not.", setting)
         return expression
 
@@ -85,14 +86,12 @@ class Catalog:
             return None
         return find_column(name, self._texts)
 
-    def _compile(self, text: str, derived: Collection[str]) -> tuple[Expression, Kind]:
+    def _compile(self, text: str, derived: Collection[str]) -> Expression:
         # The model's own spellings come first, so that their kinds are found.
         own = [name for name in self._known if name not in self._texts]
         others = [name for name in self._stored if find_column(name, own) is None]
         available = [name for name in own + others if name not in self._texts] + list(derived)
-        expression = Expression.parse(text, available)
-        kinds = {name: self.kind(name) for name in expression.columns}
-        return expression, expression.kind(kinds, available)
+        return Expression(text, available, self.kind)
 
 
 class Columns:
@@ -131,7 +130,10 @@ class Cells:
         if name in self._columns.derived or (
             as_label and self._columns.kinds[name] is Kind.BOOLEAN
         ):
-            return self._operand(name)
+            value = self._operand(name)
+            if as_label and (reason := lost_digits(name, value)):
+                raise DataError(f"A derived label {reason}")
+            return value
         return self._chunk.columns[self._columns.stored[name, as_label]]
 
     def evaluate(self, expression: Expression) -> pl.Series:

@@ -80,9 +80,26 @@ def as_operand(column: Column, kind: Kind) -> pl.Series:
     return numbers.cast(pl.Boolean) if kind is Kind.BOOLEAN else numbers
 
 
+def lost_digits(name: str, operand: pl.Series) -> str | None:
+    """What to tell the user if an operand may hold identifiers that float64 has rounded."""
+    if operand.dtype != pl.Float64:
+        return None
+    sizes = np.abs(operand.to_numpy())
+    if not ((sizes >= 2.0**53) & (sizes <= 2.0**128)).any():
+        return None
+    return (
+        f"needs every digit of {name!r}, which has more than float64 holds. "
+        "Store it as text, or group by the stored column with split_by or categorical."
+    )
+
+
 def as_labels(series: pl.Series) -> pl.Series:
     """Each value's name as a level: trimmed and normalized, 1.0 as "1", null where blank."""
-    if series.dtype.is_float() or series.dtype.is_decimal():
+    if series.dtype.is_decimal():  # A whole one may be an identifier, and keeps every digit.
+        text = series.cast(pl.String)
+        digits = text.str.extract(r"^(-?\d+)(?:\.0*)?$")
+        return digits.fill_null(as_labels(text.cast(pl.Float64))) if digits.has_nulls() else digits
+    if series.dtype.is_float():
         exact = series.cast(pl.String).cast(pl.Float64) if series.dtype != pl.Float64 else series
         return exact.fill_nan(None).cast(pl.String).str.strip_suffix(".0").replace("-0", "0")
     if isinstance(series.dtype, pl.Datetime):
