@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.settings import Settings
+from streamreg.sources.arrow_types import admit, first_level
 from streamreg.sources.base import Kind, Piece, Reading, Source
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.typed import Cutter, Header, Loaded, Stored, kind_of, piece_rows, to_arrow
@@ -44,12 +45,28 @@ class Table:
         position = self.header.position(name)
         if position not in self._converted:
             try:
-                self._converted[position] = _stored(self._data[self._keys[position]])
-            except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+                self._converted[position] = self._convert(self._keys[position])
+            except (pa.ArrowException, OSError, TypeError, ValueError, OverflowError) as error:
                 raise DataError(
-                    f"Column {name!r} must hold plain values of one type: {error}."
+                    f"Column {name!r} is damaged, or is not plain values of one type: {error}."
                 ) from None
         return self._converted[position]
+
+    def _convert(self, key: Any) -> Stored:
+        column, table = _stored(self._data[key]), self._data
+        if isinstance(column, pl.Series) and isinstance(column.dtype, pl.BaseExtension):
+            table = column.to_frame(key).to_arrow()
+            column = table[key]
+        if len(column) != self.rows:
+            raise ValueError(f"it has {len(column):,} of the {self.rows:,} rows")
+        if isinstance(column, np.ndarray | pl.Series):
+            return column
+        arrow = isinstance(table, pa.Table | pa.RecordBatch)
+        return admit(column, table.schema.field(key).metadata if arrow else None)
+
+    def first_level(self, name: str) -> str | None:
+        column = self.column(name)
+        return first_level(column if isinstance(column, pa.ChunkedArray) else to_arrow(column[:0]))
 
     def kind(self, name: str) -> Kind | None:
         column = self.column(name)
@@ -135,6 +152,9 @@ class MemorySource(Source):
 
     def kind(self, column: str) -> Kind:
         return next(filter(None, (table.kind(column) for table in self._tables)), Kind.NUMBER)
+
+    def first_level(self, column: str) -> str | None:
+        return self._tables[0].first_level(column)
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         cutter = Cutter(reading, self._notation, NAME)

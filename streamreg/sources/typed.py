@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from streamreg.errors import DataError
+from streamreg.sources.arrow_types import admit, empty, is_plain_number
 from streamreg.sources.base import Chunk, Column, Kind, Reading, require_column
 from streamreg.sources.cleaning import Notation, Place, clean
 
@@ -86,6 +87,11 @@ def kind_of(type_: pa.DataType) -> Kind | None:
     return Kind.TEXT if is_text(type_) or types.is_dictionary(type_) else Kind.OTHER
 
 
+def kind_of_field(field: pa.Field) -> Kind | None:
+    plain = is_plain_number(field)
+    return kind_of(field.type if plain else admit(empty(field.type), field.metadata).type)
+
+
 _STRINGS = (pa.string(), pa.large_string())
 _OTHER_TEXT = (pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -99,11 +105,20 @@ def to_arrow(column: Stored) -> pa.Array:
         column = pl.Series(column)  # pa.array would import pandas.
     if isinstance(column, pl.Series):
         if column.dtype in (pl.Int128, pl.UInt128):  # Which Arrow lacks.
-            column = column.cast(pl.Float64)
+            return column.cast(pl.String).to_arrow().cast(pa.decimal256(39))
         return column.to_arrow()
-    if isinstance(column, pa.ChunkedArray):
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if types.is_dictionary(column.type) and not _share_levels(column.chunks):
+        # Together their levels may overflow the indices, and ordered ones cannot be joined at all.
+        return pa.concat_arrays([chunk.dictionary_decode() for chunk in column.chunks])
+    return column.combine_chunks()
+
+
+def _share_levels(arrays: Sequence[pa.DictionaryArray]) -> bool:
+    return all(array.dictionary.equals(arrays[0].dictionary) for array in arrays[1:])
 
 
 def conform(column: Stored, name: str, kind: Kind, notation: Notation, place: Place) -> Column:
@@ -113,6 +128,11 @@ def conform(column: Stored, name: str, kind: Kind, notation: Notation, place: Pl
         return column
     array = to_arrow(column)
     held = kind_of(array.type)
+    if types.is_decimal256(array.type) and kind is not Kind.DATE:  # Which polars lacks.
+        text = pl.Series(name, array.cast(pa.large_string()))
+        if numeric or kind is Kind.RAW:
+            return (text.cast(pl.Float64) if numeric else text).to_arrow()
+        return clean(text.str.replace(r"\.0*$", ""), Kind.CODE, Notation(), place).to_arrow()
     if kind is Kind.RAW or (numeric and held in (Kind.NUMBER, Kind.SINGLE)):
         return array
     if array.null_count == len(array):
@@ -208,10 +228,19 @@ class Loaded:
 def gather(
     cutter: Cutter, batches: Iterable[pa.RecordBatch], names: Mapping[str, str], first_row: int
 ) -> Iterator[Loaded]:
-    """Record batches as pieces, tiny ones joined. `names` gives each column's name in a batch."""
+    """Record batches as pieces, tiny ones joined. `names` gives each column's name in a batch.
+
+    The batches must be as long as they say, which `RecordBatch.validate` checks.
+    """
+    unusual = None  # Found once, as a wide table pays dearly for each step that every column takes.
     for group in _runs(batches, chunk_rows(cutter.reading)):
         table = group[0] if len(group) == 1 else pa.Table.from_batches(group)
+        if unusual is None:
+            unusual = {f.name: f.metadata for f in table.schema if not is_plain_number(f)}
         columns = {name: table.column(stored) for name, stored in names.items()}
+        for name, stored in names.items():
+            if stored in unusual:
+                columns[name] = admit(columns[name], unusual[stored])
         yield Loaded(cutter, columns, table.num_rows, first_row)
         first_row += table.num_rows
 

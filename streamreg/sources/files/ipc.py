@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.settings import Settings
+from streamreg.sources.arrow_types import admit, first_level, is_ordered, without_pandas_intervals
 from streamreg.sources.base import Chunk, Kind, Piece, Reading
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
-from streamreg.sources.typed import Cutter, Header, Loaded, gather, kind_of, piece_rows
+from streamreg.sources.typed import Cutter, Header, Loaded, gather, kind_of_field, piece_rows
 
 _ONE_PIECE_BYTES = 2**26
 
@@ -19,14 +20,29 @@ _ONE_PIECE_BYTES = 2**26
 @contextmanager
 def _opened(file: File, fields: list[int] | None = None) -> Iterator[Any]:
     options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-    with file.decoding("Arrow IPC"), file.open() as handle:
+
+    def open_reader(handle: pa.NativeFile) -> Any:
         if file.read_at(handle, 0, 6) != b"ARROW1":
             handle.seek(0)
-            yield pa.ipc.open_stream(handle, options=options)
-        else:
-            # Mapped, so that a slice of a giant batch costs only its own pages.
-            source = handle if file.remote else pa.memory_map(file.path)
-            yield pa.ipc.open_file(source, options=options)
+            return pa.ipc.open_stream(handle, options=options)
+        # Mapped, so that a slice of a giant batch costs only its own pages.
+        return pa.ipc.open_file(
+            handle if file.remote else pa.memory_map(file.path), options=options
+        )
+
+    with file.decoding("Arrow IPC"), file.open() as handle:
+        try:
+            reader = open_reader(handle)
+        except TypeError:
+            with without_pandas_intervals():
+                reader = open_reader(handle)
+        yield reader
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """pyarrow takes the lengths that a file declares on trust. This reads no values."""
+    batch.validate()
+    return batch
 
 
 class IpcReader(Reader):
@@ -38,12 +54,26 @@ class IpcReader(Reader):
             if self._seekable:
                 self.estimated_rows = reader.count_rows()
             else:
-                batch = next(iter(reader), None)
+                batch = next(map(_validated, reader), None)
                 self.estimated_rows = len(batch) * file.size // max(batch.nbytes, 1) if batch else 0
         self.header = Header(self._schema.names, file.name)
 
     def kind(self, column: str) -> Kind | None:
-        return kind_of(self._schema.field(self.header.position(column)).type)
+        with self.file.decoding("Arrow IPC"):
+            return kind_of_field(self._schema.field(self.header.position(column)))
+
+    def first_level(self, column: str) -> str | None:
+        position = self.header.position(column)
+        stored = self._schema.field(position)
+        if not is_ordered(stored.type):
+            return None
+        with _opened(self.file, [position]) as reader:
+            seekable = self._seekable
+            batches = (
+                map(reader.get_batch, range(reader.num_record_batches)) if seekable else reader
+            )
+            levels = (first_level(admit(batch.column(0), stored.metadata)) for batch in batches)
+            return next((level for level in levels if level is not None), None)
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         file, positions = self.file, self.header.positions(reading)
@@ -65,7 +95,7 @@ class IpcReader(Reader):
         first, first_row, rows = 0, 0, 0
         with _opened(self.file, whole.fields[:1]) as reader:
             for index in range(reader.num_record_batches):
-                batch = reader.get_batch(index)
+                batch = _validated(reader.get_batch(index))
                 rows += batch.num_rows
                 if rows < step and index + 1 < reader.num_record_batches:
                     continue
@@ -91,9 +121,9 @@ class Batches:
         with _opened(self.file, self.fields) as batches:
             if self.part:
                 indices, offset, rows = self.part
-                table = pa.Table.from_batches(map(batches.get_batch, indices))
+                table = pa.Table.from_batches(_validated(batches.get_batch(i)) for i in indices)
                 batches = table.slice(offset, rows).to_batches()
-            yield from gather(self.cutter, batches, self.names, self.first_row)
+            yield from gather(self.cutter, map(_validated, batches), self.names, self.first_row)
         self.file.check_unchanged()
 
     def chunks(self) -> Iterator[Chunk]:

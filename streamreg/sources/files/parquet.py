@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamreg.settings import Settings
+from streamreg.sources.arrow_types import first_level, is_ordered
 from streamreg.sources.base import Chunk, Kind, Piece, Reading
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
@@ -24,7 +25,7 @@ from streamreg.sources.typed import (
     chunk_rows,
     gather,
     is_text,
-    kind_of,
+    kind_of_field,
     piece_rows,
 )
 from streamreg.storage import storage_errors
@@ -63,7 +64,21 @@ class ParquetReader(Reader):
         self.estimated_rows = self._footer.num_rows
 
     def kind(self, column: str) -> Kind | None:
-        return kind_of(self._schema.field(self.header.position(column)).type)
+        with self.file.decoding("Parquet"):
+            return kind_of_field(self._schema.field(self.header.position(column)))
+
+    def first_level(self, column: str) -> str | None:
+        """The dictionary of each row group lists the levels in their order, used or not."""
+        stored = self._schema.field(self.header.position(column))
+        if not is_ordered(stored.type):
+            return None
+        with self.file.decoding("Parquet"), self.file.open() as handle:
+            parquet = pq.ParquetFile(
+                handle, metadata=self._footer, pre_buffer=False, buffer_size=_BUFFER_BYTES
+            )
+            for batch in parquet.iter_batches(1, columns=[stored.name], use_threads=False):
+                return first_level(batch.column(0))
+        return None
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         file, settings = self.file, self.settings
@@ -73,10 +88,12 @@ class ParquetReader(Reader):
         cutter = Cutter(reading, Notation.of(settings), file.name, file.number)
         names = {name: stored.name for name, stored in fields.items()}
         encoded = sorted(names[name] for name in labels if is_text(fields[name].type))
+        # A row group may have more levels than the stored type's indices can count.
+        categorical = [f.name for f in fields.values() if pa.types.is_dictionary(f.type)]
         step = piece_rows(reading)
         most_open = _MOST_OPEN_COLUMNS if settings.solver == "exact" else _MOST_OPEN_IN_DESCENT
         runs = (
-            RowGroups(file, cutter, names, encoded, most_open, groups, rows, first_row)
+            RowGroups(file, cutter, names, encoded, categorical, most_open, groups, rows, first_row)
             for groups, rows, first_row in self._runs(step)
         )
         if settings.scheduler is not None:
@@ -123,6 +140,7 @@ class RowGroups:
     cutter: Cutter
     names: dict[str, str]  # Each column's name in the file.
     encoded: list[str]  # The text columns that are wanted as dictionaries.
+    categorical: list[str]  # The columns that were dictionaries when they were written.
     most_open: int  # With more columns than this, they are read in bands.
     groups: range
     rows: int
@@ -185,7 +203,7 @@ class RowGroups:
             parquet = pq.ParquetFile(
                 handle,
                 metadata=_footer(self.file),
-                read_dictionary=self._dictionaries(),
+                read_dictionary=self._dictionaries() + self.categorical,
                 pre_buffer=False,
                 buffer_size=_BUFFER_BYTES,
                 coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
