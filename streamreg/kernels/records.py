@@ -11,13 +11,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
+from streamreg.kernels.compiler import Array, kernel
 
 _QUOTE, _FEED, _RETURN, _SPACE, _TAB, _COLON, _COMMA, _BACKSLASH = b'"\n\r \t:,\\'
 _BRACE, _CLOSING_BRACE, _BRACKET, _CLOSING_BRACKET = b"{}[]"
-_KEY_SLOTS = 2**12
-_EACH_BYTE = 0x0101010101010101
-_MULTIPLIER = 0x2545F4914F6CDD1D
+_COUNTED_COLONS = 2**12
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -42,35 +40,6 @@ def _count(typing: Any, mask: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _word(typing: Any, data: Any, start: Any) -> Any:
-    """The eight bytes from data[start] on, as a little-endian integer."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        address = builder.gep(array.data, [arguments[1]])
-        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-    return types.int64(data, types.int64), generate
-
-
-@helper
-def _hash_of_key(data: Array, end: int) -> int:
-    """A hash of the bytes between the quote at `end` and the one before, eight at a time."""
-    hashed = 1
-    for start in range(end - 8, -1, -8):
-        word = _word(data, start)
-        others = word ^ _QUOTE * _EACH_BYTE
-        # 1 in each byte that is a quote, and then in all the bytes before it.
-        outside = ~((others & 127 * _EACH_BYTE) + 127 * _EACH_BYTE | others) >> 7 & _EACH_BYTE
-        for shift in (8, 16, 32):
-            outside |= outside >> shift
-        hashed = (hashed ^ word & ~(255 * outside)) * _MULTIPLIER
-        if outside:
-            break
-    return hashed
 
 
 @kernel
@@ -149,35 +118,18 @@ def count_objects(data: Array) -> int:
     return lines if data[0] == _BRACE and data[-1] == _FEED else 0
 
 
-def first_keys(data: Array) -> Array:
-    """The offset of the first use of each key in 64 bytes or more of JSON, at any depth."""
-    hashes, offsets = np.zeros(_KEY_SLOTS, np.int64), np.empty(_KEY_SLOTS // 2, np.int64)
-    return offsets[: _find_keys(data, hashes, offsets)]
-
-
-@borrowing_kernel
-def _find_keys(data: Array, hashes: Array, offsets: Array) -> int:
-    """Keys are told apart by a table of hashes. The search ends if `offsets` fills up."""
-    count = 0
-    for step in range(0, len(data), 64):
-        start = min(step, len(data) - 64)
-        colons = _equal(data, start, _COLON)
-        while colons:
-            at = start + _count(colons ^ (colons - 1)) - 2
-            colons &= colons - 1
-            while at > 0 and data[at] == _SPACE:
-                at -= 1
-            if at <= 0 or data[at] != _QUOTE:
-                continue
-            hashed = _hash_of_key(data, at)
-            slot = hashed >> 52 & (_KEY_SLOTS - 1)
-            while hashes[slot] and hashes[slot] != hashed:
-                slot = (slot + 1) & (_KEY_SLOTS - 1)
-            if not hashes[slot]:
-                hashes[slot], offsets[count], count = hashed, at, count + 1
-                if count == len(offsets):
-                    return count
-    return count
+def lines_by_colons(data: Array) -> Array:
+    """By its number of colons, an offset into the first line that has so many; or else zero."""
+    offsets, colons = np.zeros(_COUNTED_COLONS, np.int64), 0
+    for start in range(0, len(data) - 63, 64):
+        ends, colon = _equal(data, start, _FEED), _equal(data, start, _COLON)
+        while ends:
+            through = ends ^ (ends - 1)
+            count = (colons + _count(colon & through)) % _COUNTED_COLONS
+            offsets[count] = offsets[count] or start + _count(through) - 1
+            ends, colon, colons = ends & ~through, colon & ~through, 0
+        colons += _count(colon)
+    return offsets
 
 
 @kernel

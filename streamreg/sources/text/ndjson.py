@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
-from streamreg.kernels.records import count_objects, first_keys, split_array
+from streamreg.kernels.records import count_objects, lines_by_colons, split_array
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
 from streamreg.sources.file import File
@@ -33,6 +33,7 @@ from streamreg.sources.typed import Header
 
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
 _MOST_NOTED_KEYS = 5
+_SPACED_LINES = 100
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
@@ -70,11 +71,14 @@ def _numbered(lines: list[bytes], first: int) -> dict[int, bytes]:
     return {number: line for number, line in enumerate(lines, first) if line.strip()}
 
 
-def _lines_with_every_key(data: bytes) -> list[bytes]:
-    if len(data) < max(KERNEL_BYTES, 64):
+def _varied_lines(data: bytes) -> list[bytes]:
+    """Lines that show a block's keys: one for each number of keys, and others evenly spaced."""
+    if len(data) < KERNEL_BYTES:
         return data.split(b"\n")
-    offsets = [0, *first_keys(np.frombuffer(data, np.uint8)).tolist()]
-    starts = dict.fromkeys(data.rfind(b"\n", 0, offset) + 1 for offset in offsets)
+    firsts = lines_by_colons(np.frombuffer(data, np.uint8))
+    spaced = range(0, len(data), len(data) // _SPACED_LINES + 1)
+    offsets = [*spaced, *firsts[firsts > 0].tolist(), *range(len(data) - 64, len(data))]
+    starts = sorted({data.rfind(b"\n", 0, max(offset, 0)) + 1 for offset in offsets})
     return [data[start : data.find(b"\n", start) + 1 or None] for start in starts]
 
 
@@ -108,7 +112,7 @@ class NdjsonSyntax(Syntax):
         if self.known is None:
             return ()
         keys: dict[str, Any] = {}
-        for line in _lines_with_every_key(data):
+        for line in _varied_lines(data):
             with suppress(ValueError, TypeError, RecursionError):  # `parse` judges the lines.
                 keys |= json.loads(line)
         late = [key for key in keys if key not in self.known][:_MOST_NOTED_KEYS]

@@ -19,7 +19,6 @@ import pytest
 
 import streamreg
 from streamreg.errors import DataError
-from streamreg.kernels.records import first_keys
 from streamreg.settings import Settings
 from streamreg.sources.file import File
 from streamreg.sources.files.formats import is_empty
@@ -282,16 +281,7 @@ def test_a_key_that_comes_after_the_head_gets_one_note(late, write, either_parse
         assert "promo" in coefficients(path, features=["x", "promo"])
 
 
-def test_the_kernel_finds_the_first_use_of_every_key():
-    keys = [
-        f"{'k' * before}{n}{'z' * after}"
-        for n in "12"
-        for before in range(9)
-        for after in range(19)
-    ]
-    lines = [
-        json.dumps({key: f"12:{n}"}, separators=(",", " : ")) for n, key in enumerate(keys * 2)
-    ]
-    text = ("{}\n" * 3 + "\n".join(lines)).encode()
-    offsets = first_keys(np.frombuffer(text, np.uint8))
-    assert [text.count(b"\n", 0, at) - 3 for at in offsets] == list(range(len(keys)))
+def test_a_late_key_in_place_of_another_gets_a_note(write):
+    lines = [json.dumps({"y": i % 7, "x" if i < 3500 else "z": i % 5}) for i in range(4000)]
+    notes = streamreg.fit(write("\n".join(lines), "data.ndjson"), target="y").notes
+    assert sum("'z' is not used" in note for note in notes) == 1
