@@ -118,6 +118,7 @@ def count_objects(data: Array) -> int:
     return lines if data[0] == _BRACE and data[-1] == _FEED else 0
 
 
+@kernel
 def lines_by_colons(data: Array) -> Array:
     """By its number of colons, an offset into the first line that has so many; or else zero."""
     offsets, colons = np.zeros(_COUNTED_COLONS, np.int64), 0
