@@ -10,10 +10,9 @@ import polars.selectors as cs
 
 from streamreg.errors import DataError
 from streamreg.settings import Settings
-from streamreg.sources.base import Kind, Piece, Reading, Source
-from streamreg.sources.cleaning import Notation
+from streamreg.sources.base import Piece, Reading, Source
 from streamreg.sources.files.copies import open_tables
-from streamreg.sources.tables import NAME, Table, digest_of
+from streamreg.sources.tables import NAME, MemorySource, Table, digest_of
 from streamreg.sources.typed import Cutter, Loaded, piece_rows
 
 # The steps of a plan, and of its expressions, that give the same rows in the same order each time.
@@ -116,19 +115,13 @@ def _run(frame: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
         yield from frame.collect_batches(chunk_size=rows, maintain_order=True)
 
 
-class LazySource(Source):
+class LazySource(MemorySource):
+    """Its columns are those of an empty table, and its rows come from running the query."""
+
     def __init__(self, frame: pl.LazyFrame, settings: Settings) -> None:
         self._frame = frame
         self._empty = Table(pl.DataFrame(schema=frame.collect_schema()))
-        self._notation = Notation.of(settings)
-
-    @property
-    def name(self) -> str:
-        return NAME
-
-    @property
-    def columns(self) -> list[str]:
-        return self._empty.header.names
+        super().__init__([self._empty], settings)
 
     @property
     def estimated_rows(self) -> int:
@@ -138,12 +131,6 @@ class LazySource(Source):
     def _rows(self) -> int:
         with _query_errors():
             return int(self._frame.select(pl.len()).collect(engine="streaming").item())
-
-    def kind(self, column: str) -> Kind:
-        return self._empty.kind(column) or Kind.NUMBER
-
-    def first_level(self, column: str) -> str | None:
-        return self._empty.first_level(column)
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         positions = self._empty.header.positions(reading)
