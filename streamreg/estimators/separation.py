@@ -63,7 +63,7 @@ def _unsettled(predictor: Predictor, rows: Rows) -> Rows:
     return rows.take(np.flatnonzero(~settled))
 
 
-def check_by_term(fit: Fit, sample: Rows, feed: Feed | Rows) -> Plan[Fit]:
+def check_by_term(fit: Fit, sample: Rows, feed: Feed) -> Plan[Fit]:
     """After descent, which stops far short of any limit: whether a level or a number separates.
 
     What separates the data separates a sample, so most fits need no pass for this.
@@ -77,7 +77,7 @@ def check_by_term(fit: Fit, sample: Rows, feed: Feed | Rows) -> Plan[Fit]:
         side: partial(Mapped, partial(_targets_other_than, limit), statistics)
         for side, limit in zip(_SIDES, [*limits, np.inf], strict=False)
     }
-    for rows in (sample, feed):
+    for rows in (sample,) if len(sample) == fit.rows else (sample, feed):
         totals = yield from fold(rows, partial(Bundle, sides), "Checking for separation")
         moved = _by_numbers(fit, totals) | _by_levels(fit, totals)
         if not moved[fit.places].any():

@@ -22,6 +22,7 @@ from streamreg.terms.rows import Rows
 
 _SAMPLE_BYTES = 12 << 20
 _SAMPLE_ROWS = 1 << 17
+_JUDGING_ROWS = 1 << 13  # Textbook descent needs a sample only to say how far off it has ended.
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Task:
     @property
     def sample_size(self) -> int:
         words = len(self.design.recipe.numbers) + len(self.design.factors) + 4
-        return min(_SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words))
+        only_judges = self.settings.optimizer != "auto" and not self.loss.needs_scale
+        return min(_JUDGING_ROWS if only_judges else _SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words))
 
     def survey(self, starts: Starts, purpose: Any = None) -> Plan[Survey]:
         """The first pass: it finds the levels and the running statistics, and fills `starts`.

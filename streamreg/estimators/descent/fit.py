@@ -35,8 +35,5 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     fit = assemble(terms, kept, space, beta, objective.loss, tally, moments, level_weights, metrics)
     fit = fit.replace(descent=history)
     if objective.loss.limits and not settings.penalized:
-        sample = survey.sample()
-        fit = yield from check_by_term(
-            fit, sample, sample if len(sample) == tally.rows else survey.again
-        )
+        fit = yield from check_by_term(fit, survey.sample(), survey.again)
     return with_outcome(fit, outcome, advice)

@@ -30,7 +30,6 @@ from streamreg.terms.space import Space
 DEFAULT_EPOCHS = 100
 _DEFAULT_TOL = 1e-6  # On an epoch's change in the cost, which stops the descent.
 _NEAR = 1e-4  # On the cost's distance from its minimum, which says whether it has converged.
-_SAMPLE_ROWS = 20_000
 
 
 class Descended(NamedTuple):
@@ -112,7 +111,6 @@ def _descend(
 
     # Tiny steps change the cost as little as arriving does, so the distance is measured apart.
     sample = survey.sample()
-    sample = sample.take(np.arange(0, len(sample), 1 + len(sample) // _SAMPLE_ROWS))
     outcome = yield from _judged(objective, profile, sample, point, max(tol, _NEAR), change)
     stopped = "epochs" if not change < tol else "tol" if outcome.converged else "stalled"
     score = objective.space.times(sample, objective.beta(point.theta))
