@@ -16,7 +16,9 @@ def label_notes(column: str, labels: Sequence[str] | pl.Series) -> Iterator[str]
     """On a column's distinct labels: those that look alike, and those that look like a gap."""
     label, folded = pl.col("label"), pl.col("folded")
     table = pl.DataFrame({"label": labels}, {"label": pl.String})
-    table = table.with_columns(folded=label.str.normalize("NFKC").str.to_lowercase())
+    beyond_ascii = pl.when(label.str.len_bytes() > label.str.len_chars()).then(label)
+    narrow = beyond_ascii.str.normalize("NFKC").fill_null(label)  # Normalizing is the slow part.
+    table = table.with_columns(folded=narrow.str.to_lowercase())
     alike = table.filter(folded.is_duplicated()).group_by(folded, maintain_order=True).agg(label)
     if len(alike):
         groups = [" and ".join(map(repr, group)) for group in alike["label"][:_MOST_SHOWN]]
