@@ -20,7 +20,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
 from streamreg.model.markup import notebook_html
 from streamreg.model.outputs import PREDICTIONS, table_writer
-from streamreg.model.overwrite import check_output, check_replaceable
+from streamreg.model.overwrite import check_output
 from streamreg.model.record import Covariance, Descent, Fit, Path
 from streamreg.model.summary import aligned, count_of, label_of, number, summary
 from streamreg.model.tables import coefficient_table
@@ -30,6 +30,8 @@ from streamreg.passes.plan import Plan
 from streamreg.settings import TEXT_FILES, Settings
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
+from streamreg.sources.forks import refuse_forked_child
+from streamreg.sources.targets import with_y
 from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
 
 Value = TypeVar("Value")
@@ -94,7 +96,7 @@ class Model:
         self.record = record
 
     def __repr__(self) -> str:
-        size = f"{count_of(len(self.record.coef), 'term')}, {count_of(self.rows, 'row')}"
+        size = f"{count_of(len(self.record.kept), 'term')}, {count_of(self.rows, 'row')}"
         return f"<streamreg.Model of {self.target!r}: {size}>"
 
     def _repr_html_(self) -> str:
@@ -110,19 +112,21 @@ class Model:
     @property
     def covariance(self) -> Array | None:
         """The coefficients' covariance matrix, in the order of `coef`."""
-        if self._spread is None:
+        if self._covariance is None:
             return None
-        root = self.record.predictor.space.raw(self._spread.root)[self.record.places]
-        covariance: Array = (root * self._spread.signs) @ root.T
+        root = self.record.predictor.space.raw(self._covariance.root)[self.record.places]
+        covariance: Array = (root * self._covariance.signs) @ root.T
         return covariance
 
     @cached_property
-    def _spread(self) -> Covariance | None:
+    def _covariance(self) -> Covariance | None:
         return covariance_of(self.record)
 
     def save(self, path: AnyPath) -> None:
-        """Write the model file. It replaces only another model file, or an empty one."""
-        check_replaceable(path, file.MODEL)
+        """Write the model file, which can be shared, and its private state beside it.
+
+        They replace only another model's files, or empty ones.
+        """
         file.save(self.record, path)
 
     def predict(self, data: Any, *, interval: float | None = None, **settings: Any) -> Array:
@@ -192,18 +196,18 @@ class Model:
         chosen = old.settings.for_later_data(settings)
         combine.check_update(old, chosen)
         if output is not None:
-            check_output(output, file.MODEL)
+            file.check_output(output)
         with opened(data, chosen, settings, old) as source:
             files = pass_over_known(Ledger.of(old), source, chosen.where)
             if files is None:
                 _log.info("There is nothing new, so the model is unchanged.")
                 return _saved(old, output)
-            with Driver([source], chosen, ["update", old.coef]) as driver:
+            with Driver([source], chosen, ["update", old.digest]) as driver:
                 fitted = driver.run(combine.update(old, source, chosen, files))
                 return _saved(fitted.replace(passes=driver.passes), output)
 
     def _interval(self, level: float | None) -> scoring.Interval | None:
-        return None if level is None else scoring.Interval(self.record, self._spread, level)
+        return None if level is None else scoring.Interval(self.record, self._covariance, level)
 
     def _deliver(self, driver: Driver, plan: Plan[scoring.Delivery]) -> int:
         delivery = driver.run(plan)
@@ -211,14 +215,14 @@ class Model:
         return delivery.rows
 
 
-def fit(data: Any, *, output: AnyPath | None = None, **settings: Any) -> Model:
+def fit(data: Any, y: Any = None, *, output: AnyPath | None = None, **settings: Any) -> Model:
     """Fit a linear model to `data`, in memory that does not grow with its rows.
 
     `data` is a path, glob, folder or URL, a list of them, a table, or an iterable of tables.
     `target` names the column to predict; docs/settings.md has the other settings. With `output`,
     the model is saved there before any checkpoint is removed.
     """
-    chosen = Settings.parse(settings)
+    data, chosen = with_y(data, y, Settings.parse(settings))
     if chosen.half_life is not None:
         raise UsageError(
             "half_life has no effect on a fit; it is for online learning.", "half_life"
@@ -226,22 +230,24 @@ def fit(data: Any, *, output: AnyPath | None = None, **settings: Any) -> Model:
     if chosen.target is None:
         raise UsageError("Name the column to predict with target.", "target")
     if output is not None:
-        check_output(output, file.MODEL)
+        file.check_output(output)
     with opened(data, chosen, settings) as source, Driver([source], chosen) as driver:
         (ledger,) = ledgers_for(source, [chosen])
         (plan,) = plans_for(source, [chosen], driver.spool_file)
         return _saved(ledger.kept_in(driver.run(with_holdout(plan, source, chosen))), output)
 
 
-def load(path: AnyPath) -> Model:
-    return Model(file.load(path))
+def load(path: AnyPath, *, with_state: bool = True) -> Model:
+    """Open a model file. Predicting and evaluating need no state, which can be large."""
+    return Model(file.load(path, with_state))
 
 
 def merge(models: Iterable[Model | AnyPath], *, output: AnyPath | None = None) -> Model:
     """The exact fit on all the rows of these models, or model files; saved to any `output`."""
+    refuse_forked_child()
     models = list(models)
     if output is not None:
-        check_output(output, file.MODEL)
+        file.check_output(output)
         refuse_overwrite(output, [model for model in models if not isinstance(model, Model)])
     names = [f"model {at}" if isinstance(m, Model) else redact(m) for at, m in enumerate(models, 1)]
     fits = [model.record if isinstance(model, Model) else file.load(model) for model in models]
@@ -254,7 +260,7 @@ def opened(
 ) -> Iterator[Source]:
     """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
     if fit is not None:  # Only a source that knows the features offers every partition key.
-        settings = settings.replace(features=fit.predictor.recipe.features)
+        settings = settings.replace(features=fit.predictor.recipe.columns)
     with open_source(data, settings) as source:
         for name in TEXT_FILES[1:]:
             if given.get(name) not in (None, (), []) and not source.parsed:
@@ -276,7 +282,7 @@ def later_data(
         )
     with (
         opened(data, settings, given, fit) as source,
-        Driver([source], settings, [command, fit.coef]) as driver,
+        Driver([source], settings, [command, fit.digest]) as driver,
     ):
         yield source, settings, driver
 

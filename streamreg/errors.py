@@ -24,6 +24,10 @@ class DataError(StreamregError, ValueError):
     """A file, column or value cannot be used."""
 
 
+class TooManyLevelsError(DataError):
+    """A whole column is at fault, so no later record would do better."""
+
+
 class FitError(StreamregError):
     """The data was read, but it gives no model."""
 

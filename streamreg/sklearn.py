@@ -10,15 +10,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamreg import api
 from streamreg.errors import DataError, UsageError
+from streamreg.families import family_named
 from streamreg.kernels.compiler import Array
 from streamreg.model import scoring
-from streamreg.settings import FIELDS, RUNNING
+from streamreg.settings import FIELDS, LOSSES, RUNNING
 from streamreg.terms.names import INTERCEPT
 
 
 def _can_add_rows(estimator: "StreamRegressor") -> bool:
     searches = estimator.penalty not in (None, "none") and estimator.alpha == "cv"
-    if searches or (estimator.solver, estimator.loss) != ("exact", "squared"):
+    loss = LOSSES.get(estimator.loss)
+    if searches or not (estimator.solver == "exact" and loss and loss.quadratic):
         raise AttributeError(
             "partial_fit needs solver='exact', loss='squared' and, with a penalty, a number for "
             "alpha. Nothing else can equal fit without the earlier rows."
@@ -85,7 +87,7 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predictions
 
     def _learn(self, X: Any, y: Any, weights: Any, earlier: api.Model | None) -> Self:
-        if self.loss == "logistic":
+        if self.loss in LOSSES and family_named(self.loss).classifies:
             raise UsageError("StreamRegressor is no classifier: use streamreg.fit.", "loss")
         # The pass finds values that are not finite, which saves reading X for that alone.
         X, y = validate_data(

@@ -76,6 +76,15 @@ def folder_of(path: str) -> str:
     return join(path, "..") if is_remote(path) else os.path.dirname(local_path(path))
 
 
+def renamed(path: AnyPath, old: str, new: str) -> str:
+    """The path with the ending `new` in place of any `old`. A link stands for its target."""
+    if not is_remote(path):
+        local = local_path(path)
+        return (os.path.realpath(local) if os.path.islink(local) else local).removesuffix(old) + new
+    scheme, key, query = split_url(os.fspath(path))
+    return scheme + key.removesuffix(old) + new + query
+
+
 def locate(url: str) -> tuple[Any, str]:
     """The pyarrow file system that serves a remote URL, and the path within it."""
     scheme, path, query = split_url(url)
@@ -149,9 +158,19 @@ def read_bytes(path: AnyPath, most: int | None = None) -> bytes:
             raise DataError(f"There is no file {redact(path)}.") from None
 
 
-def write_bytes(path: AnyPath, content: bytes) -> None:
-    with atomic_output(path) as file:
+def write_bytes(path: AnyPath, content: bytes, private: bool = False) -> None:
+    with atomic_output(path, private) as file:
         file.write(content)
+
+
+def move(source: str, target: str) -> None:
+    """Rename a file within its folder, replacing any that has the new name."""
+    with storage_errors(f"write {redact(target)}"):
+        if is_remote(source):
+            system, key = locate(source)
+            with_retries(lambda: system.move(key, locate(target)[1]))
+        else:
+            os.replace(local_path(source), local_path(target))
 
 
 def remove(path: str) -> None:
@@ -183,7 +202,7 @@ def check_writable(path: AnyPath) -> None:
                 raise OSError("there is no such bucket")
         elif os.path.isdir(local):
             raise OSError(errno.EISDIR, "")
-        elif not _is_stream(local):
+        elif not is_stream(path):
             folder = next(folder for folder in Path(local).resolve().parents if folder.exists())
             tempfile.TemporaryFile(dir=folder).close()
 
@@ -207,30 +226,35 @@ def _identity(path: AnyPath) -> object:
 
 
 @contextmanager
-def atomic_output(path: AnyPath) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only if the block ends without an error."""
+def atomic_output(path: AnyPath, private: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only if the block ends without an error.
+
+    Only its owner may read a local file that is `private`.
+    """
     with storage_errors(f"write {redact(path)}"):
         if is_remote(path):
             yield from _uploading(os.fspath(path))
-        elif _is_stream(local := local_path(path)):
-            with open(local, "ab") as stream:
+        elif is_stream(path):
+            with open(local_path(path), "ab") as stream:
                 yield stream
         else:
-            yield from _replacing(Path(os.path.realpath(local)))
+            yield from _replacing(Path(os.path.realpath(local_path(path))), private)
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: AnyPath) -> bool:
+    """Whether it is a device or a pipe, which can only be added to."""
+    local = local_path(path)
     # Standard output may be redirected to a regular file, which the shell still holds open.
-    descriptor = path.startswith(("/dev/std", "/dev/fd/"))
-    return descriptor or (os.path.exists(path) and not os.path.isfile(path))
+    descriptor = local.startswith(("/dev/std", "/dev/fd/"))
+    return descriptor or (os.path.exists(local) and not os.path.isfile(local))
 
 
-def _replacing(target: Path) -> Iterator[IO[bytes]]:
+def _replacing(target: Path, private: bool) -> Iterator[IO[bytes]]:
     if not target.parent.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
     with Scratch(str(target.parent)) as draft:
-        with draft.create_file(mode=0o666) as file:
-            if target.exists():
+        with draft.create_file(mode=0o600 if private else 0o666) as file:
+            if target.exists() and not private:
                 shutil.copymode(target, draft.name)
             yield file
             file.flush()

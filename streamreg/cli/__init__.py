@@ -8,7 +8,9 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from streamreg.cli.parser import build_parser
 from streamreg.errors import StreamregError, printable
@@ -29,15 +31,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     threads = getattr(options, "threads", "")
     if threads.isascii() and threads.isdigit() and int(threads):
         os.environ["POLARS_MAX_THREADS"] = threads  # Read once, when polars is imported.
-    _log.addHandler(notes := _Notes(sys.stderr))
-    _log.setLevel(logging.INFO)
-    # Ending as on Ctrl-C lets drafts and temporary files be removed.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with ExitStack() as undo:
+        _log.addHandler(notes := _Notes(sys.stderr))
+        undo.callback(_log.removeHandler, notes)
+        _log.setLevel(logging.INFO)
+        if threading.current_thread() is threading.main_thread():  # No other may handle signals.
+            # Ending as on Ctrl-C lets drafts and temporary files be removed.
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, previous)
         return _status_of(options)
-    finally:
-        _log.removeHandler(notes)
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _status_of(options: argparse.Namespace) -> int:

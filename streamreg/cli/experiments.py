@@ -61,6 +61,6 @@ def add_report(commands: Any) -> None:
 
 def report(options: Options) -> None:
     """Write a model's report, as one HTML file."""
-    model, data = streamreg.load(options.model), data_of(options) or None
+    model, data = streamreg.load(options.model, with_state=False), data_of(options) or None
     streamreg.write_report(model, data, options.output, **given_settings(options))
     print(f"Report: {redact(options.output)}")

@@ -76,7 +76,7 @@ def add_predict(commands: Any) -> None:
 
 def predict(options: Options) -> None:
     """Write a prediction for each row."""
-    streamreg.load(options.model).predict_to(
+    streamreg.load(options.model, with_state=options.interval is not None).predict_to(
         data_of(options),
         options.output,
         keep=split_lists(options.keep),
@@ -92,7 +92,8 @@ def add_evaluate(commands: Any) -> None:
 
 def evaluate(options: Options) -> None:
     """Measure a model on data that has the target."""
-    result = streamreg.load(options.model).evaluate(data_of(options), **given_settings(options))
+    model = streamreg.load(options.model, with_state=False)
+    result = model.evaluate(data_of(options), **given_settings(options))
     print(_json(vars(result)) if options.json else result.summary())
 
 
@@ -102,7 +103,7 @@ def add_show(commands: Any) -> None:
 
 def show(options: Options) -> None:
     """Print a model's summary."""
-    _print(streamreg.load(options.model), options)
+    _print(streamreg.load(options.model, with_state=False), options)
 
 
 def add_update(commands: Any) -> None:

@@ -7,10 +7,13 @@ from streamreg.estimators.notes import label_notes
 from streamreg.families import Family, Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, Predictor
+from streamreg.model.summary import count_of
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
+
+_MOST_LABELS_CHECKED = 20_000  # More than this are identifiers, in which case matters.
 
 
 def spans_constant(terms: Terms, moments: Moments) -> bool:
@@ -44,22 +47,24 @@ def assemble(
     if not np.isfinite(raw).all():
         raise FitError("The coefficients overflow. Rescale the largest columns with derive.")
     recipe, settings = terms.design.recipe, terms.settings
-    names = np.array(terms.names, object)
     shares = level_weights / moments.weight
     notes = list(tally.notes)
-    for column, labels in zip(recipe.categories, terms.levels, strict=False):
-        notes += label_notes(column, labels)
+    if tally.weightless:
+        notes.append(f"Left out {count_of(tally.weightless, 'row')} of weight zero.")
+    for column, levels in zip(recipe.categories, terms.levels, strict=False):
+        if len(levels) <= _MOST_LABELS_CHECKED:
+            notes += label_notes(column, levels.labels)
     return Fit(
         target=recipe.target,
         rows=tally.rows,
         rows_skipped=tally.skipped,
         missing=tally.missing,
-        coef=dict(zip(names[kept], (raw[terms.places[kept]] + 0.0).tolist(), strict=True)),
-        dropped=names[~kept].tolist(),
+        values=np.where(kept, raw[terms.places] + 0.0, np.nan),
+        sd=np.sqrt(moments.variance),
         metrics=metrics,
         alpha=None if settings.alpha == "cv" else settings.alpha,
         notes=notes,
         settings=settings.stored(),
-        predictor=Predictor(recipe, loss, list(map(list, terms.levels)), space.shift, beta, shares),
+        predictor=Predictor(recipe, loss, list(terms.levels), space.shift, beta, shares),
         state={"moments": moments.state()},
     )

@@ -11,23 +11,24 @@ from streamreg.model.summary import by_column
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
-from streamreg.terms.design import identifier_advice
-from streamreg.terms.recipe import Recipe
+from streamreg.terms.design import Design, identifier_advice
+from streamreg.terms.levels import Levels
 
 _LARGEST_EXPONENT = 140  # Of a term, so that the sum of its squares stays within float64.
 
 
-def check_data(task: Task, tally: Tally, moments: Moments, levels: list[list[str]]) -> None:
+def check_data(task: Task, tally: Tally, moments: Moments, levels: list[Levels]) -> None:
     settings, recipe = task.settings, task.design.recipe
-    if settings.missing is None or not tally.rows:
-        refuse_mostly_missing(tally.skipped, tally.rows, tally.missing)
+    complete = tally.rows + tally.weightless
+    if settings.missing is None or not complete:
+        refuse_mostly_missing(tally.skipped, complete, tally.missing)
     if not moments.weight:
         raise DataError(f"{task.source.name} has no rows {_which_rows(settings, tally)}.")
     _check_target(task.loss, recipe.target, moments)
     for name, labels in zip(recipe.categories, levels, strict=False):
         if settings.features is None and not find_column(name, settings.categorical):
             _refuse_identifier(name, len(labels), tally.rows)
-    _refuse_extremes(recipe, moments)
+    _refuse_extremes(task.design, moments)
 
 
 def refuse_mostly_missing(skipped: int, usable: int, missing: Mapping[str, int]) -> None:
@@ -40,17 +41,14 @@ def refuse_mostly_missing(skipped: int, usable: int, missing: Mapping[str, int])
 
 
 def _which_rows(settings: Settings, tally: Tally) -> str:
-    if tally.rows:
+    if tally.weightless:
         return "of positive weight"
     filters = [name for name in ("where", "holdout", "holdout_where") if getattr(settings, name)]
     return f"left after {' and '.join(filters)}" if filters else "to fit"
 
 
 def _check_target(loss: Family, target: str, moments: Moments) -> None:
-    extremes = np.array([moments.low[-1], moments.high[-1]])
-    for value in extremes[~loss.accepts(extremes)]:
-        raise DataError(f"A {loss.name} target is {loss.targets}, but {target!r} has {value:g}.")
-    if extremes[0] == extremes[1] and extremes[0] in loss.limits:
+    if moments.low[-1] == moments.high[-1] and moments.low[-1] in loss.limits:
         raise DataError(f"Every training row has the same value of {target!r}.")
 
 
@@ -61,11 +59,11 @@ def _refuse_identifier(name: str, levels: int, rows: int) -> None:
         raise DataError(f"{found} {identifier_advice(name)}")
 
 
-def _refuse_extremes(recipe: Recipe, moments: Moments) -> None:
+def _refuse_extremes(design: Design, moments: Moments) -> None:
+    recipe = design.recipe
     size = np.maximum(np.abs(moments.low), np.abs(moments.high))
-    degree = max(2, recipe.degree) if recipe.pairs else recipe.degree
     exponents = np.abs(np.log10(np.where(size > 0, size, 1.0)))
-    exponents[:-1] *= degree
+    exponents[:-1] *= design.degree
     for at in np.flatnonzero(exponents > _LARGEST_EXPONENT):
         raise DataError(
             f"Column {[*recipe.numbers, recipe.target][at]!r} reaches {size[at]:g}, and its "

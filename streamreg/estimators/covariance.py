@@ -1,7 +1,6 @@
 """Standard errors and tests: classical ones from the sums, sandwich ones from one more pass."""
 
 import math
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -32,7 +31,6 @@ from streamreg.terms.rows import Rows
 
 _MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
 _MOST_LISTED = 1 << 16  # Listing more clusters would cost more than spooling their rows.
-_WAYS = {"first": (1,), "second": (2,), "both": (1, 2)}  # Rows of `Rows.keys`.
 
 
 def likelihood_figures(log_likelihood: float | None, rows: int, terms: int) -> Figures:
@@ -55,10 +53,6 @@ def with_errors(
     root = fit.predictor.space.raw(covariance.root)[fit.places]
     variance = np.einsum("ij,ij,j->i", root, root, covariance.signs)
     errors = [math.sqrt(value) if value >= 0 else None for value in variance.tolist()]
-    groups: dict[str | None, list[int]] = defaultdict(list)
-    for row, name in enumerate(fit.coef):
-        groups[fit.terms.groups[name]].append(row)
-
     exact = bool(fit.inference and fit.inference.exact)
 
     def test(root: Array, coef: Array) -> JointTest | None:
@@ -70,12 +64,14 @@ def with_errors(
         return JointTest(float(coef @ solver_for(matrix)(coef)) / len(coef), len(coef))
 
     coef = np.array(list(fit.coef.values()))
-    tests = {name: test(root[rows], coef[rows]) for name, rows in groups.items() if name}
+    groups = fit.terms.grouped(fit.kept)
+    tests = {group.name: test(root[span], coef[span]) for group, span in groups if group.block}
     slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
     overall = test(root[slopes], coef[slopes]) if test_overall else None
     categories = {name: result for name, result in tests.items() if result}
-    inference = Inference(method, df, overall, categories, exact, covariance)
+    inference = Inference(method, df, overall, categories, exact)
     fit = fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
+    fit = fit.replace(state=fit.state | {"covariance": msgspec.structs.asdict(covariance)})
     if negative := [name for name, value in zip(fit.coef, variance, strict=True) if value < 0]:
         return fit.noting(
             "Two-way clustering gives a negative variance, and so no standard error, for: "
@@ -102,7 +98,7 @@ def cluster_finders(task: Task) -> Starts:
 def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     """Robust or clustered errors. bread·breadᵀ is the inverse of the summed Hessian."""
     settings, space = task.settings, fit.predictor.space
-    rows, terms = fit.rows, len(fit.coef)
+    rows, terms = fit.rows, len(fit.kept)
     scored = partial(_weighted_by_slope, fit.predictor)
     df = rows - terms if task.loss.quadratic else None
     if not settings.cluster:
@@ -115,9 +111,9 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
 
     starts = {}
     for name, ways in _ways(settings).items():
-        keys = survey.totals[name].keys
-        inner: Any = partial(ClusterSums, space, keys)
-        if len(keys) > _table_rows(space.size):
+        clusters = survey.totals[name].levels
+        inner: Any = partial(ClusterSums, space, clusters)
+        if len(clusters) > _table_rows(space.size):
             inner = partial(Spool, task.spool_file(), 0)
         starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
     totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
@@ -149,8 +145,11 @@ def _table_rows(terms: int) -> int:
     return min(_MOST_LISTED, TABLE_BYTES // (8 * terms))
 
 
-def _ways(settings: Settings) -> dict[str, tuple[int, ...]]:
-    return {name: ways for name, ways in _WAYS.items() if max(ways) <= len(settings.cluster)}
+def _ways(settings: Settings) -> dict[str, tuple[str, ...]]:
+    """The columns of each clustering that the covariance is made of."""
+    columns = settings.cluster
+    ways = {"first": columns[:1], "second": columns[1:], "both": columns * (len(columns) == 2)}
+    return {name: own for name, own in ways.items() if own}
 
 
 def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows:

@@ -133,7 +133,7 @@ def _pure_level_scores(terms: Terms, objective: Objective, products: Array) -> A
 
 def _with_inference(task: Task, survey: Survey, fit: Fit, point: Point, bread: Array) -> Plan[Fit]:
     """bread·breadᵀ is the inverse of the summed Hessian."""
-    loss, (metrics, pearson), terms = fit.predictor.loss, point.details, len(fit.coef)
+    loss, (metrics, pearson), terms = fit.predictor.loss, point.details, len(fit.kept)
     statistics = loss.statistics(point.cost, float(metrics.target.mean[0]))
     cost = point.cost * metrics.target.weight
     likelihood = loss.log_likelihood(cost, fit.rows, metrics.tally.log_weight)

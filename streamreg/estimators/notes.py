@@ -1,6 +1,6 @@
 """What a reader of a fit should be told: of odd labels, and of a solver that stopped short."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -12,7 +12,7 @@ from streamreg.sources.cleaning import MARKERS
 _MOST_SHOWN = 5
 
 
-def label_notes(column: str, labels: Sequence[str] | pl.Series) -> Iterator[str]:
+def label_notes(column: str, labels: pl.Series) -> Iterator[str]:
     """On a column's distinct labels: those that look alike, and those that look like a gap."""
     label, folded = pl.col("label"), pl.col("folded")
     table = pl.DataFrame({"label": labels}, {"label": pl.String})

@@ -18,13 +18,13 @@ from streamreg.model.record import Fit
 from streamreg.model.summary import by_column, count_of, listed
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Means
-from streamreg.passes.plan import Feed, Plan, Request, counted, fold
+from streamreg.passes.plan import Plan, Request, counted, fold
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
 from streamreg.terms.design import Design
 from streamreg.terms.encoder import Encoder
-from streamreg.terms.levels import sorted_labels
+from streamreg.terms.factors import Category
 from streamreg.terms.recipe import Recipe
 
 
@@ -38,7 +38,7 @@ def plans_for(
     requests: dict[bytes, Request] = {}
 
     def plan(settings: Settings, widen: Widen | None) -> Plan[Fit]:
-        design = Design.plan(Recipe.plan(source, settings), settings)
+        design = Design(Recipe.plan(source, settings))
         fit, passes = yield from counted(
             _train(Task(source, settings, design, spool_file, requests), widen)
         )
@@ -89,15 +89,15 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
 def _classes(task: Task) -> tuple[str, ...]:
     """Read just far enough to meet both classes of the target."""
     target, source = task.design.recipe.target, task.source
-    recipe = task.design.recipe.replace(features=(), numbers=(), pairs=(), categories=(target,))
+    recipe = task.design.recipe.replace(terms=((Category(target),),))
     settings = task.settings.replace(solver="batch", features=())  # No limit on the levels.
     encoder = Encoder(source, Design(recipe), settings, "unlabelled")
     pieces = source.pieces(Reading(encoder.needs, settings.chunk_rows))
     for chunk in (chunk for piece in pieces for chunk in piece.chunks()):
         encoder.encode(chunk)
-        if len(encoder.vocabularies[0]) >= 2:
+        if len(encoder.levels[0]) >= 2:
             break
-    labels = sorted_labels(encoder.levels[0])
+    labels = list(encoder.levels[0].sorted())
     if len(labels) != 2:
         found = listed([repr(label) for label in labels], 5) or "none"
         raise DataError(f"A {settings.loss} target has two values, but {target!r} has {found}.")
@@ -107,8 +107,8 @@ def _classes(task: Task) -> tuple[str, ...]:
 def _means(task: Task, recipe: Recipe) -> Plan[tuple[dict[str, float], dict[str, int]]]:
     """Each number's mean, and how many gaps it has if it has any."""
     gaps_kept = dict.fromkeys(recipe.numbers, np.nan)
-    design = Design(recipe.replace(features=(), categories=(), pairs=(), fill=gaps_kept))
-    feed = Feed(task.source, Encoder(task.source, design, task.settings, "training"))
+    numbers = tuple((factor,) for factor in recipe.factors if not factor.gives_labels)
+    feed = task.training_feed(Design(recipe.replace(terms=numbers, fill=gaps_kept)))
     means = yield from fold(feed, partial(Means, len(recipe.numbers) + 1), "Finding means")
     *present, rows = means.sums[1].astype(int).tolist()  # The last column is the target.
     gaps = {name: rows - n for name, n in zip(recipe.numbers, present, strict=True) if n < rows}

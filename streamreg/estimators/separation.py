@@ -126,7 +126,8 @@ def _pure_levels(fit: Fit, totals: Bundle) -> Iterator[tuple[int, Array]]:
 
 def _noted(fit: Fit, moved: Array) -> Fit:
     """`moved` marks the raw terms of the basis that run off to infinity."""
-    names = [name for name, lost in zip(fit.coef, moved[fit.places], strict=True) if lost]
+    terms, lost = fit.terms, moved[fit.places]
+    names = terms.names_at(fit.kept[lost])
     if fit.std_error:
         fit = fit.replace(std_error=fit.std_error | dict.fromkeys(names))
         fit = replace_inference(fit, overall=None, categories={})
@@ -134,11 +135,9 @@ def _noted(fit: Fit, moved: Array) -> Fit:
         f"Perfect separation of some rows sends these coefficients to infinity: {listed(names)}. "
         "The others are sound; a penalty would make all of them finite."
     )
-    groups = fit.terms.groups
-    whole = {groups[name] for name in names} - {groups[name] for name in fit.coef.keys() - names}
-    references = [
-        f"{name}={level}" for name, level in fit.terms.references.items() if name in whole
-    ]
+    whole = {group.name for group, span in terms.grouped(fit.kept) if lost[span].all()}
+    categories = zip(terms.design.recipe.categories, terms.levels, terms.references, strict=False)
+    references = [f"{name}={own.label(code)}" for name, own, code in categories if name in whole]
     if references and INTERCEPT in names:
         note += f" A separated reference level takes its category with it: {listed(references)}."
     return fit.replace(converged=False).noting(note)

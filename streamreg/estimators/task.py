@@ -18,6 +18,7 @@ from streamreg.settings import Settings
 from streamreg.sources.base import Source
 from streamreg.terms.design import Design
 from streamreg.terms.encoder import Encoder
+from streamreg.terms.levels import Levels
 from streamreg.terms.rows import Rows
 
 _SAMPLE_BYTES = 12 << 20
@@ -30,7 +31,7 @@ class Survey:
     """What the first pass found, and how to read the same rows again."""
 
     totals: Bundle
-    levels: list[list[str]]
+    levels: list[Levels]
     feed: Feed
     sample_size: int
 
@@ -68,6 +69,11 @@ class Task:
         only_judges = self.settings.optimizer != "auto" and not self.loss.needs_scale
         return min(_JUDGING_ROWS if only_judges else _SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words))
 
+    def training_feed(self, design: Design) -> Feed:
+        """An iterative fit copies rows into samples and spools."""
+        encoder = Encoder(self.source, design, self.settings, "training")
+        return Feed(self.source, encoder, copied=not self.settings.closed_form)
+
     def survey(self, starts: Starts, purpose: Any = None) -> Plan[Survey]:
         """The first pass: it finds the levels and the running statistics, and fills `starts`.
 
@@ -76,7 +82,7 @@ class Task:
         recipe, settings = self.design.recipe, self.settings
         key = msgspec.json.encode([recipe, settings.rows_key, list(starts), purpose])
         if key not in self.requests:
-            feed = Feed(self.source, Encoder(self.source, self.design, settings, "training"))
+            feed = self.training_feed(self.design)
             always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
             self.requests[key] = Request(feed, partial(Bundle, {**always, **starts}), "Reading")
         request = self.requests[key]

@@ -37,7 +37,7 @@ def _named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
 def _unencodable(run: Run, source: Source, test: Source | None) -> StreamregError | None:
     settings = run.settings
     try:
-        design = Design.plan(Recipe.plan(source, settings), settings)
+        design = Design(Recipe.plan(source, settings))
         Encoder(source, design, settings, "training")
         if test:
             Encoder(test, design, settings, "all")

@@ -35,9 +35,9 @@ class Folder:
         kinds = {self._path(name): kind for name, kind in _KINDS.items()}
         for path in kinds:
             storage.refuse_overwrite(path, [config.path, *inputs])
-        kinds |= {self._model(run.name): file.MODEL for run in config.runs}
-        for path, kind in kinds.items():
-            check_replaceable(path, kind)
+            check_replaceable(path, kinds[path])
+        for run in config.runs:
+            file.check_replaceable(self._model(run.name))
 
     def save(self, results: Results, report: bytes, record: bytes) -> None:
         contents = {
@@ -52,7 +52,7 @@ class Folder:
                 pool.map(Model.save, models.values(), map(self._model, models)),
                 pool.map(storage.write_bytes, map(self._path, contents), contents.values()),
                 # An earlier model must not pass for that of a run that has now failed.
-                pool.map(storage.remove, map(self._model, results.failures)),
+                pool.map(file.remove, map(self._model, results.failures)),
             ]
             for job in jobs:
                 list(job)

@@ -61,6 +61,18 @@ def gather(numbers: View, out: Array) -> None:
 
 
 @kernel
+def gather_rows(numbers: View, out: Array, first: int) -> None:
+    """Copy each row of the columns into a row of `out`, from its position `first` on."""
+    band = np.empty(_BAND // 8)
+    for start in range(0, len(out), len(band)):
+        rows = out[start : start + len(band)]
+        for j in range(len(numbers[0])):
+            values = _in_place_or_read(numbers, j, start, band[: len(rows)])
+            for i in range(len(rows)):
+                rows[i, np.uint64(first + j)] = values[i]
+
+
+@kernel
 def deal(numbers: View, order: Array, starts: Array, out: Array) -> None:
     """A matrix for each run of the positions in `order`, one after another in the flat `out`."""
     width, room = len(numbers[0]), np.empty(numbers[2])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, from_dtype, types
+from numba import from_dtype, types
 from numba.extending import intrinsic
 
 from streamreg.kernels.compiler import Array, helper
@@ -47,20 +47,47 @@ def loader(dtype: str) -> Callable[[int, int], float]:
     return compiled
 
 
-def _pointer(typing_context: Any, address: Any) -> Any:
+def array_at(dtype: str) -> Callable[[Any, int], Array]:
+    """A function of an address and a count: the array that lies there."""
+    kind = types.Array(from_dtype(np.dtype(dtype)), 1, "C")
+
+    def typed(typing_context: Any, address: Any, count: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            array = context.make_array(kind)(context, builder)
+            data = builder.inttoptr(arguments[0], array.data.type)
+            size = context.get_constant(types.intp, np.dtype(dtype).itemsize)
+            context.populate_array(
+                array, data=data, shape=[arguments[1]], strides=[size], itemsize=size, meminfo=None
+            )
+            return array._getvalue()
+
+        return kind(types.int64, types.int64), emit
+
+    compiled: Callable[[Any, int], Array] = intrinsic(typed)
+    return compiled
+
+
+floats_at = array_at("float64")
+
+
+def _prefetch(typing_context: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
+        pointer = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer())
+        reading, in_every_cache, as_data = map(ir.IntType(32), (0, 3, 1))
+        shape = ir.FunctionType(ir.VoidType(), [pointer.type, *[ir.IntType(32)] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], shape)
+        builder.call(function, [pointer, reading, in_every_cache, as_data])
 
-    return types.CPointer(types.float64)(types.int64), emit
+    return types.void(types.int64), emit
 
 
-_float_pointer = intrinsic(_pointer)
+prefetch_address: Callable[[int], None] = intrinsic(_prefetch)
+"""Start to bring this memory into the cache. Any address is harmless."""
 
 
 @helper
-def floats_at(address: int, count: int) -> Array:
-    values: Array = carray(_float_pointer(address), count)
-    return values
+def prefetch(array: Array, index: int) -> None:
+    prefetch_address(int(np.int64(array.ctypes.data)) + array.itemsize * index)
 
 
 fma: Callable[[float, float, float], float] = intrinsic(_fma)

@@ -11,9 +11,9 @@ import numpy as np
 from streamreg.kernels.columns import View, read
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel, summing_kernel
 from streamreg.kernels.double import multiply, square_root, two_sum
+from streamreg.kernels.levels import UNSEEN
 
 TILE = 256  # Rows expanded at a time: they stay in cache, and short sums round little.
-UNSEEN, MISSING = -2, -1  # The codes that are not levels.
 
 Basis = tuple[Array, Array, Array]  # shift, parent, factor
 
@@ -117,24 +117,13 @@ def add_by_cluster(
     basis: Basis,
     blocks: Array,
     vector: Array,
-    grouping: tuple[Array, Array],
+    clusters: Array,
     total: Array,
 ) -> None:
-    """As `add_transposed`, into the row of `total` where the sorted `clusters` has a row's key."""
-    keys, clusters = grouping
-    # Keys are uniform hashes, so their top bits say nearly where they are.
-    drop = np.uint64(61 - int(np.log2(len(clusters) + 1)))
-    guide = np.zeros((np.uint64(2**64 - 1) >> drop) + np.uint64(1), np.int32)
-    for at in range(len(clusters) - 1, -1, -1):
-        guide[clusters[at] >> drop] = at
-    tile, places = np.empty((len(basis[1]), TILE + 8)), np.empty(TILE + 8, np.uint32)
+    """As `add_transposed`, with each row going to its cluster's row of `total`."""
+    tile = np.empty((len(basis[1]), TILE + 8))
     for start in range(0, len(vector), TILE + 8):
-        count, own = expand(numbers, vector, basis, start, tile), keys[start:]
-        for i in range(count):
-            at = guide[own[i] >> drop]
-            while at < len(clusters) - 1 and clusters[at] != own[i]:
-                at += 1
-            places[i] = at
+        count, places = expand(numbers, vector, basis, start, tile), clusters[start:]
         # Short loops with no branches let the processor wait for many rows of `total` at once.
         for m in range(len(tile) - 1):
             for i in range(count):

@@ -41,13 +41,12 @@ def table(cells: Sequence[Sequence[str]], **attributes: object) -> Markup:
 
 def notebook_html(fit: Fit) -> Markup:
     """Unstyled, so that it takes the notebook's theme. There, $ would begin a formula."""
-    cells = coefficient_cells(fit)
-    more = len(cells) - 1 - _NOTEBOOK_TERMS
+    more = len(fit.kept) - _NOTEBOOK_TERMS
     lines = [f"{more:,} more terms are in table()."] if more > 0 else []
     return tag(
         "div",
         tag("p", tag("strong", title(fit)), f": {size_line(fit)}"),
-        table(cells[: _NOTEBOOK_TERMS + 1]),
+        table(coefficient_cells(fit, slice(_NOTEBOOK_TERMS))),
         tag("ul", (tag("li", line) for line in [*lines, *figure_lines(fit), *remarks(fit)])),
         class_="tex2jax_ignore mathjax_ignore",
     )

@@ -32,7 +32,7 @@ def check_replaceable(path: AnyPath, kind: OutputKind) -> None:
     if not storage.is_remote(path) and _lock_file(path).exists():
         with owning(path):
             pass
-    if _has_content(path) and not kind.matches(path):
+    if has_content(path) and not kind.matches(path):
         raise UsageError(
             f"{storage.redact(path)} is not {kind.name}, and would be replaced. "
             "Move it, or choose another output.",
@@ -70,11 +70,10 @@ def _lock_file(path: str) -> Path:
     return real.with_name(f".{real.name}.lock")
 
 
-def _has_content(path: str) -> bool:
+def has_content(path: str) -> bool:
     if not storage.is_remote(path):
         local = storage.local_path(path)
-        appended_to = local.startswith(("/dev/std", "/dev/fd/"))
-        return not appended_to and os.path.isfile(local) and os.path.getsize(local) > 0
+        return not storage.is_stream(path) and os.path.isfile(local) and os.path.getsize(local) > 0
     system, key = storage.locate(path)
     with storage.storage_errors(f"reach {storage.redact(path)}"):
         try:

@@ -1,15 +1,18 @@
 """Everything that a fit found."""
 
+import hashlib
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
 
+from streamreg.errors import DataError
 from streamreg.families import Family, Figures, family_named
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
 from streamreg.terms.design import Design
+from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.recipe import Recipe
 from streamreg.terms.rows import Rows
@@ -21,7 +24,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
 
     recipe: Recipe
     loss: Family
-    levels: list[list[str]]  # Of each of the design's factors, sorted.
+    levels: list[Levels]  # Of each of the design's factors, sorted.
     shift: Array
     beta: Array
     shares: Array  # Each level's share of the training weight, block after block.
@@ -68,12 +71,6 @@ class Inference(msgspec.Struct, frozen=True):
     overall: JointTest | None = None
     categories: dict[str, JointTest] = {}
     exact: bool = False  # The residuals are only rounding, so a test would mean nothing.
-    # None where `Fit.state` gives it again. Model files have it under another name.
-    covariance: Covariance | None = msgspec.field(default=None, name="spread")
-
-    @property
-    def spread(self) -> Covariance | None:
-        return self.covariance
 
 
 class Descent(msgspec.Struct, frozen=True):
@@ -90,14 +87,19 @@ class Path(msgspec.Struct, frozen=True):
     std_errors: list[float]
 
 
+class AbsentState(msgspec.Struct, frozen=True):
+    """Of a model that was loaded without its state."""
+
+    digest: str | None
+    why: str
+
+
 class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     target: str
     rows: int
     rows_skipped: int
     passes: int = 0
-    coef: dict[str, float]
     std_error: dict[str, float | None] | None = None
-    dropped: list[str]
     converged: bool = True
     metrics: Figures
     holdout_metrics: Figures | None = None
@@ -112,20 +114,55 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     notes: list[str] = []
 
     settings: Settings
+    values: Array  # The coefficient of each of `terms`, NaN if the term was dropped.
+    sd: Array  # Of each of the recipe's numbers, then of the target.
+    progressive: bool = False  # Its metrics are of predictions that came before learning.
     predictor: Predictor
-    # Accumulators' states by name: always "moments", and for an exact least-squares fit "gram",
-    # "tally" and "parts", which `update` and `merge` need.
-    state: dict[str, Any]
+    # What could give a row away. Always "moments"; for an exact least-squares fit "gram", "tally"
+    # and "ledger"; a "covariance" that those do not give again; and a learner's "online".
+    state: dict[str, Any] = {}
+    absent_state: AbsentState | None = None
+
+    # The fields that can be shared, but are no part of the result.
+    MACHINERY: ClassVar = ("values", "sd", "progressive", "predictor")
+
+    @property
+    def private_state(self) -> dict[str, Any]:
+        if self.absent_state:
+            raise DataError(
+                f"This needs the model's state, but {self.absent_state.why}. That file is saved "
+                "beside the model's, and must be copied or renamed with it."
+            )
+        return self.state
 
     @cached_property
     def terms(self) -> Terms:
         return Terms(self.predictor.space.design, self.predictor.levels, self.settings)
 
     @cached_property
+    def kept(self) -> Array:
+        """The positions among `terms` of those that have a coefficient."""
+        return np.flatnonzero(~np.isnan(self.values))
+
+    @cached_property
     def places(self) -> Array:
         """Where each term of `coef` is in the predictor's basis."""
-        kept: Array = self.terms.places[[name in self.coef for name in self.terms.names]]
-        return kept
+        return self.terms.places.take(self.kept)
+
+    @cached_property
+    def coef(self) -> dict[str, float]:
+        """It names every term, so code that may meet millions works with `kept` instead."""
+        names = self.terms.names_at(self.kept)
+        return dict(zip(names, self.values[self.kept].tolist(), strict=True))
+
+    @cached_property
+    def dropped(self) -> list[str]:
+        return self.terms.names_at(np.flatnonzero(np.isnan(self.values)))
+
+    @property
+    def digest(self) -> str:
+        """What tells this fit from another."""
+        return hashlib.sha256(self.values.tobytes()).hexdigest()
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
@@ -133,11 +170,11 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     def noting(self, *notes: str) -> Self:
         return self.replace(notes=[*self.notes, *notes])
 
-    def result(self) -> dict[str, Any]:
-        """What `--json` prints: everything but the machinery."""
-        inference = self.inference and msgspec.structs.replace(self.inference, covariance=None)
-        fields = msgspec.structs.asdict(self) | {"inference": inference}
-        fields["settings"] = self.settings.record()
-        del fields["predictor"], fields["state"]
-        plain: dict[str, Any] = msgspec.to_builtins(fields)
-        return plain
+    def result(self, named: bool = True) -> dict[str, Any]:
+        """What `--json` prints. Unless it is `named`, it does not list the terms."""
+        fields = msgspec.structs.asdict(self) | {"settings": self.settings.record()}
+        for name in (*self.MACHINERY, "state", "absent_state"):
+            del fields[name]
+        head = {name: fields.pop(name) for name in ("target", "rows", "rows_skipped", "passes")}
+        terms = {"coef": self.coef, "dropped": self.dropped} if named else {}
+        return head | terms | dict(msgspec.to_builtins(fields))

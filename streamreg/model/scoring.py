@@ -60,15 +60,15 @@ def why_unscored(missing: dict[str, int], unseen: dict[str, int]) -> str:
 class Interval:
     """Prediction intervals for a new row of weight one: its noise, and the coefficients' own."""
 
-    def __init__(self, fit: Fit, spread: Covariance | None, level: float) -> None:
+    def __init__(self, fit: Fit, covariance: Covariance | None, level: float) -> None:
         noise = fit.statistics.get("residual_sd")
-        if spread is None or noise is None or fit.inference is None:
+        if covariance is None or noise is None or fit.inference is None:
             raise UsageError(
                 "A prediction interval needs a least-squares model with standard errors: "
                 "solver: exact and no penalty."
             )
         self._predictor, self._noise = fit.predictor, noise
-        self._parts = list(zip(spread.root.T.copy(), spread.signs, strict=True))
+        self._parts = list(zip(covariance.root.T.copy(), covariance.signs, strict=True))
         self._reach = critical_value(level, fit.inference.df)
 
     def margin(self, rows: Rows) -> Array:
@@ -129,9 +129,7 @@ def predict_matrix(fit: Fit, matrix: Array) -> Array:
     """Without a pass or any check, for a fit on nothing but the columns of this matrix."""
     count = len(matrix)
     numbers = Numbers.of_columns([*map(readable, matrix.T), np.zeros(count)], count)
-    rows = Rows(
-        numbers, np.empty((0, count), np.int32), UNWEIGHTED, np.empty((0, count), np.uint64)
-    )
+    rows = Rows(numbers, np.empty((0, count), np.int32), UNWEIGHTED, np.empty(count, np.uint64))
     return fit.predictor.score(rows, average_unseen=False)
 
 

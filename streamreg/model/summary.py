@@ -1,13 +1,13 @@
 """A fit in words and a table, as plain text."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from streamreg.errors import printable
 from streamreg.families import Figures
+from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, JointTest
 from streamreg.model.tables import estimates, joint_p
 
@@ -89,30 +89,25 @@ def title(fit: Fit) -> str:
 
 
 def size_line(fit: Fit) -> str:
-    size = f"{count_of(fit.rows, 'row')}, {count_of(len(fit.coef), 'term')}"
+    size = f"{count_of(fit.rows, 'row')}, {count_of(len(fit.kept), 'term')}"
     return f"{size}, {count_of(fit.passes, 'pass', 'passes')}" if fit.passes else size
 
 
 def summary(fit: Fit) -> str:
-    header, *rows = coefficient_cells(fit)
-    if len(rows) > _MOST_TERMS:
-        rows = list(_abridged(rows, fit.terms.groups))
-    table = aligned([header, *rows])
-    if hidden := len(fit.coef) - len(rows):
+    cells = coefficient_cells(fit, _abridged(fit) if len(fit.kept) > _MOST_TERMS else slice(None))
+    table = aligned(cells)
+    if hidden := len(fit.kept) + 1 - len(cells):
         table.append(f"… and {count_of(hidden, 'more term')}: see --json, or Model.table().")
     lines = [title(fit), size_line(fit), "", *table, "", *figure_lines(fit), *remarks(fit)]
     return "\n".join(map(printable, lines))
 
 
-def _abridged(
-    rows: list[Sequence[str]], categories: Mapping[str, str | None]
-) -> Iterator[Sequence[str]]:
-    met = Counter[str | None]()
-    for row in rows:
-        category = categories[row[0]]
-        met[category] += 1
-        if met[category] <= (_MOST_LEVELS if category else _MOST_TERMS):
-            yield row
+def _abridged(fit: Fit) -> Array:
+    """The first dense terms, and the first levels of each block."""
+    dense, levels = list[int](), list[int]()
+    for group, span in fit.terms.grouped(fit.kept):
+        (levels if group.block else dense).extend(range(span.start, span.stop)[:_MOST_LEVELS])
+    return np.sort(dense[:_MOST_TERMS] + levels)
 
 
 def remarks(fit: Fit) -> Iterator[str]:
@@ -132,21 +127,23 @@ def remarks(fit: Fit) -> Iterator[str]:
     yield from fit.notes
 
 
-def coefficient_cells(fit: Fit) -> list[Sequence[str]]:
+def coefficient_cells(fit: Fit, shown: slice | Array) -> list[Sequence[str]]:
+    """A header, and a row for each of the coefficients that are `shown`."""
+    names = fit.terms.names_at(fit.kept[shown])
     if fit.inference is None:
-        return [("term", "coef"), *((name, number(c)) for name, c in fit.coef.items())]
+        values = map(number, fit.values[fit.kept[shown]].tolist())
+        return [("term", "coef"), *zip(names, values, strict=True)]
     header = ("term", "coef", "std error", "t" if fit.inference.df else "z", "p", "2.5%", "97.5%")
-    values = np.column_stack(estimates(fit)).tolist()
+    table = np.column_stack(estimates(fit))[shown].tolist()
     rows = [
         (term, number(coef), number(error, 4), number(t, 4), _p(p), number(lower), number(upper))
-        for term, (coef, error, t, p, lower, upper) in zip(fit.coef, values, strict=True)
+        for term, (coef, error, t, p, lower, upper) in zip(names, table, strict=True)
     ]
     return [header, *rows]
 
 
 def figure_lines(fit: Fit) -> Iterator[str]:
-    progressive = "online" in fit.state and "gram" not in fit.state
-    yield f"{'Progressive' if progressive else 'Training'}: {figures_line(fit.metrics)}"
+    yield f"{'Progressive' if fit.progressive else 'Training'}: {figures_line(fit.metrics)}"
     if fit.holdout_metrics:
         yield f"Holdout ({count_of(fit.holdout_rows, 'row')}): {figures_line(fit.holdout_metrics)}"
     if fit.statistics:

@@ -36,8 +36,8 @@ def joint_p(test: JointTest, df: int | None) -> float:
 
 
 def estimates(fit: Fit, level: float = 0.95) -> Estimates:
-    coef = np.array(list(fit.coef.values()))
-    error = np.array([(fit.std_error or {}).get(name) for name in fit.coef], float)
+    coef = fit.values[fit.kept]
+    error = np.array([*fit.std_error.values()], float) if fit.std_error else coef * np.nan
     df = fit.inference.df if fit.inference else None
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / (np.nan if fit.inference and fit.inference.exact else error)

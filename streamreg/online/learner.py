@@ -1,29 +1,37 @@
 """A learner whose columns are known: it takes batches through the kernel."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.online import learn_rows
-from streamreg.kernels.online_layout import PREDICT
-from streamreg.online import classes, prior
-from streamreg.online.cells import as_chunk
-from streamreg.online.history import History
-from streamreg.online.levels import NEW, Arrival, Levels
-from streamreg.online.reader import Batch, Labelled, Purpose, Reader
-from streamreg.online.records import Record, RecordSchema
-from streamreg.online.state import State
+from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.loop import learn_records
+from streamreg.online import checks
+from streamreg.online.batch import Batch, Purpose
+from streamreg.online.least_squares import LeastSquares
+from streamreg.online.state import MOST_EXACT_TERMS, State
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
+from streamreg.sources.base import find_column
 from streamreg.sources.cleaning import Notation
+from streamreg.sources.records import Record, RecordSchema, as_chunk
 from streamreg.terms.columns import Schema
 from streamreg.terms.design import Design
+from streamreg.terms.encoder import Encoder, refuse_third_class
+from streamreg.terms.levels import Levels
 from streamreg.terms.recipe import Recipe
+
+_LIKELY_POSITIVE = ("1", "true", "yes")
+_UNKNOWN_CLASS = "(other)"
+
+_log = logging.getLogger("streamreg")
 
 
 @dataclass
@@ -36,95 +44,199 @@ class Unlearned:
     missing: dict[str, int] = field(default_factory=dict)
 
     def add(self, batch: Batch) -> None:
-        predicted = batch.weights == PREDICT
+        if batch.weights.min(initial=1.0) > 0:
+            return
+        predicted = batch.weights == at.PREDICT
         unlabelled = int(np.count_nonzero(predicted & batch.unlabelled))
         self.skipped += len(batch.skipped)
         self.unlabelled += unlabelled
         self.weightless += int(np.count_nonzero(predicted)) - unlabelled
-        lacking = {name: int(np.count_nonzero(rows)) for name, rows in batch.missing.items()}
-        self.missing = dict(Counter(self.missing) + Counter(lacking))
+        self.missing = dict(Counter(self.missing) + Counter(batch.marks.missing))
 
     def tally(self, learned: int) -> Tally:
         tally = Tally()
-        tally.rows, tally.weightless = learned + self.weightless, self.weightless
+        tally.rows, tally.weightless = learned, self.weightless
         tally.skipped, tally.missing = self.skipped, dict(sorted(self.missing.items()))
         return tally
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
-        self.settings = settings
-        self.design = Design.plan(recipe, settings)
-        self.levels = Levels(self.design)
-        self.state = State(self.design, settings, self.levels)
-        self.classes = list(recipe.classes)  # Those seen so far.
-        exact = settings.solver == "exact"
-        self.history = History(self.state, self.levels, settings.half_life) if exact else None
-        self._record_readers: dict[Purpose, Reader] = {}
+    """If `automatic`, least squares hands over to sgd once its terms are too many.
+
+    `guessed` says that the columns' kinds are those of a single record.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        settings: Settings,
+        automatic: bool,
+        guessed: bool = False,
+        levels: Sequence[Levels] | None = None,
+    ) -> None:
+        # The kernel fills gaps, with the means so far; and the classes may still be arriving.
+        fill = dict.fromkeys(recipe.numbers, np.nan) if settings.missing == "mean" else None
+        self.design = design = Design(recipe.replace(fill=fill, classes=()))
+        if automatic and design.width > MOST_EXACT_TERMS and levels is None:
+            settings = settings.replace(solver="sgd")
+        self.settings, self.automatic, self.guessed = settings, automatic, guessed
+        self.levels = list(map(Levels, levels)) if levels else [Levels() for _ in design.factors]
+        self.state = State(design, settings, automatic)
+        self.state.reserve(self.levels)
+        self.classes = Levels(recipe.classes) if self.state.family.classifies else None
+        self.least_squares = LeastSquares(self.state) if self.state.exact else None
+        self.switched_at: int | None = None  # The row count at which sgd took over.
+        self.runs = 0  # Each may move the level indexes in memory.
+        self.unnamed = [
+            factor
+            for factor, name in enumerate(recipe.categories)
+            if not find_column(name, settings.categorical)
+        ]
+        self._record_encoders: dict[Purpose, Encoder] = {}
 
     @classmethod
-    def plan(cls, data: Schema, settings: Settings) -> Self:
-        recipe = Recipe.plan(data, settings)
-        if settings.features is None and not (recipe.numbers or recipe.categories):
+    def plan(cls, data: Schema, settings: Settings, automatic: bool) -> Self:
+        recipe = Recipe.plan(data, settings.replace(solver="sgd") if automatic else settings)
+        if settings.features is None and not recipe.terms:
             raise DataError(f"{data.name} has no features to learn {recipe.target!r} from.")
-        return cls(recipe, settings)
+        return cls(recipe, settings, automatic, guessed=isinstance(data, RecordSchema))
 
-    def reader(self, data: Schema, purpose: Purpose) -> Reader:
-        return Reader(data, self.design, self.settings, purpose, self.state.limit)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_record_encoders": {}}
 
-    def record_reader(self, purpose: Purpose) -> Reader:
-        if purpose not in self._record_readers:
+    @property
+    def class_pair(self) -> tuple[str, ...]:
+        return () if self.classes is None else _pair(*self.classes)
+
+    def encoder(self, data: Schema, purpose: Purpose) -> Encoder:
+        part: Any = "unlabelled" if purpose == "predict" else "all"
+        return Encoder(data, self.design, self.settings, part, self.levels, classes=self.classes)
+
+    def record_encoder(self, purpose: Purpose) -> Encoder:
+        if purpose not in self._record_encoders:
             recipe = self.design.recipe
             stored = {n: kind for n, kind in recipe.kinds.items() if n not in recipe.derive}
-            self._record_readers[purpose] = self.reader(RecordSchema(stored), purpose)
-        return self._record_readers[purpose]
+            self._record_encoders[purpose] = self.encoder(RecordSchema(stored), purpose)
+        return self._record_encoders[purpose]
 
-    def read(self, records: Sequence[Record], purpose: Purpose) -> Batch:
-        reader = self.record_reader(purpose)
-        chunk = as_chunk(records, reader.needs, Notation.of(self.settings))
-        return reader.read(chunk, self.state.rows > 0)
+    def read(
+        self, records: Sequence[Record], purpose: Purpose, notation: Notation | None = None
+    ) -> Batch:
+        encoder = self.record_encoder(purpose)
+        chunk = as_chunk(records, encoder.needs, notation or Notation.of(self.settings))
+        return Batch(encoder, chunk, purpose, self.state)
 
     def run(self, batch: Batch) -> Array:
         """Predict each record, and then learn from it. An error comes before any change."""
-        table, seen, swap = batch.table, self.classes, None
-        if batch.classes:
-            seen, swap = classes.encode(batch, seen, self.design.recipe.target)
-        self._place_levels(batch)
-        self.classes = seen
-        if swap is None:
-            return self._learn(table)
-        before = self._learn(table[:, :swap].copy())
-        self.state.swap_classes()
-        return np.append(before, self._learn(table[:, swap:].copy()))
+        self.runs += 1
+        indexes = self.levels if self.classes is None else [*self.levels, self.classes]
+        learned, sizes = batch.weights > 0, list(map(len, indexes))
+        try:
+            swap = self._code_classes(batch, learned)
+            self._code_levels(batch, learned)
+        except DataError:
+            for levels, size in zip(indexes, sizes, strict=True):
+                levels.truncate(size)
+            raise
+        self._learn(batch.records[:swap])
+        if swap is not None:
+            self.state.swap_classes()
+            self._learn(batch.records[swap:])
+        return batch.records[:, self.state.inputs + at.PREDICTION].copy()
+
+    def check_arrivals(self, factor: int, known: int, codes: Array, rows: Array) -> None:
+        """Refuse a category's new levels. They came in this order, at these row counts."""
+        name, levels = self.design.recipe.categories[factor], self.levels[factor]
+        if self.guessed and known < checks.FIRST_LEVELS:
+            arrivals = levels.labels.gather(codes[: checks.FIRST_LEVELS - known])
+            checks.refuse_numbers(name, levels.labels[:known].to_list(), arrivals.to_list())
+        if not self.settings.features:
+            checks.refuse_identifier(name, known + 1 + np.arange(len(codes)), rows)
+
+    def needs_check(self, factor: int, known: int) -> bool:
+        """Whether `check_arrivals` could refuse a category that has grown from `known` levels."""
+        is_young = self.guessed and known < checks.FIRST_LEVELS
+        size = len(self.levels[factor])
+        is_crowded = not self.settings.features and size > checks.most_levels(self.state.rows)
+        return bool(is_young or is_crowded) and size > known and factor in self.unnamed
+
+    def make_room(self) -> None:
+        """For the levels that have been added to the indexes, unless they are too many."""
+        settings = self.settings.replace(solver="sgd") if self.automatic else self.settings
+        self.design.check_size(list(map(len, self.levels)), settings)
+        self.state.reserve(self.levels)
 
     def rebuild(self) -> None:
-        assert self.history
-        prior.rebuild(self.state, self.history, self.levels, self.settings.half_life)
+        """What the kernel stops for: rebuild least squares, or hand over to sgd."""
+        assert self.least_squares
+        self.least_squares.rebuild()
+        if self.state.is_full:
+            self.state.go_on_by_sgd(self.least_squares.level_weights())
+            self.settings = self.settings.replace(solver="sgd", se="classical", cluster=())
+            self.least_squares, self.switched_at = None, self.state.rows
+            _log.info("%s", self.about_switch)
 
-    def _learn(self, table: Array) -> Array:
-        start = 0
-        while start < table.shape[1]:
-            stop = learn_rows(table, self.state.array, self.state.layout, start)
-            assert stop != start, "the reader lets through only what the kernel accepts"
-            if self.history:
-                self.history.add(table[:, start : abs(stop)])
+    @property
+    def about_switch(self) -> str:
+        return (
+            f"After {self.switched_at:,} rows it had over {MOST_EXACT_TERMS} terms, and went on by "
+            "sgd, which is far faster with so many. Set solver to exact to prevent that."
+        )
+
+    def _learn(self, records: Array) -> None:
+        while len(records):
+            stop = learn_records(records, self.state.array, self.state.layout)
+            assert stop, "a batch lets through only what the kernel accepts"
+            if self.least_squares:
+                self.least_squares.add(records[: abs(stop)])
             if stop < 0:
                 self.rebuild()
-            start = abs(stop)
-        predictions: Array = table[-1]
-        return predictions
+            records = records[abs(stop) :]
 
-    def _place_levels(self, batch: Batch) -> None:
-        """Write the levels' places into the table, after admitting those about to be learned."""
-        if not batch.factors:
+    def _code_levels(self, batch: Batch, learned: Array) -> None:
+        if not self.levels:
             return
-        learned, arrivals = np.flatnonzero(batch.weights > 0), []
-        for factor, column in enumerate(batch.factors):
-            met = Labelled(column.positions.take(learned), column.labels)
-            new = self.levels.find(factor, column.labels) == NEW
-            firsts = met.firsts(among=new.take(met.positions)).items()
-            arrivals += [Arrival(self.state.rows + 1 + k, factor, label) for label, k in firsts]
-        self.levels.admit(sorted(arrivals), self.settings)
-        self.state.reserve(self.levels.end)
-        for factor, (positions, labels) in enumerate(batch.factors):
-            batch.places[factor] = self.levels.find(factor, labels).take(positions)
+        sizes = list(map(len, self.levels))
+        codes = batch.encoder.coded(batch.marked, discover=True, usable=learned).codes
+        for factor, known in enumerate(sizes):
+            if self.needs_check(factor, known):
+                arrivals, firsts = _arrivals(codes[factor][learned], known)
+                self.check_arrivals(factor, known, arrivals, self.state.rows + 1 + firsts)
+        self.make_room()
+        batch.codes[:] = codes.T
+
+    def _code_classes(self, batch: Batch, learned: Array) -> int | None:
+        """Make `y` zero or one. If the guess about the first class turns out wrong, returns the
+        record from which the two change places."""
+        if (lookup := batch.marked.classes) is None or self.classes is None:
+            return None
+        seen, swap, rows = list(self.classes), None, np.flatnonzero(learned)
+        lookup.discover(learned)
+        for code, first in zip(*_arrivals(lookup.codes[rows], len(seen)), strict=True):
+            if len(seen) == 2:
+                refuse_third_class(
+                    batch.marks, self.design.recipe.target, lookup.codes == code, seen
+                )
+            seen.append(self.classes.label(code))
+            if _pair(seen[0]).index(seen[0]) != _pair(*seen).index(seen[0]):
+                swap = int(rows[first])
+        batch.y[:] = np.isin(lookup.codes, self.classes.find(_pair(*seen)[1:]))
+        if swap is not None:
+            batch.y[:swap] = 1.0 - batch.y[:swap]
+        return swap
+
+
+def _arrivals(codes: Array, known: int) -> tuple[Array, Array]:
+    """The codes from `known` up, in the order in which they first occur, and where that is."""
+    new = np.flatnonzero(codes >= known)
+    firsts = np.sort(new[np.unique(codes[new], return_index=True)[1]])
+    return codes[firsts], firsts
+
+
+@lru_cache(maxsize=64)
+def _pair(*seen: str) -> tuple[str, ...]:
+    """Both classes, the positive one last. Until the second arrives, the order is a guess."""
+    if len(seen) != 1:
+        return tuple(Levels(seen).sorted())
+    positive = seen[0].lower() in _LIKELY_POSITIVE
+    return (_UNKNOWN_CLASS, *seen) if positive else (*seen, _UNKNOWN_CLASS)

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from streamreg.errors import DataError, UsageError
-from streamreg.online.records import Slots
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
 from streamreg.sources.file import File
+from streamreg.sources.records import Slots
 from streamreg.sources.text.dialect import find_separator
 from streamreg.sources.typed import Header
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamreg.errors import UsageError
-from streamreg.settings import ONLINE, TEXT_FILES, Settings, convert_all
+from streamreg.settings import LOSSES, ONLINE, TEXT_FILES, Settings, convert_all
 
 _CHANGEABLE = ("half_life", *TEXT_FILES)
 _LAYOUT = (
@@ -16,8 +16,10 @@ _LAYOUT = (
 
 
 def parse(values: Mapping[str, Any]) -> Settings:
+    """Without a `solver`, it is exact where the loss allows."""
     given = converted(values)
-    if given.get("loss", "squared") != "squared" and given.get("solver") != "sgd":
+    is_quadratic = LOSSES[given.get("loss", "squared")].quadratic
+    if not is_quadratic and given.setdefault("solver", "sgd") != "sgd":
         raise UsageError(f"Online, loss: {given['loss']} needs solver: sgd.", "loss")
     if given.get("solver", "exact") not in ("exact", "sgd"):
         raise UsageError("Online, the solver is exact or sgd.", "solver")

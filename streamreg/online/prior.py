@@ -6,15 +6,16 @@ added afresh each time, and so returns when a term's rows have been forgotten.
 """
 
 import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array
-from streamreg.online.history import History
-from streamreg.online.levels import Levels, Located
+from streamreg.kernels.online import layout as at
 from streamreg.online.state import State
+from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.workers import blas_threads
 from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
 
@@ -27,44 +28,50 @@ _HALF_LIVES = 4  # Between rebuilds, during which the prior is forgotten like an
 _BLAS_LOCK = threading.Lock()
 
 
-def rebuild(state: State, history: History, levels: Levels, half_life: float | None) -> None:
-    history.renew()
-    array, scalars = state.array, state.scalars
-    blocks = _blocks_in_use(levels, int(scalars[at.USED]))
+class Located(NamedTuple):
+    """A block's learned levels, in the order of their places."""
+
+    multiplier: int
+    places: Array  # In the learner's state.
+    basis: Array  # In the design's basis.
+
+
+def rebuild(state: State, gram: Gram, sizes: Sequence[int]) -> None:
+    array, scalars, half_life = state.array, state.scalars, state.half_life
+    blocks = list(_located(state, sizes))
     places = np.concatenate([state.dense, *(block.places for block in blocks)])
     basis = np.concatenate([state.dense, *(block.basis for block in blocks), [state.design.target]])
-    matrix = _centred(history.gram.matrix().take(basis, 1).take(basis, 2), state)
-    products, pull = matrix[:-1, :-1], matrix[-1, :-1]
+    matrix = _centred(gram.matrix().take(basis, 1).take(basis, 2), state)
+    products, xty = matrix[:-1, :-1], matrix[-1, :-1]
 
     squares, scale = np.maximum(products.diagonal(), 0.0), _squares_of_a_row(state, blocks)
-    is_level, varies = places >= levels.first, scale > at.TINY
+    is_level, varies = places >= state.padded, scale > at.TINY
     rows = squares / np.where(varies, scale, np.inf)
     fading = 1 + rows / np.where(is_level, _FADING_ROWS, _FADING_ROWS + len(state.dense))
     ridge = np.where(is_level, at.LEVEL_PRIOR_ROWS, 1.0) * scale / fading**3
     _pin_averages(products, state, blocks)
 
     free = varies | (places == 0)
-    products, pull, places = products[np.ix_(free, free)], pull[free], places[free]
+    products, xty, places = products[np.ix_(free, free)], xty[free], places[free]
     ridge, least = ridge[free], (_LEAST_RIDGE * squares + 1e-30 * scale)[free]
     if half_life:
-        noise = 2 * scalars[at.MAIN_COST] * scalars[at.WEIGHT] / scalars[at.ROWS]
-        ridge = _relaxed(ridge, _inverse(products, least), pull, noise)
+        noise = 2 * scalars[at.MAIN_COST] * scalars[at.TOTAL] / scalars[at.ROWS]
+        ridge = _relaxed(ridge, _inverse(products, least), xty, noise)
     inverse = _inverse(products, ridge + least)
 
     array[at.INVERSE :] = array[at.MAIN] = 0.0
     array[np.ix_(at.INVERSE + places, places)] = inverse
-    array[at.MAIN, places] = (inverse * pull).sum(axis=1)
-    array[at.MAIN, 0] += state.shift[-1] - (array[at.MAIN] * array[at.CENTRE])[: levels.first].sum()
+    array[at.MAIN, places] = (inverse * xty).sum(axis=1)
+    array[at.MAIN, 0] += state.shift[-1] - (array[at.MAIN] * array[at.CENTRE])[: state.padded].sum()
     wait = min(state.rows // 4, _LONGEST_WAIT, _HALF_LIVES * (half_life or _LONGEST_WAIT))
     scalars[at.DUE] = state.rows + max(1, int(wait))
 
 
-def _blocks_in_use(levels: Levels, used: int) -> list[Located]:
-    """A batch's levels are all admitted at its start, so some may not have been learned yet."""
-    return [
-        Located(multiplier, places[places < used], basis[places < used])
-        for multiplier, places, basis in levels.locate([list(known) for known in levels.places])
-    ]
+def _located(state: State, sizes: Sequence[int]) -> Iterator[Located]:
+    starts = dict(zip(state.design.blocks, state.design.offsets(sizes), strict=False))
+    for block, table in zip(state.blocks, state.tables, strict=True):
+        places = table[state.arrivals(block.factor), at.PLACE].astype(int)
+        yield Located(block.multiplier, places, starts[block] + np.arange(len(places)))
 
 
 def _squares_of_a_row(state: State, blocks: list[Located]) -> Array:
@@ -76,7 +83,7 @@ def _squares_of_a_row(state: State, blocks: list[Located]) -> Array:
     reach = np.maximum(-low, high)
     spread = (high - low) / 2 if 0 in state.dense else reach
     levels = [np.full(len(block.places), reach[block.multiplier]) for block in blocks]
-    mean_weight = state.scalars[at.WEIGHT] / state.scalars[at.ROWS]
+    mean_weight = state.scalars[at.TOTAL] / state.scalars[at.ROWS]
     squares: Array = np.concatenate([spread[state.dense], *levels]) ** 2 * mean_weight
     return squares
 
@@ -105,12 +112,12 @@ def _pin_averages(products: Array, state: State, blocks: list[Located]) -> None:
             products[span, span] += np.outer(squares, squares / squares.sum())
 
 
-def _relaxed(ridge: Array, inverse: Array, pull: Array, noise: float) -> Array:
+def _relaxed(ridge: Array, inverse: Array, xty: Array, noise: float) -> Array:
     """The ridge, but no stronger than suits a coefficient that the remembered rows prove.
 
     A term's range is never forgotten, so a trend or one wild value would otherwise silence it.
     """
-    squares = (inverse * pull).sum(axis=1) ** 2
+    squares = (inverse * xty).sum(axis=1) ** 2
     proven = (noise > 0) & (squares > _CONVINCING * noise * inverse.diagonal())
     relaxed = ridge.copy()
     relaxed[proven] = np.minimum(ridge[proven], noise / squares[proven])

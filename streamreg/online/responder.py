@@ -7,9 +7,9 @@ from streamreg.errors import DataError, UsageError
 from streamreg.model.summary import listed
 from streamreg.online.learner import Learner
 from streamreg.online.lines import Parsed
-from streamreg.online.records import Record, RecordSchema, values_of
 from streamreg.online.regressor import OnlineRegressor
 from streamreg.sources.base import find_column, require_column
+from streamreg.sources.records import Record, RecordSchema, values_of
 
 Answer = float | str  # A prediction, or why there is none.
 
@@ -28,14 +28,14 @@ class Responder(OnlineRegressor):
     @property
     def columns(self) -> list[str]:
         """Those that a record is read for; none until they are settled."""
-        needs = self._learner.record_reader("either").needs if self._learner else ()
+        needs = self._learner.record_encoder("either").needs if self._learner else ()
         return [name for name, _ in needs]
 
     def check_header(self, columns: list[str]) -> None:
         """Refuse a CSV header under which every record would be bad."""
         settings = self.settings
         if self._learner:
-            needed = [name for name, _ in self._learner.record_reader("predict").needs]
+            needed = [name for name, _ in self._learner.record_encoder("predict").needs]
         else:
             needed = [settings.target or "", *(settings.features or ())]
         for name in (*needed, *self.keep):
@@ -61,7 +61,7 @@ class Responder(OnlineRegressor):
             if settings.features is None:
                 named = [target, *settings.categorical, *settings.exclude]
                 schema = schema.without_text([k for k in self.keep if not find_column(k, named)])
-            learner = Learner.plan(schema, settings)
+            learner = Learner.plan(schema, settings, self._automatic)
         except (DataError, UsageError) as error:  # Either may be the fault of this record alone.
             return self._refuse(str(error))
         (answer,) = self._answer_by(learner, [record])
@@ -84,7 +84,7 @@ class Responder(OnlineRegressor):
             return first + self._answer_by(learner, records[half:])
         self._unlearned.add(batch)
         for row in batch.skipped.tolist():
-            answers[row] = batch.why_skipped(row)
+            answers[row] = batch.marks.about_gap(row) + "."
         return answers
 
     def _refuse(self, reason: str) -> str:

@@ -11,93 +11,121 @@ from streamreg.estimators.covariance import needs_sandwich
 from streamreg.estimators.descent.references import against_references
 from streamreg.estimators.least_squares.fit import least_squares_fit
 from streamreg.estimators.least_squares.solution import solve
-from streamreg.kernels import online_layout as at
-from streamreg.losses import Loss
+from streamreg.estimators.least_squares.sums import Sums
+from streamreg.families import family_for
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.online import layout as at
 from streamreg.model.record import Fit, Predictor
 from streamreg.model.summary import count_of, figures_line
-from streamreg.online import classes
-from streamreg.online.history import History
 from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.state import State, figures
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
+from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
+from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.recipe import Recipe
 from streamreg.terms.space import Space
 
 
-def fit_of(learner: Learner, unlearned: Unlearned) -> Fit:
-    state, settings, labels = learner.state, learner.settings, learner.levels.sorted()
-    recipe, tally = learner.design.recipe, unlearned.tally(state.rows)
-    levels = dict(zip(recipe.categories, labels, strict=False))
+class Progress(msgspec.Struct):
+    """What a learner needs beyond its model. Its levels are numbered as the model's are."""
+
+    reference: dict[str, str]
+    classes: list[str]
+    guessed: bool
+    switched_at: int | None
+    learned: Any  # The first rows of the kernel's state.
+    tables: list[Any]
+    inverse: Any
+    age: int
+
+
+class Online(msgspec.Struct):
+    """A learner's part of `Fit.state`."""
+
+    unlearned: Unlearned
+    automatic: bool
+    learner: Progress | None
+
+
+def fit_of(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
+    """Unless it is `resumable`, the fit holds no copy of the learner's state."""
+    state, recipe = learner.state, learner.design.recipe
+    levels = [own.sorted() for own in learner.levels]
+    orders = list(map(Levels.find, learner.levels, levels))  # From the model's codes to ours.
+    by_name = dict(zip(recipe.categories, levels, strict=False))
     arrived = {  # A reference takes effect once its level has been seen.
         name: level
-        for name, level in settings.reference.items()
-        if level.strip() in levels[find_column(name, levels) or name]
+        for name, level in learner.settings.reference.items()
+        if by_name[find_column(name, by_name) or name].find([level.strip()])[0] >= 0
     }
-    settings = settings.replace(reference=arrived)
-    if learner.history:
-        fit = _exact_fit(state, learner.history, settings, tally)
+    settings, tally = learner.settings.replace(reference=arrived), unlearned.tally(state.rows)
+    if learner.least_squares:
+        sums = learner.least_squares.sums(tally, levels, list(map(np.argsort, orders)))
+        fit = _exact_fit(state, sums, settings)
     else:
-        fit = _descent_fit(learner, Terms(learner.design, labels, settings), tally)
-    fill = dict(zip(recipe.numbers, state.array[at.FILL].tolist(), strict=False))
-    recipe = recipe.replace(
-        classes=classes.pair(learner.classes), fill=fill if settings.missing == "mean" else None
-    )
+        fit = _descent_fit(state, Terms(learner.design, levels, settings), orders, tally)
+    if learner.switched_at:
+        fit = fit.noting(learner.about_switch)
+    fill = dict(zip(recipe.numbers, state.array[at.FILL, 1:].tolist(), strict=False))
+    recipe = recipe.replace(classes=learner.class_pair, fill=None if recipe.fill is None else fill)
     fit = fit.replace(predictor=msgspec.structs.replace(fit.predictor, recipe=recipe))
-    return _with_progress(fit, unlearned, learner=_progress(learner))
+    progress = progress_of(learner, orders) if resumable else None
+    return _with_progress(fit, Online(unlearned, learner.automatic, progress))
 
 
-def empty_fit(settings: Settings, unlearned: Unlearned) -> Fit:
+def empty_fit(settings: Settings, unlearned: Unlearned, automatic: bool) -> Fit:
     """The file of a learner that has no columns yet. It has no terms, and predicts zero."""
-    target, loss = settings.target or "y", Loss.from_settings(settings)
-    recipe = Recipe(
-        target=target, features=(), numbers=(), categories=(), kinds={target: Kind.NUMBER}
-    )
+    target, loss = settings.target or "y", family_for(settings)
+    recipe = Recipe(target=target, terms=(), kinds={target: Kind.NUMBER})
     fit = Fit(
         target=target,
-        rows=unlearned.weightless,
+        rows=0,
         rows_skipped=unlearned.skipped,
-        coef={},
-        dropped=[],
+        values=np.full(int(settings.intercept), np.nan),
+        sd=np.zeros(1),
+        progressive=True,
         metrics=figures(loss, np.zeros(at.FIGURES)),
         settings=settings,
         predictor=Predictor(recipe, loss, [], np.zeros(1), np.zeros(2), np.zeros(0)),
-        state={},
     )
-    return _with_progress(fit, unlearned, learner=None)
+    return _with_progress(fit, Online(unlearned, automatic, None))
 
 
-def _with_progress(fit: Fit, unlearned: Unlearned, learner: dict[str, Any] | None) -> Fit:
-    records = fit.rows + unlearned.skipped + unlearned.unlabelled
-    online = {"records": records, "unlearned": dataclasses.asdict(unlearned), "learner": learner}
+def _with_progress(fit: Fit, online: Online) -> Fit:
+    unlearned = online.unlearned
+    records = fit.rows + unlearned.skipped + unlearned.unlabelled + unlearned.weightless
     note = f"Learned online. It has seen {count_of(records, 'record')}"
     note += f", {unlearned.unlabelled:,} of them without a target." if unlearned.unlabelled else "."
-    return fit.replace(state=fit.state | {"online": online}, notes=[note, *fit.notes])
-
-
-def _progress(learner: Learner) -> dict[str, Any]:
-    array, levels = learner.state.array, learner.levels
-    arrivals = sorted(
-        (place, factor, label)
-        for factor, places in enumerate(levels.places)
-        for label, place in places.items()
-    )
-    return {
-        "reference": learner.settings.reference,
-        "classes": list(learner.classes),
-        "levels": [arrival[1:] for arrival in arrivals],
-        "learned": array[: at.LEARNED_ROWS, : max(levels.end, at.SCALAR_COUNT)].copy(),
-        "inverse": array[at.INVERSE : at.INVERSE + levels.end, : levels.end].copy(),
-        "age": learner.history.age if learner.history else 0,
+    plain = {
+        "records": records,
+        "unlearned": dataclasses.asdict(unlearned),
+        "automatic": online.automatic,
+        "learner": online.learner and msgspec.structs.asdict(online.learner),
     }
+    return fit.replace(state=fit.state | {"online": plain}, notes=[note, *fit.notes])
 
 
-def _exact_fit(state: State, history: History, settings: Settings, tally: Tally) -> Fit:
-    sums = history.sums(tally)
-    fit = least_squares_fit(sums, solve(sums, settings))
-    if state.scalars[at.OVERALL + at.TOTAL_WEIGHT]:
+def progress_of(learner: Learner, orders: list[Array]) -> Progress:
+    state, used = learner.state, int(learner.state.scalars[at.USED])
+    tables = zip(state.blocks, state.tables, strict=True)
+    return Progress(
+        reference=learner.settings.reference,
+        classes=list(learner.classes or ()),
+        guessed=learner.guessed,
+        switched_at=learner.switched_at,
+        learned=state.array[: at.LEARNED_ROWS, : max(used, state.least_width)].copy(),
+        tables=[table.take(orders[block.factor], axis=0) for block, table in tables],
+        inverse=state.array[at.INVERSE : at.INVERSE + used, :used].copy(),
+        age=learner.least_squares.age if learner.least_squares else 0,
+    )
+
+
+def _exact_fit(state: State, sums: Sums, settings: Settings) -> Fit:
+    fit = least_squares_fit(sums, solve(sums.about(sums.moments.centre), settings))
+    if state.scalars[at.OVERALL + at.FIGURES_WEIGHT]:
         fit = fit.noting(f"Predicting before learning: {figures_line(state.figures(at.OVERALL))}.")
     if settings.half_life:
         fit, reason = fit.replace(statistics={}), "Old rows are forgotten"
@@ -109,19 +137,25 @@ def _exact_fit(state: State, history: History, settings: Settings, tally: Tally)
     return fit.noting(f"{reason}, so there are no standard errors.")
 
 
-def _descent_fit(learner: Learner, terms: Terms, tally: Tally) -> Fit:
-    state, design = learner.state, learner.design
-    space = Space(design, terms.sizes, state.shift)
+def _descent_fit(state: State, terms: Terms, orders: list[Array], tally: Tally) -> Fit:
+    design = state.design
     beta, weights = np.zeros((2, terms.size))
     beta[state.dense] = state.coefficients[state.dense]
-    for _, places, basis in learner.levels.locate(terms.levels):
-        beta[basis] = state.coefficients[places]
-        weights[basis] = state.array[at.LEVEL_WEIGHT, places]
+    for k, block in enumerate(state.blocks):
+        order, span = orders[block.factor], terms.span(block)
+        beta[span] = state.effects(k, len(order)).take(order)
+        weights[span] = state.tables[k][order, at.LEVEL_WEIGHT]
+    # The learner's own shift is its first record, which a model file must not show.
+    moments, precise = state.moments(), doubled(beta[:, None])
+    space = Space(design, terms.sizes, moments.centre)
+    ChangeOfBasis.between(terms.steps, state.shift, space.shift).convert_coefficients(precise)
+    beta = precise[0, :, 0]
     # The learner has an effect for every level, as a new one can become the reference.
     raw = against_references(terms, space.raw(beta))
     constant = np.flatnonzero(state.array[at.VARIANCE, 1 : design.target] == 0) + 1
     kept = ~np.isin(terms.places, constant) | (raw[terms.places] != 0)
-    loss, moments, metrics = state.loss, state.moments(), state.figures(at.OVERALL)
+    loss, metrics = state.family, state.figures(at.OVERALL)
     level_weights = weights[design.width :]
     fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)
-    return fit.noting("The figures are progressive: each row was predicted before it was learned.")
+    note = "The figures are progressive: each row was predicted before it was learned."
+    return fit.replace(progressive=True).noting(note)

@@ -1,23 +1,21 @@
 """The loop of `streamreg stream`: read what has arrived, answer it, and now and then save."""
 
 import logging
-import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from streamreg import storage
 from streamreg.errors import StorageError, UsageError
+from streamreg.model.overwrite import owning
 from streamreg.model.summary import count_of, figures_line
 from streamreg.online.lines import Lines, Parsed, Parser
 from streamreg.online.pipes import Pipes
-from streamreg.online.records import columns_of
 from streamreg.online.responder import Answer, Responder
+from streamreg.sources.records import columns_of
 
 _SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.1  # Of the time, at most: a large model is saved less often.
@@ -37,7 +35,7 @@ def serve(model: str | None, keep: Sequence[str], settings: Mapping[str, Any]) -
         if name in ("prediction", "error"):
             raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
     pipes = Pipes()
-    with pipes.catching_signals(), _locked(model) if model else nullcontext():
+    with pipes.catching_signals(), owning(model) if model else nullcontext():
         resuming = model is not None and storage.exists(model)
         learner = Responder.load(model, **settings) if model and resuming else Responder(**settings)
         if learner.settings.target is None:
@@ -134,21 +132,3 @@ def _rendered(answers: list[Answer], items: list[Parsed], keep: Sequence[str]) -
         for row, value in zip(rows, columns[name], strict=True):
             row[name] = value
     return _encode_lines(rows)
-
-
-@contextmanager
-def _locked(model: str) -> Iterator[None]:
-    """The system releases the lock when the process ends, however it does."""
-    if storage.is_remote(model):
-        raise UsageError("A stream's model file must be local, so that it can be locked.")
-    path = Path(os.path.realpath(storage.local_path(model)))
-    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
-    with storage.storage_errors(f"write {model}"):
-        try:
-            lock.acquire()
-        except Timeout:
-            raise StorageError(f"Another streamreg process is already using {model}.") from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -22,8 +22,6 @@ from streamreg.passes.transfer import Stateful
 from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, usable_cores
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
-from streamreg.sources.forks import refuse_forked_child
-from streamreg.terms.encoder import Encoder
 
 
 class Driver:
@@ -34,7 +32,6 @@ class Driver:
     """
 
     def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
-        refuse_forked_child()
         self._settings = settings
         self._progress = Progress()
         self.passes = 0
@@ -162,7 +159,7 @@ class Driver:
         encoders = [feed.encoder for feed in feeds if feed.encoder]
         needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
         keep_empty = encoders[0].part == "unlabelled"
-        copied = any(feed.copied for feed in feeds) or any(map(_copies_rows, encoders))
+        copied = any(feed.copied for feed in feeds)
         return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty, copied))
 
     def _check_unchanged(self, data: Source | Replay) -> None:
@@ -172,12 +169,6 @@ class Driver:
             and data.fingerprint() != self._fingerprints[data]
         ):
             raise DataError(f"{data.name} changed while it was being read. Run the command again.")
-
-
-def _copies_rows(encoder: Encoder) -> bool:
-    """An iterative fit keeps samples and spools, and needs their memory."""
-    settings = encoder.settings
-    return encoder.part == "training" and (settings.solver, settings.loss) != ("exact", "squared")
 
 
 def _job(request: AnyRequest) -> Job:

@@ -19,7 +19,7 @@ from streamreg.terms.encoder import Encoder
 from streamreg.terms.rows import Rows
 
 Result = TypeVar("Result")
-Total = TypeVar("Total", bound=Accumulator | Sink[Any])
+Total = TypeVar("Total", bound=Accumulator)
 Consumer = TypeVar("Consumer", bound=Sink[Any])
 
 
@@ -88,24 +88,14 @@ AnyRequest = Request | OrderedRequest
 Plan = Generator[AnyRequest, Any, Result]
 
 
-def fold(
-    feed: Feed | Rows,
-    start: Callable[[], Total],
-    label: str,
-    prepare: Callable[[Rows], Any] | None = None,
-) -> Plan[Total]:
-    """Fill one accumulator. Rows in memory need no pass. With `prepare`, this is `drain`."""
-    make: Any = start
-    total: Total
+def fold(feed: Feed | Rows, start: Callable[[], Total], label: str) -> Plan[Total]:
+    """Fill one accumulator. Rows in memory need no pass."""
     if isinstance(feed, Rows):
         total = start()
-        assert isinstance(total, Accumulator)
         total.update(feed)
-    elif prepare:
-        total = yield from drain(feed, make, label, prepare)
-    else:
-        total = yield Request(feed, make, label)
-    return total
+        return total
+    filled: Total = yield Request(feed, start, label)
+    return filled
 
 
 def drain(

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg.kernels import shuffle
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.rows import scramble
+from streamreg.kernels.hashes import scramble
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.terms.rows import Draw, Rows
@@ -166,7 +166,7 @@ class Spool(Accumulator):
             np.empty((numbers, count)),
             np.empty((codes, count), np.int32),
             np.empty(count * weighted),
-            np.empty((1, count), np.uint64),
+            np.empty(count, np.uint64),
         )
         shuffle.unpack(records, order, *_as_words(rows))
         return rows.recoded(self._maps) if self._maps else rows

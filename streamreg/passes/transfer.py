@@ -7,6 +7,7 @@ from msgspec import msgpack
 
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.workers import Job
+from streamreg.terms.levels import Levels
 
 _ARRAY = 1
 
@@ -20,18 +21,27 @@ class Stateful(Protocol):
 
 def pack(job: Job, total: Stateful) -> bytes:
     levels = job.encoder.levels if job.encoder and job.encoder.discovering else []
-    return msgpack.encode([levels, total.state()], enc_hook=_encode)
+    return to_bytes([[own.packed() for own in levels], total.state()])
 
 
 def unpack(job: Job, packed: bytes) -> Any:
-    levels, state = msgpack.decode(packed, ext_hook=_decode)
+    levels, state = from_bytes(packed)
     total = job.start()
     total.restore(state)
     if job.encoder and levels and isinstance(total, Accumulator):
-        maps = job.encoder.adopt(levels)
+        maps = job.encoder.adopt(list(map(Levels.unpack, levels)))
         if any((mapping != np.arange(len(mapping))).any() for mapping in maps):
             total.recode(maps)
     return total
+
+
+def to_bytes(state: Any) -> bytes:
+    """Plain values and arrays, as MessagePack."""
+    return msgpack.encode(state, enc_hook=_encode)
+
+
+def from_bytes(packed: bytes) -> Any:
+    return msgpack.decode(packed, ext_hook=_decode)
 
 
 def _encode(value: Any) -> Any:

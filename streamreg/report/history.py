@@ -11,7 +11,6 @@ from streamreg.model.summary import number
 from streamreg.model.tables import estimates
 from streamreg.report.axis import Axis
 from streamreg.report.chart import COLOURS, WIDTH, Chart, figure
-from streamreg.terms.names import INTERCEPT
 
 _MOST_TERMS = 18
 _MOST_POINTS = 400
@@ -19,15 +18,16 @@ _MOST_POINTS = 400
 
 def effects(fit: Fit) -> list[Markup]:
     """Coefficients in units that can be compared. A model of only an intercept has none."""
-    found, names = estimates(fit), list(fit.coef)
+    found = estimates(fit)
     values = np.column_stack([found.coef, found.lower, found.upper]) * _units(fit)[:, None]
-    slopes = [at for at, name in enumerate(names) if name != INTERCEPT and values[at, 0] != 0]
-    shown = sorted(slopes, key=lambda at: -abs(values[at, 0]))[:_MOST_TERMS][::-1]
-    if not shown:
+    slopes = np.flatnonzero((fit.places != 0) & (values[:, 0] != 0))  # Place 0 is the intercept's.
+    shown = slopes[np.argsort(-np.abs(values[slopes, 0]), kind="stable")[:_MOST_TERMS]][::-1]
+    if not len(shown):
         return []
     outcome = fit.predictor.loss.score_name or fit.target
     x = Axis.around(f"change in {outcome}", [0, *values[shown].ravel()])
-    chart = Chart(x, Axis("", -0.7, len(shown) - 0.3), [names[at] for at in shown])
+    names = [name for at in shown for name in fit.terms.names_at(fit.kept[[at]])]
+    chart = Chart(x, Axis("", -0.7, len(shown) - 0.3), names)
     chart.line([0, 0], [-1, len(shown)], "guide")
     for row, (_, lower, upper) in enumerate(values[shown]):
         chart.line([lower, upper], [row, row], "c0")
@@ -41,12 +41,8 @@ def effects(fit: Fit) -> list[Markup]:
 
 def _units(fit: Fit) -> Array:
     """For each coefficient, the product of the standard deviations of its term's numbers."""
-    space, moments = fit.predictor.space, fit.state["moments"]
-    sd = np.sqrt(moments["squares"] / (moments["weight"] or 1.0))
-    dense = np.array([sd[list(monomial)].prod() for monomial in space.design.monomials])
-    sizes = np.array(space.sizes, int)[space.blocks[:, 0]]
-    units: Array = np.append(dense, np.repeat(dense[space.blocks[:, 1]], sizes))[fit.places]
-    return units
+    dense = np.array([fit.sd[list(monomial)].prod() for monomial in fit.terms.design.monomials])
+    return dense.take(fit.terms.multipliers[fit.places])
 
 
 def cost_curves(fits: Mapping[str, Fit]) -> list[Markup]:

@@ -74,14 +74,14 @@ def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
 
 
 def _model(fit: Fit) -> Iterator[Markup]:
-    cells = summary.coefficient_cells(fit)
+    cells = summary.coefficient_cells(fit, slice(_MOST_TERMS))
     history = cost_curves({"": fit})
     if fit.path and fit.alpha is not None:
         history.append(cv_path(fit.path, fit.alpha))
-    yield tag("h3", f"Coefficients of {count_of(len(fit.coef), 'term')}")
-    listing = tag("div", table(cells[: _MOST_TERMS + 1]), class_="scroll")
+    yield tag("h3", f"Coefficients of {count_of(len(fit.kept), 'term')}")
+    listing = tag("div", table(cells), class_="scroll")
     yield tag("div", listing, effects(fit), history, class_="beside" if fit.inference else "plots")
-    if len(fit.coef) > _MOST_TERMS:
+    if len(fit.kept) > _MOST_TERMS:
         more = f"These are the first {_MOST_TERMS:,} terms. streamreg show --json has them all."
         yield tag("p", more, class_="quiet")
     yield tag("h3", "Figures and notes")

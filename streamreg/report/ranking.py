@@ -68,7 +68,7 @@ class Ranking:
         if self.basis != "training":
             trained = [number(fit.metrics.get(usual[0])) for fit in fits]
             columns[f"training {label_of(usual[0])}"] = trained
-        sparse = any(terms_used(fit) < len(fit.coef) for fit in fits)
+        sparse = any(terms_used(fit) < len(fit.kept) for fit in fits)
         columns["nonzero terms" if sparse else "terms"] = [f"{terms_used(fit):,}" for fit in fits]
         columns["rows"] = [f"{fit.rows:,}" for fit in fits]
         notes = [", ".join(_cautions(fit)) for fit in fits]
@@ -78,7 +78,7 @@ class Ranking:
 
 def terms_used(fit: Fit) -> int:
     """Those that a lasso has set to zero do not count."""
-    return sum(value != 0 or not fit.settings.penalized for value in fit.coef.values())
+    return int((fit.values[fit.kept] != 0).sum()) if fit.settings.penalized else len(fit.kept)
 
 
 def _cautions(fit: Fit) -> Iterator[str]:

@@ -10,29 +10,35 @@ from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source
 from streamreg.sources.files.copies import open_paths, open_tables
+from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.lazy import open_lazy
+from streamreg.sources.records import RecordSource, is_record
 from streamreg.sources.tables import MemorySource, Table, is_table
+from streamreg.sources.targets import named_columns
 
 __all__ = ["Chunk", "Column", "Kind", "Piece", "Reading", "Source", "open_source"]
 
 
 def open_source(data: Any, settings: Settings) -> Source:
+    refuse_forked_child()
     if isinstance(data, str | os.PathLike):
         return open_paths([os.fspath(data)], settings)
     if isinstance(data, pl.LazyFrame):
         return open_lazy(data, settings)
-    if is_table(data):
+    if is_table(data := named_columns(data)):
         return MemorySource([Table(data)], settings)
     if isinstance(data, list | tuple):
         if not data:
             raise DataError("The list of data is empty.")
         if all(isinstance(item, str | os.PathLike) for item in data):
             return open_paths([os.fspath(item) for item in data], settings)
+        if is_record(data[0]):
+            return RecordSource(data, settings)
         if all(map(is_table, data)):
             return MemorySource([Table(item) for item in data], settings)
     if isinstance(data, Iterable) and not hasattr(data, "shape") and not hasattr(data, "read"):
         return open_tables(data, settings)
     raise UsageError(
         f"Cannot read data from a {type(data).__name__}. Give a path, a table with named "
-        "columns, a dict of arrays, or an iterable of tables."
+        "columns, a dict of arrays, a matrix, a list of records, or an iterable of tables."
     )

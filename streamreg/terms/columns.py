@@ -7,8 +7,8 @@ import polars as pl
 
 from streamreg.errors import DataError, UsageError
 from streamreg.sources.base import Chunk, Column, Kind, find_column, require_column
+from streamreg.sources.values import as_operand, lost_digits
 from streamreg.terms.expressions import Expression
-from streamreg.terms.values import as_operand, lost_digits
 
 _NUMERIC = (Kind.NUMBER, Kind.SINGLE)
 

@@ -7,22 +7,22 @@ That needs every divisor of every term, so the basis holds those too, in this or
     the constant; the dense terms, by degree; the target; each block's levels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, combinations, combinations_with_replacement
-from typing import NamedTuple, Self
+from itertools import accumulate, chain, combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.errors import DataError, UsageError
+from streamreg.errors import TooManyLevelsError, UsageError
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.terms import Basis
 from streamreg.settings import Settings
-from streamreg.terms.recipe import Recipe
+from streamreg.terms.recipe import MAX_EXACT_TERMS, Recipe, too_many_terms
 
-MAX_EXACT_TERMS = 10_000
-MAX_DENSE_TERMS = 1_000_000  # Only to refuse a runaway `degree` before listing its terms.
-MAX_UNNAMED_LEVELS = 500_000
+MAX_UNNAMED_LEVELS = 10_000_000
+
+Monomial = tuple[int, ...]  # The sorted positions of the numbers that it multiplies.
 
 
 class Block(NamedTuple):
@@ -33,37 +33,30 @@ class Block(NamedTuple):
 
 
 class Design:
-    def __init__(self, recipe: Recipe, max_terms: int = MAX_DENSE_TERMS) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         number = {name: j for j, name in enumerate(recipe.numbers)}
         category = {name: f for f, name in enumerate(recipe.categories)}
-        mains = [number[name] for name in recipe.features if name in number]
-        if (count := recipe.dense_terms) > max_terms:
-            raise UsageError(_too_many(f"The features and degree give {count:,} terms", max_terms))
-
-        # A monomial is the sorted tuple of the columns it multiplies.
-        powers = [
-            monomial
-            for degree in range(1, recipe.degree + 1)
-            for monomial in combinations_with_replacement(sorted(mains), degree)
-        ]
         self.factors: list[tuple[int, ...]] = [(f,) for f in category.values()]
-        wanted = [Block(category[name], 0) for name in recipe.features if name in category]
-        for pair in recipe.pairs:
-            columns = sorted(number[name] for name in pair if name in number)
-            parts = tuple(sorted(category[name] for name in pair if name in category))
-            if len(columns) == 2:
-                powers.append(tuple(columns))
-            elif columns:
-                wanted.append(Block(parts[0], 1 + columns[0]))
-            else:
-                self.factors.append(parts)
-                wanted.append(Block(len(self.factors) - 1, 0))
+        self.wanted_monomials: set[Monomial] = set()
+        wanted = []
+        for term in recipe.terms:
+            for parts in product(*(factor.products() for factor in term)):
+                inputs = [*chain.from_iterable(parts)]
+                monomial = tuple(sorted(number[name] for name in inputs if name in number))
+                crossed = tuple(sorted(category[name] for name in inputs if name in category))
+                if not crossed:
+                    self.wanted_monomials.add(monomial)
+                    continue
+                if len(inputs) > 2:
+                    raise UsageError(f"A category cannot be in a product of {len(inputs)} columns.")
+                if crossed not in self.factors:
+                    self.factors.append(crossed)
+                wanted.append(Block(self.factors.index(crossed), sum(1 + j for j in monomial)))
 
-        self.wanted_monomials, self.wanted_blocks = set(powers), set(wanted)
-        singles = {(j,) for j in number.values()}
-        dense = sorted(singles | self.wanted_monomials, key=lambda m: (len(m), m))
-        self.monomials: list[tuple[int, ...]] = [(), *dense, (len(number),)]
+        self.wanted_blocks = set(wanted)
+        dense = _with_divisors([*((j,) for j in number.values()), *self.wanted_monomials])
+        self.monomials: list[Monomial] = [*sorted(dense, key=lambda m: (len(m), m)), (len(number),)]
         self.position = {monomial: m for m, monomial in enumerate(self.monomials)}
         self.blocks = sorted({*wanted, *(Block(block.factor, 0) for block in wanted)})
         both = combinations(enumerate(self.blocks), 2)
@@ -74,9 +67,10 @@ class Design:
         self._parent = np.array([self.position[m[:-1]] for m in self.monomials])
         self._factor = np.array([m[-1] if m else 0 for m in self.monomials])
 
-    @classmethod
-    def plan(cls, recipe: Recipe, settings: Settings) -> Self:
-        return cls(recipe, MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS)
+    @property
+    def degree(self) -> int:
+        """The most numbers that any term multiplies."""
+        return max(1, len(self.monomials[-2]))
 
     @property
     def has_products(self) -> bool:
@@ -129,6 +123,17 @@ class Design:
         )
         return np.array([(-m, divisor, column) for column, _, m, divisor in staged], np.int64)
 
+    def movable(self, sizes: Sequence[int], places: Array, raw_products: bool = False) -> Array:
+        """For each column, then the target: whether shifting it keeps the span of some terms.
+
+        A penalty is on the raw products, so with `raw_products` their columns cannot move either.
+        """
+        present = np.zeros(self.offsets(sizes)[-1], bool)
+        present[places] = present[self.target] = True
+        term, divisor, column = self.steps(sizes).T
+        pinned = present[term] & (~present[divisor] | (raw_products & (divisor != 0)))
+        return ~np.isin(np.arange(len(self.recipe.numbers) + 1), column[pinned])
+
     def check_size(self, sizes: list[int], settings: Settings) -> None:
         """Stop a pass as soon as it has met too many levels."""
         if not sizes:
@@ -143,9 +148,9 @@ class Design:
                 f"Column {name!r} has {sizes[largest]:,} levels or more, which gives too many terms"
             )
             advice = "" if named else f" {identifier_advice(name)}"
-            raise DataError(_too_many(cause, MAX_EXACT_TERMS) + advice)
+            raise TooManyLevelsError(too_many_terms(cause, MAX_EXACT_TERMS) + advice)
         if not named and sizes[largest] > MAX_UNNAMED_LEVELS:
-            raise DataError(
+            raise TooManyLevelsError(
                 f"Column {name!r} has {sizes[largest]:,} levels. {identifier_advice(name)}"
             )
 
@@ -157,7 +162,9 @@ def identifier_advice(name: str) -> str:
     )
 
 
-def _too_many(cause: str, limit: int) -> str:
-    if limit == MAX_EXACT_TERMS:
-        return f"{cause}; the exact solver takes {limit:,}. Use fewer, or solver: minibatch."
-    return f"{cause}, and the limit is {limit:,}."
+def _with_divisors(monomials: Iterable[Monomial]) -> set[Monomial]:
+    found, new = set[Monomial](), {(), *monomials}
+    while new:
+        found |= new
+        new = {m[:i] + m[i + 1 :] for m in new for i in range(len(m))} - found
+    return found

@@ -1,28 +1,39 @@
-"""From a chunk's cells to encoded rows."""
+"""From a chunk's cells to encoded rows: for fits, predictions, comparisons and streams alike."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from streamreg.errors import DataError
+from streamreg.families import Family, family_for
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.terms import MISSING, UNSEEN
+from streamreg.kernels.levels import MISSING, UNSEEN
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind
+from streamreg.sources.values import as_group_keys, as_series
 from streamreg.terms.columns import Catalog, Cells, Columns, Schema
 from streamreg.terms.design import Design
 from streamreg.terms.expressions import Expression
-from streamreg.terms.levels import BLANK, Lookup, Vocabulary, cross
+from streamreg.terms.levels import BLANK, Levels, Lookup, cross
+from streamreg.terms.marks import Marks
 from streamreg.terms.numbers import readable
-from streamreg.terms.rows import UNWEIGHTED, Draw, Rows, uniform
-from streamreg.terms.selection import Selection
-from streamreg.terms.values import as_group_keys, as_series
+from streamreg.terms.rows import UNWEIGHTED, Draw, LeftOut, Rows, uniform
 
 Part = Literal["training", "holdout", "all", "unlabelled"]
-Levels = Sequence[Sequence[str]]
 
 FILE_BIT = 40  # A row's identity is its file's position above this bit, and its number below.
+
+
+class Marked(NamedTuple):
+    """Every row of a part, complete or not. `Encoder.coded` fills in the rows' codes."""
+
+    rows: Rows
+    marks: Marks
+    categories: list[Lookup]
+    classes: Lookup | None  # Of a classifier's target.
 
 
 class Encoder:
@@ -30,6 +41,7 @@ class Encoder:
 
     Without `levels` it discovers them, until `settle` is called. The part "unlabelled" is for
     predicting: it needs no target, and keeps every row, with NaN or MISSING for what is missing.
+    `classes` stands in for the recipe's, while those are still arriving.
     """
 
     def __init__(
@@ -38,94 +50,119 @@ class Encoder:
         design: Design,
         settings: Settings,
         part: Part,
-        levels: Levels | None = None,
+        levels: Sequence[Levels] | None = None,
         keep: Sequence[str] = (),
+        classes: Levels | None = None,
     ) -> None:
         self.design, self.part = design, part
         self.settings = settings.replace(scheduler=None)  # An encoder is sent to workers.
-        self.discovering = levels is None
-        self.vocabularies = [Vocabulary(labels) for labels in levels or [()] * len(design.factors)]
+        self.discovering, self._family = levels is None, family_for(settings)
+        self.levels = [Levels() for _ in design.factors] if levels is None else list(levels)
         recipe = design.recipe
         catalog = Catalog(data, recipe.derive, recipe.kinds)
         splits = part in ("training", "holdout")
         self._where = catalog.condition(settings.where, "where")
         self._held = catalog.condition(settings.holdout_where if splits else None, "holdout_where")
-        self._split_by = settings.split_by if splits else None
-        self._groups = [name for name in (*settings.cluster, self._split_by) if name and splits]
-        self._outcome = [] if part == "unlabelled" else [recipe.target]
-        self._weights = [recipe.weights] if recipe.weights and self._outcome else []
-        self._classes = Vocabulary(recipe.classes)
+        self._groups = [name for name in (*settings.cluster, settings.split_by) if name and splits]
+        outcome = [] if part == "unlabelled" else [recipe.target]
+        self._weights = recipe.weights if outcome else None
+        self._classes = Levels(recipe.classes) if recipe.classes else classes
         self._keep = {name: (catalog.stored(name), Kind.RAW) for name in keep}
 
-        labels = [*recipe.categories, *self._groups, *(self._outcome if recipe.classes else [])]
-        plain = [*recipe.numbers, *self._weights, *([] if recipe.classes else self._outcome)]
+        labels = [factor.column for factor in recipe.factors if factor.reads_labels] + self._groups
+        plain = [factor.column for factor in recipe.factors if not factor.reads_labels]
+        plain += filter(None, [self._weights])
+        (plain if self._classes is None else labels).extend(outcome)
         plain += [name for test in (self._where, self._held) if test for name in test.columns]
         self._columns = Columns(catalog, plain, labels)
         self.needs = tuple(dict.fromkeys([*self._columns.needs, *self._keep.values()]))
 
-    @property
-    def levels(self) -> list[list[str]]:
-        return [list(vocabulary.labels) for vocabulary in self.vocabularies]
-
-    def adopt(self, levels: Levels) -> list[Array]:
+    def adopt(self, levels: Sequence[Levels]) -> list[Array]:
         """Learn the levels that another process numbered, and map its codes to ours."""
-        return [own.add(labels) for own, labels in zip(self.vocabularies, levels, strict=True)]
+        return list(map(Levels.add, self.levels, levels))
 
     def settle(self) -> list[Array]:
         """End discovery: sort the levels, and map the codes used so far to the final ones."""
-        self.discovering = False
-        return [vocabulary.sort() for vocabulary in self.vocabularies]
+        arrived, self.discovering = self.levels, False
+        self.levels = [levels.sorted() for levels in arrived]
+        return list(map(Levels.find, self.levels, arrived))
 
     def encode(self, chunk: Chunk) -> Rows:
-        recipe, labelled = self.design.recipe, self.part != "unlabelled"
-        cells = Cells(self._columns, chunk)
-        keys = self._keys(cells, chunk)
-        strict = self.settings.missing == "error" and labelled
-        selection = Selection(chunk, self._choose(cells, keys), strict)
-        keys = selection.pick(keys)
+        """The complete rows that weigh something; for predicting, all the rows."""
+        marked, labelled = self.mark(chunk), self.part != "unlabelled"
+        marks, weights = marked.marks, marked.rows.weights
+        incomplete = marks.lacking(marks.gaps)
+        if marks.gaps and labelled and self.settings.missing == "error":
+            about = marks.about_gap(int(incomplete.argmax()))
+            raise DataError(f"{about}, and missing is set to error.")
+        unusable = incomplete | (weights == 0) if len(weights) else incomplete
+        skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
+        usable = ~unusable if lost and labelled else None
+        rows = self.coded(marked, self.discovering, usable)
+        if self.discovering:
+            self.design.check_size(list(map(len, self.levels)), self.settings)
+        rows = rows if usable is None else rows.at(np.flatnonzero(usable))
+        left_out = LeftOut(skipped, marks.missing, marks.unseen, lost - skipped, chunk.notes)
+        return replace(rows, left_out=left_out, kept=self._kept(chunk, marks.chosen))
 
-        weights = self._weigh(cells, selection)
-        columns = {name: readable(cells.get(name)) for name in recipe.numbers}
-        columns[recipe.target] = (
-            self._target(cells, selection) if labelled else np.zeros(chunk.rows)
-        )
-        numbers = selection.numbers(columns, recipe.fill or {}, not labelled, weights)
-        lookups = [self._look_up(cells, selection, f) for f in range(len(recipe.categories))]
-        for name, hashes in zip(self._groups, keys[1:], strict=True):
-            selection.note_missing(name, hashes == 0)
-
-        usable, left_out = selection.usable(weights)
-        usable = usable if labelled else None
-        codes = np.empty((len(self.vocabularies), len(selection)), np.int32)
-        for f, lookup in enumerate(lookups):
-            if self.discovering:
-                lookup.discover(usable)
-            codes[f] = lookup.codes
-        rows = Rows(numbers, codes, weights, keys)
-        rows = rows if usable is None else rows.at(usable)
-        self._cross(rows.codes)
-        kept = self._kept(chunk, selection.chosen)
-        return Rows(rows.numbers, rows.codes, rows.weights, rows.keys, left_out, kept)
-
-    def _keys(self, cells: Cells, chunk: Chunk) -> Array:
+    def mark(self, chunk: Chunk) -> Marked:
+        """Read the rows of this part, and mark their gaps. This changes nothing."""
+        recipe, cells = self.design.recipe, Cells(self._columns, chunk)
         first = (chunk.file << FILE_BIT) + chunk.first_row
         identity = np.arange(first, first + chunk.rows, dtype=np.uint64)
-        groups = [as_group_keys(cells.get(name, as_label=True)) for name in self._groups]
-        return np.stack([identity, *groups]) if groups else identity[None]
+        groups = {name: as_group_keys(cells.get(name, as_label=True)) for name in self._groups}
+        marks = Marks(
+            chunk, self._choose(cells, groups.get(self.settings.split_by or "", identity))
+        )
 
-    def _weigh(self, cells: Cells, selection: Selection) -> Array:
-        if not self._weights:
-            return UNWEIGHTED
-        (name,) = self._weights
-        weights = selection.numbers({name: readable(cells.get(name))}, {}, blank=True)[0]
-        selection.refuse(name, weights < 0, "a weight cannot be negative", weights)
-        return weights
+        inputs = {
+            name: values
+            for factor in recipe.factors
+            for name, values in zip(factor.inputs, factor.read(cells), strict=True)
+        }
+        weights, (y, classes) = self._weigh(cells, marks), self._target(cells, marks, chunk.rows)
+        columns = {name: readable(inputs[name]) for name in recipe.numbers} | {recipe.target: y}
+        numbers = marks.numbers(columns, recipe.fill or {}, self.part == "unlabelled", weights)
+        if self.part != "unlabelled" and self._family.targets != Family.targets:
+            wrong = ~(self._family.accepts(numbers[-1]) | marks.lacking([recipe.target]))
+            marks.refuse(recipe.target, wrong, f"is not {self._family.targets}", numbers[-1])
+        blank = None if recipe.fill is None else BLANK
+        categories = [
+            levels.look_up(inputs[name], blank, marks.chosen)
+            for name, levels in zip(recipe.categories, self.levels, strict=False)
+        ]
+        for name, lookup in zip(recipe.categories, categories, strict=True):
+            if not lookup.complete:
+                marks.mark_gaps(name, lookup.codes == MISSING)
+        groups = {name: marks.pick(keys) for name, keys in groups.items()}
+        for name, keys in groups.items():
+            marks.mark_gaps(name, keys == 0)
+        codes = np.empty((len(self.levels), len(marks)), np.int32)
+        rows = Rows(numbers, codes, weights, marks.pick(identity), groups)
+        return Marked(rows, marks, categories, classes)
 
-    def _kept(self, chunk: Chunk, chosen: Array | None) -> pl.DataFrame | None:
-        if not self._keep:
-            return None
-        kept = pl.DataFrame({name: as_series(chunk.columns[at]) for name, at in self._keep.items()})
-        return kept if chosen is None else kept[chosen]
+    def coded(self, marked: Marked, discover: bool, usable: Array | None = None) -> Rows:
+        """The rows with their codes. New levels are added, if asked, from the `usable` rows."""
+        codes, levels = marked.rows.codes, self.levels
+        for f, parts in enumerate(self.design.factors):
+            if len(parts) == 1:
+                lookup = marked.categories[f]
+            else:
+                lookup = cross(levels[f], [levels[part] for part in parts], *codes[[*parts]])
+            if discover:
+                lookup.discover(usable)
+            elif not lookup.complete:
+                self._count_unseen(marked, f, lookup.codes)
+            codes[f] = lookup.codes
+        return marked.rows
+
+    def _count_unseen(self, marked: Marked, factor: int, codes: Array) -> None:
+        """A pair of levels counts only if each of them is known."""
+        unseen, parts = codes == UNSEEN, self.design.factors[factor]
+        if len(parts) > 1:
+            unseen &= marked.rows.codes[[*parts]].min(axis=0) >= 0
+        if count := int(np.count_nonzero(unseen)):
+            marked.marks.unseen["*".join(self.design.categories(factor))] = count
 
     def _choose(self, cells: Cells, keys: Array) -> Array | None:
         """The positions of the rows that belong to this part, or None for all."""
@@ -134,47 +171,43 @@ class Encoder:
             if self._held:
                 held = _holds(cells, self._held)
             else:
-                draws = uniform(keys[-1 if self._split_by else 0], self.settings.seed, Draw.HOLDOUT)
-                held = draws < self.settings.holdout
+                held = uniform(keys, self.settings.seed, Draw.HOLDOUT) < self.settings.holdout
             own = held if self.part == "holdout" else ~held
             wanted = own if wanted is None else wanted & own
         return None if wanted is None or wanted.all() else np.flatnonzero(wanted)
 
-    def _target(self, cells: Cells, selection: Selection) -> Column:
-        recipe = self.design.recipe
-        if not recipe.classes:
-            return readable(cells.get(recipe.target))
-        codes = self._classes.look_up(cells.get(recipe.target, as_label=True)).codes
-        reason = "a logistic target has two values, and this is neither {!r} nor {!r}"
-        selection.refuse(
-            recipe.target, selection.pick(codes) == UNSEEN, reason.format(*recipe.classes)
-        )
-        return np.where(codes < 0, np.nan, codes)
+    def _weigh(self, cells: Cells, marks: Marks) -> Array:
+        if (name := self._weights) is None:
+            return UNWEIGHTED
+        weights = marks.numbers({name: readable(cells.get(name))}, {}, blank=True)[0]
+        marks.refuse(name, weights < 0, "is negative, which a weight cannot be", weights)
+        return weights
 
-    def _look_up(self, cells: Cells, selection: Selection, factor: int) -> Lookup:
-        recipe = self.design.recipe
-        name = recipe.categories[factor]
-        blank = None if recipe.fill is None else BLANK
-        column = cells.get(name, as_label=True)
-        lookup = self.vocabularies[factor].look_up(column, blank, selection.chosen)
+    def _target(self, cells: Cells, marks: Marks, rows: int) -> tuple[Column, Lookup | None]:
+        """The target as numbers. A class is its code, or zero while it has none."""
+        name, classes = self.design.recipe.target, self._classes
+        if self.part == "unlabelled":
+            return np.zeros(rows), None
+        if classes is None:
+            return readable(cells.get(name)), None
+        lookup = classes.look_up(cells.get(name, as_label=True))
         if not lookup.complete:
-            codes = lookup.codes
-            selection.note_missing(name, codes == MISSING)
-            if not self.discovering and (count := int(np.count_nonzero(codes == UNSEEN))):
-                selection.unseen[name] = count
-        return lookup
+            codes = marks.pick(lookup.codes)
+            marks.mark_gaps(name, codes == MISSING)
+            if self.design.recipe.classes:
+                refuse_third_class(marks, name, codes == UNSEEN, classes)
+        return np.maximum(lookup.codes, 0), lookup
 
-    def _cross(self, codes: Array) -> None:
-        """Fill in the codes of the factors that are pairs of categories."""
-        vocabularies = self.vocabularies
-        for f, parts in enumerate(self.design.factors):
-            if len(parts) == 2:
-                both = [vocabularies[part] for part in parts]
-                codes[f] = cross(
-                    vocabularies[f], both, codes[parts[0]], codes[parts[1]], self.discovering
-                )
-        if self.discovering:
-            self.design.check_size([len(labels) for labels in vocabularies], self.settings)
+    def _kept(self, chunk: Chunk, chosen: Array | None) -> pl.DataFrame | None:
+        if not self._keep:
+            return None
+        kept = pl.DataFrame({name: as_series(chunk.columns[at]) for name, at in self._keep.items()})
+        return kept if chosen is None else kept[chosen]
+
+
+def refuse_third_class(marks: Marks, target: str, faulty: Array, classes: Iterable[str]) -> None:
+    reason = "the target can have two values, and this is neither {!r} nor {!r}"
+    marks.refuse(target, faulty, reason.format(*classes))
 
 
 def _holds(cells: Cells, condition: Expression) -> Array:

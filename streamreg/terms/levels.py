@@ -1,145 +1,269 @@
-"""A category's levels, numbered as they are met."""
+"""The levels of a category: labels numbered as they are met, with no Python object for each."""
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from streamreg.kernels import levels as kernels
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.terms import MISSING, UNSEEN
+from streamreg.kernels.hashes import Labels
+from streamreg.kernels.levels import CAPACITY, COUNT, HEADER, MISSING, SLOTS, UNSEEN
 from streamreg.sources.base import Column
-from streamreg.terms.values import as_labels, as_series, factorize
+from streamreg.sources.values import as_labels, as_series, factorize, nulls_of
 
-JOIN = "\x1f"  # Between the two labels of a level of crossed categories.
+JOIN = "\x1f"  # Between the labels of a level of crossed categories.
 BLANK = "(missing)"  # The level of an empty cell, with `missing: mean`.
 
+Texts: TypeAlias = "Iterable[str | None] | pl.Series | pa.Array"
 
-class Vocabulary:
-    """Threads share one, so its numbering depends on timing until `sort` settles it."""
+_STRINGS = {pa.string(): np.int32, pa.large_string(): np.int64}  # With their offsets' types.
+_NO_LABELS = pl.Series(dtype=pl.String)
 
-    def __init__(self, labels: Iterable[str] = ()) -> None:
-        self.labels = list(labels)
-        self.codes = {label: code for code, label in enumerate(self.labels)}
+
+class Levels:
+    """Labels and their codes, which count from zero. `kernels.levels` describes the `index`.
+
+    Threads may share one. Its numbering then depends on timing, but that of `sorted` does not.
+    """
+
+    def __init__(self, labels: Texts = ()) -> None:
+        self.index = _empty_index(0, 0)
         self._lock = threading.Lock()
-        self._recent = threading.local()
-        self._in_arrow: pa.Array | None = None
+        if not isinstance(labels, tuple) or labels:
+            self.add(labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Vocabulary, (list(self.labels),)
+        return Levels.unpack, (self.packed(),)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return int(self.index[COUNT])
 
-    def find(self, labels: Iterable[str | None]) -> Array:
-        known = self.codes.get
-        found = (MISSING if label is None else known(label, UNSEEN) for label in labels)
-        return np.fromiter(found, np.int32)
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.labels)
 
-    def _find_series(self, labels: pl.Series) -> Array:
-        """For many labels, Arrow indexes all the levels anew sooner than Python looks them up."""
-        if len(labels) < max(1000, len(self) // 8):
-            return self.find(labels.to_list())
-        from pyarrow.compute import index_in  # 40 ms, which a fit without categories is spared.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Levels) and self._arrow().equals(other._arrow())
 
-        known = self._in_arrow
-        if known is None or len(known) < len(self):
-            known = self._in_arrow = pl.Series(list(self.labels), dtype=pl.String).to_arrow()
-        codes = pl.Series(index_in(labels.to_arrow(), known)).fill_null(UNSEEN).to_numpy()
-        return np.where(labels.is_null().to_numpy(), np.int32(MISSING), codes)
+    @property
+    def labels(self) -> pl.Series:
+        """In the order of their codes."""
+        return pl.Series(self._arrow())
 
-    def add(self, labels: Sequence[str]) -> Array:
+    @property
+    def capacity(self) -> int:
+        """How many levels it can hold before `index` is replaced."""
+        return int(self.index[CAPACITY])
+
+    def packed(self) -> bytes:
+        """The count of the labels, their offsets and their text."""
+        text, offsets = self._stored()  # Once, as another thread may be adding labels.
+        return b"".join([np.array(len(offsets) - 1).data, offsets.data, text[: offsets[-1]].data])
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        count, buffer = int(np.frombuffer(packed, np.int64, 1)[0]), pa.py_buffer(packed)
+        buffers = [None, buffer[8 : 8 * (count + 2)], buffer[8 * (count + 2) :]]
+        # The kernel trusts the offsets. A cluster's labels are keys, which need not be UTF-8.
+        pa.Array.from_buffers(pa.large_binary(), count, buffers).validate(full=True)
+        return cls(pa.Array.from_buffers(pa.large_string(), count, buffers))
+
+    def labels_at(self, codes: Array) -> pl.Series:
+        return pl.Series(self._arrow().take(pl.Series(codes).to_arrow()))
+
+    def label(self, code: int) -> str:
+        text, offsets = self._stored()
+        return text[offsets[code] : offsets[code + 1]].tobytes().decode()
+
+    @property
+    def text(self) -> Array:
+        """The labels' bytes, one after another."""
+        text, offsets = self._stored()
+        return text[: offsets[-1]]
+
+    def find(self, labels: Texts) -> Array:
+        """The code of each label, just as it is spelled: UNSEEN if it has none, MISSING if null."""
+        array = _as_arrow(labels)
+        codes = _look_up(self.index, text_of(array), add=False)
+        if (nulls := nulls_of(array)) is not None:
+            codes[nulls] = MISSING
+        return codes
+
+    def add(self, labels: Texts) -> Array:
+        """The code of each label, after the new ones have taken the next codes."""
+        text, offsets = text_of(_as_arrow(labels))
         with self._lock:
-            for label in labels:
-                if label not in self.codes:
-                    self.labels.append(label)
-                    self.codes[label] = len(self.labels) - 1
-        return self.find(labels)
+            self.reserve(len(offsets) - 1, int(offsets[-1] - offsets[0]))
+            return _look_up(self.index, (text, offsets), add=True)
 
-    def sort(self) -> Array:
-        """Renumber the levels in sorted order, and return each old code's new one."""
-        before = self.labels
-        self.labels = sorted_labels(before)
-        self.codes = {label: code for code, label in enumerate(self.labels)}
-        self._recent, self._in_arrow = threading.local(), None
-        return self.find(before)
+    def reserve(self, levels: int, size: int) -> None:
+        """Make room for this many more levels, whose labels take `size` bytes."""
+        text, offsets = self._stored()
+        levels, size = levels + len(self), size + int(offsets[-1])
+        if levels > self.capacity or size > len(text):
+            larger = _empty_index(levels, size)
+            _look_up(larger, _read_only(text, offsets), add=True)
+            self.index = larger
+
+    def truncate(self, count: int) -> None:
+        """Forget all but the first `count` levels."""
+        if count < len(self):
+            kernels.truncate(self.index, count)
+
+    def sorted(self) -> Self:
+        """The same labels, numbered in order: as numbers if they all are numbers, else as text."""
+        labels = self.labels
+        if len(labels) < 2:
+            return type(self)(labels)
+        keys = [key for part in split(labels) for key in _sort_keys(part)]
+        table = pl.DataFrame({str(at): key for at, key in enumerate([*keys, labels])})
+        return type(self)(table.sort(table.columns)[:, -1])
 
     def look_up(
         self, column: "Column | pl.Series", blank: str | None = None, chosen: Array | None = None
     ) -> "Lookup":
-        """The codes of the `chosen` rows, or of all. An empty cell may be the level `blank`."""
-        positions, distinct = factorize(column)
-        positions = positions if chosen is None else positions.take(chosen)
-        # The chunks of a Parquet row group share a dictionary, which can be long and can grow.
-        recent: Any = getattr(self._recent, "entry", [()] * 3)
-        seen, labels, codes = recent
-        if not len(seen) or not seen.equals(distinct[: len(seen)]):
-            seen, labels, codes = (), pl.Series(dtype=pl.String), self.find([blank])
-        if len(distinct) > len(seen):
-            more, found = self._name(as_series(distinct[len(seen) :]), blank)
-            codes = np.concatenate([codes[:-1], found, codes[-1:]])
-            labels = pl.concat([labels, more])
-        self._recent.entry = distinct, labels, codes
-        with_blank = pl.concat([labels, pl.Series([blank], dtype=pl.String)])
-        return Lookup(self, positions, with_blank, codes)
+        """The codes of a column's `chosen` rows, or of all. `blank` is an empty cell's level."""
+        positions, values = _distinct_unless_text(column)
+        # Text that is spelled just as a level is needs no normalizing, which is far slower.
+        is_text = values.type in _STRINGS
+        codes = self.find(values) if is_text else np.full(len(values), UNSEEN, np.int32)
+        labels, odd = _NO_LABELS, np.flatnonzero(codes == UNSEEN)
+        if len(odd):
+            cells = as_series(values).gather(odd)
+            which, distinct = factorize(cells) if positions is None else (slice(None), cells)
+            labels = as_labels(as_series(distinct))
+            codes[odd] = self._find_or_number(labels, 0)[which]
+        if positions is not None:
+            codes = np.append(codes, np.int32(MISSING)).take(positions, mode="clip")
+        codes = codes if chosen is None else codes.take(chosen)
+        if blank is not None and (empty := codes == MISSING).any():
+            labels = pl.concat([labels, pl.Series([blank])])
+            codes[empty] = self._find_or_number(labels[-1:], len(labels) - 1)
+        return Lookup(self, codes, labels)
 
-    def _name(self, values: pl.Series, blank: str | None) -> tuple[pl.Series, Array]:
-        """Labels and codes. Text that is spelled just as a level is needs no normalizing."""
-        if values.dtype == pl.String and (codes := self._find_series(values)).min() >= 0:
-            return values, codes
-        labels = as_labels(values) if blank is None else as_labels(values).fill_null(blank)
-        return labels, self._find_series(labels)
+    def _find_or_number(self, labels: pl.Series, first: int) -> Array:
+        """As `find`, with new labels coded as `Lookup` takes them, from position `first`."""
+        codes = self.find(labels)
+        return np.where(codes == UNSEEN, UNSEEN - first - np.arange(len(codes)), codes)
+
+    def _stored(self) -> Labels:
+        """The text, with its room to spare, and the offsets of the labels in it."""
+        index = self.index
+        start = HEADER + index[SLOTS]
+        text = index[start + index[CAPACITY] + 1 :].view(np.uint8)
+        return text, index[start : start + index[COUNT] + 1]
+
+    def _arrow(self) -> pa.Array:
+        text, offsets = self._stored()
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
+        return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
 class Lookup:
-    """One chunk of a category. Levels are added only for rows that turn out to be usable."""
+    """One chunk of a category. New levels are added only for rows that turn out to be usable."""
 
-    def __init__(
-        self, vocabulary: Vocabulary, positions: Array, labels: pl.Series, table: Any
-    ) -> None:
-        self._vocabulary, self._positions = vocabulary, positions
-        self._labels, self._table = labels, table  # Of the chunk's distinct values.
-        self.codes: Array = table.take(positions, mode="clip")
-        self.complete = bool(self.codes.min(initial=0) >= 0)
+    def __init__(self, levels: Levels, codes: Array, labels: pl.Series) -> None:
+        """A row whose label is new has the code UNSEEN − k, where that label is labels[k]."""
+        self._levels, self._labels, self.codes = levels, labels, codes
+        self.complete = bool(codes.min(initial=0) >= 0)
+        self._new_rows = np.flatnonzero(codes <= UNSEEN) if len(labels) else np.empty(0, int)
+        self._which = UNSEEN - codes[self._new_rows]
+        codes[self._new_rows] = UNSEEN
 
     def discover(self, usable: Array | None) -> None:
-        """Add the new levels of the rows at these positions, or of all, to the vocabulary."""
-        if not self.complete:
-            rows = slice(None) if usable is None else usable
-            new = np.flatnonzero(np.bincount(self._positions[rows][self.codes[rows] == UNSEEN]))
-            self._table[new] = self._vocabulary.add(self._labels.gather(new).to_list())
-            self.codes = self._table.take(self._positions, mode="clip")
+        """Add the new levels of the rows that `usable` marks, or of all, and fill in `codes`."""
+        wanted = self._which if usable is None else self._which[usable[self._new_rows]]
+        if len(wanted):
+            wanted = np.flatnonzero(np.bincount(wanted))
+            self._levels.add(self._labels.gather(wanted))
+            self.codes[self._new_rows] = self._levels.find(self._labels).take(self._which)
 
 
-def cross(
-    crossed: Vocabulary, parts: Sequence[Vocabulary], a: Array, b: Array, discover: bool
-) -> Array:
-    """Codes for the pairs of levels of two categories."""
+def cross(crossed: Levels, parts: Sequence[Levels], a: Array, b: Array) -> Lookup:
+    """Look up the pairs of two categories' levels, given their codes."""
     pairs = (a.astype(np.int64) << 32) | b.astype(np.uint32)
-    positions, distinct = factorize(np.where((a < 0) | (b < 0), -1, pairs))
-    first, second = (part.labels for part in parts)
-    keys = as_series(distinct).to_numpy()
-    labels = [
-        first[key >> 32] + JOIN + second[key & 0xFFFFFFFF] for key in keys[keys >= 0].tolist()
-    ]
-    codes = np.full(len(keys), UNSEEN, np.int32)
-    codes[keys >= 0] = crossed.add(labels) if discover else crossed.find(labels)
-    return codes.take(positions)
+    lacking = np.minimum(a, b) < 0
+    positions, distinct = factorize(np.where(lacking, -1, pairs))
+    keys = as_series(distinct).replace(-1, None)
+    first, second = (
+        pl.Series(levels._arrow().take(codes.to_arrow()))
+        for levels, codes in zip(parts, (keys // 2**32, keys % 2**32), strict=True)
+    )
+    labels = first + JOIN + second
+    codes = crossed._find_or_number(labels, 0).astype(np.int32).take(positions)
+    lookup = Lookup(crossed, codes, labels)
+    if not lookup.complete:
+        codes[lacking & (a != MISSING) & (b != MISSING)] = UNSEEN
+    return lookup
 
 
-def sorted_labels(labels: Sequence[str]) -> list[str]:
-    """In order as numbers where they all are numbers, and as text otherwise."""
-    parts = zip(*(label.split(JOIN, 1) for label in labels), strict=False)
-    keys = zip(*map(_sort_keys, parts), labels, strict=True)
-    return [key[-1] for key in sorted(keys)]
+def split(labels: pl.Series) -> list[pl.Series]:
+    """The labels of each category that is crossed in these; or just these."""
+    if not labels.str.contains(JOIN, literal=True).all():
+        return [labels]
+    return labels.str.splitn(JOIN, 2).struct.unnest().get_columns()
 
 
-def _sort_keys(labels: Sequence[str]) -> Sequence[Any]:
-    try:
-        numbers = [math.inf if label == BLANK else float(label) for label in labels]
-    except ValueError:
-        return [(label == BLANK, label) for label in labels]
-    return labels if any(map(math.isnan, numbers)) else numbers
+def text_of(array: pa.Array) -> Labels:
+    """An Arrow array of strings, as kernels take it."""
+    _, offsets, text = array.buffers()
+    starts = np.frombuffer(offsets if len(array) else bytes(8), _STRINGS[array.type])
+    starts = starts[array.offset if len(array) else 0 :][: len(array) + 1]
+    return _read_only(np.frombuffer(text or b"", np.uint8), starts.astype(np.int64, copy=False))
+
+
+def keys_as_labels(keys: Array) -> pa.Array:
+    """64-bit keys as labels of eight bytes, so that an index can number them."""
+    buffers = [None, pa.py_buffer(8 * np.arange(len(keys) + 1)), pa.py_buffer(keys)]
+    return pa.Array.from_buffers(pa.large_string(), len(keys), buffers)
+
+
+def _read_only(text: Array, offsets: Array) -> Labels:
+    """numba would compile a kernel again for each mix of writable and read-only arrays."""
+    text.flags.writeable = offsets.flags.writeable = False
+    return text, offsets
+
+
+def _as_arrow(labels: Texts) -> pa.Array:
+    if isinstance(labels, Levels):
+        return labels._arrow()
+    if isinstance(labels, pa.Array):
+        return labels
+    series = labels if isinstance(labels, pl.Series) else pl.Series([*labels], dtype=pl.String)
+    return series.to_arrow()
+
+
+def _distinct_unless_text(column: "Column | pl.Series") -> tuple[Array | None, pa.Array]:
+    """As `factorize`; but text is left as it is, as the index is the faster hash table."""
+    array = column if isinstance(column, pa.Array) else as_series(column).to_arrow()
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
+        array = array.dictionary_decode()
+    return (None, array) if array.type in _STRINGS else factorize(array)
+
+
+def _look_up(index: Array, labels: Labels, add: bool) -> Array:
+    codes = np.empty(len(labels[1]) - 1, np.int32)
+    if len(codes):
+        kernels.look_up(index, labels, add, codes, np.empty((2, kernels.BAND), np.int64))
+    return codes
+
+
+def _empty_index(levels: int, size: int) -> Array:
+    """With room for at least this many levels and bytes. Room that is not used takes no memory."""
+    slots = 1 << max(4, (3 * levels // 2).bit_length())
+    capacity = 2 * slots // 3
+    words = math.ceil(2 * size * capacity / max(levels, 1) / 8) + 32
+    index = np.zeros(HEADER + slots + capacity + 1 + words, np.int64)
+    index[SLOTS], index[CAPACITY] = slots, capacity
+    return index
+
+
+def _sort_keys(labels: pl.Series) -> list[pl.Series]:
+    blank = labels == BLANK
+    numbers = labels.cast(pl.Float64, strict=False)
+    keys = [numbers if (numbers.is_not_nan().fill_null(False) | blank).all() else labels]
+    return [blank, *keys] if blank.any() else keys

@@ -1,112 +1,171 @@
-"""A model's terms: their names, their order, and their places in the basis."""
+"""The terms that get a coefficient: their order, their places in the basis, and their names."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from streamreg.errors import DataError, suggestion
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
 from streamreg.terms.design import Block, Design
-from streamreg.terms.levels import JOIN
+from streamreg.terms.factors import Category
+from streamreg.terms.levels import Levels, split
 
 INTERCEPT = "(intercept)"
 
-Entry = tuple[Any, str, int, str | None]  # Sort key, name, place in the basis, block's name.
+
+class Group(NamedTuple):
+    """Coefficients that stand together: a dense term's one, or those of a block's levels."""
+
+    inputs: list[str]
+    places: Sequence[int] | Array
+    block: Block | None = None
+
+    @property
+    def name(self) -> str:
+        return "*".join(self.inputs)
 
 
 class Terms:
-    """The terms of a design whose levels are known, by degree and then by column."""
+    """The terms of a design whose levels are known, by degree and then by column.
 
-    def __init__(self, design: Design, levels: Sequence[Sequence[str]], settings: Settings) -> None:
+    A million names take far more memory than their levels do, so they are made only on request.
+    """
+
+    def __init__(self, design: Design, levels: Sequence[Levels], settings: Settings) -> None:
         self.design, self.levels, self.settings = design, levels, settings
         self.sizes = [len(labels) for labels in levels]
-        *self._starts, self.size = design.offsets(self.sizes)
+        *starts, self.size = design.offsets(self.sizes)
+        self._starts = dict(zip(design.blocks, starts, strict=True))
         self.blocks = design.block_table(self.sizes)
         self.steps = design.steps(self.sizes)
         # For each place in the basis, its dense term: itself, or what multiplies its level.
-        lengths = np.diff([*self._starts, self.size])
+        lengths = np.diff([*starts, self.size])
         self.multipliers = np.append(np.arange(design.width), self.blocks[:, 1].repeat(lengths))
         recipe = design.recipe
-        columns = dict.fromkeys([*recipe.features, *recipe.numbers, *recipe.categories])
-        self._rank = {name: rank for rank, name in enumerate(columns)}
-        self.references = self._references()
-        entries = sorted([*self._dense(), *self._sparse()], key=lambda entry: entry[0])
-        self.names = [name for _, name, _, _ in entries]
-        self.places = np.array([place for _, _, place, _ in entries], np.int64)
-        self.groups = {name: group for _, name, _, group in entries}
-        for twice in (name for name, count in Counter(self.names).items() if count > 1):
-            raise DataError(f"Two different terms would be named {twice!r}. Rename or exclude one.")
+        self.references = list(map(self._reference, recipe.categories, levels))
+        inputs = dict.fromkeys([*recipe.features, *recipe.numbers, *recipe.categories])
+        rank = {name: rank for rank, name in enumerate(inputs)}.__getitem__
+        self._groups = sorted(
+            [*self._dense(), *map(self._sparse, sorted(design.wanted_blocks))],
+            key=lambda group: (len(group.inputs), sorted(map(rank, group.inputs))),
+        )
+        self.places = np.concatenate([[], *(g.places for g in self._groups)]).astype(np.int64)
+        # Only a product of levels, or an input that is named like a term, can repeat a name.
+        if len(levels) > len(recipe.categories) or {*"".join(inputs)} & {*"=*^("}:
+            for twice in (name for name, count in Counter(self.names).items() if count > 1):
+                raise DataError(f"Two terms would be named {twice!r}. Rename or exclude one.")
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.names_at(np.arange(len(self.places)))
+
+    def names_at(self, positions: Array) -> list[str]:
+        """The names of the terms at these rising positions."""
+        return [
+            name
+            for group, span in self.grouped(positions)
+            for name in self._names_in(group, self.places[positions[span]])
+        ]
+
+    def grouped(self, positions: Array) -> Iterator[tuple[Group, slice]]:
+        """Each group that has terms at these rising positions, and which of the positions."""
+        ends = np.searchsorted(positions, np.cumsum([len(g.places) for g in self._groups]))
+        spans = zip(self._groups, [0, *ends.tolist()], ends.tolist(), strict=False)
+        return ((group, slice(start, end)) for group, start, end in spans if start < end)
+
+    def _names_in(self, group: Group, places: Array) -> list[str]:
+        inputs, _, block = group
+        if block is None:
+            return [_product_name(inputs) or INTERCEPT]
+        labels = self.levels[block.factor].labels_at(places - self._starts[block])
+        categories = self.design.categories(block.factor)
+        parts = split(labels) if len(categories) > 1 else [labels]
+        lead = _product_name(inputs[: -len(categories)])
+        named = [f"{name}=" + part for name, part in zip(categories, parts, strict=False)]
+        pieces = [pl.lit(lead)] * bool(lead) + [*map(pl.lit, named)]
+        return pl.select(pl.concat_str(pieces, separator="*")).to_series().to_list()
 
     @property
     def references_used(self) -> list[str]:
-        blocks = sorted(self.design.wanted_blocks)
-        left_out = dict.fromkeys(part for block in blocks for part in self._left_out(block))
-        return [f"{name}={level}" for name, level in left_out]
+        blocks, names = sorted(self.design.wanted_blocks), self.design.recipe.categories
+        used = dict.fromkeys(category for block in blocks for category in self.contrasted(block))
+        return [f"{names[c]}={self.levels[c].label(self.references[c])}" for c in used]
+
+    def span(self, block: Block) -> slice:
+        """Where a block's levels are in the basis."""
+        return slice(self._starts[block], self._starts[block] + self.sizes[block.factor])
+
+    def codes_within(self, factor: int) -> list[Array]:
+        """For each category of a factor: its code in each of the factor's levels."""
+        levels, parts = self.levels[factor], self.design.factors[factor]
+        if len(parts) == 1:
+            return [np.arange(len(levels))]
+        pairs = zip(parts, split(levels.labels), strict=False)
+        return [self.levels[part].find(labels) for part, labels in pairs]
+
+    def contrasted(self, block: Block) -> list[int]:
+        """The categories whose reference level a block leaves out.
+
+        A category's is left out where the same term without that category is in the model.
+        """
+        design, parts = self.design, self.design.factors[block.factor]
+        if self.settings.penalized:
+            return []
+        if len(parts) > 1:
+            rests = zip(parts, parts[::-1], strict=True)
+            return [c for c, rest in rests if Block(rest, block.multiplier) in design.wanted_blocks]
+        if block.multiplier:
+            covered = design.monomials[block.multiplier] in design.wanted_monomials
+        else:  # Without an intercept, the first category stands in for one.
+            covered = self.settings.intercept or block != self.first_category
+        return [*parts] if covered else []
+
+    @cached_property
+    def first_category(self) -> Block | None:
+        recipe = self.design.recipe
+        alone = (name for name in recipe.features if name in recipe.categories)
+        return next((Block(recipe.categories.index(name), 0) for name in alone), None)
 
     def movable(self, places: Array, raw_products: bool = False) -> Array:
-        """For each column, then the target: whether shifting it leaves these terms' span as it is.
+        return self.design.movable(self.sizes, places, raw_products)
 
-        A penalty is on the raw products, so with `raw_products` their columns cannot move either.
-        """
-        present = np.zeros(self.size, bool)
-        present[places] = present[self.design.target] = True
-        term, divisor, column = self.steps.T
-        pinned = present[term] & (~present[divisor] | (raw_products & (divisor != 0)))
-        return ~np.isin(np.arange(len(self.design.recipe.numbers) + 1), column[pinned])
+    def _reference(self, name: str, levels: Levels) -> int:
+        """The code of a category's reference level: the one asked for, or else its first."""
+        if (key := find_column(name, self.settings.reference)) is not None:
+            label = self.settings.reference[key].strip()
+            if (code := int(levels.find([label])[0])) < 0:
+                hint = suggestion(label, levels.labels_at(np.arange(min(len(levels), 10_000))))
+                raise DataError(f"The reference {label!r} is not a level of {name!r}.{hint}")
+            return code
+        for factor in self.design.recipe.factors:
+            if isinstance(factor, Category) and factor.column == name and factor.first:
+                return max(0, int(levels.look_up(pl.Series([factor.first])).codes[0]))
+        return 0
 
-    def _references(self) -> dict[str, str]:
-        recipe = self.design.recipe
-        chosen = {}
-        for name, labels in zip(recipe.categories, self.levels, strict=False):
-            key = find_column(name, self.settings.reference)
-            chosen[name] = labels[0] if key is None else self.settings.reference[key].strip()
-            if chosen[name] not in labels:
-                hint = suggestion(chosen[name], labels)
-                raise DataError(f"The reference {chosen[name]!r} is not a level of {name!r}.{hint}")
-        return chosen
+    def _dense(self) -> Iterator[Group]:
+        numbers = self.design.recipe.numbers
+        for monomial in [()] * self.settings.intercept + [*self.design.wanted_monomials]:
+            yield Group([numbers[j] for j in monomial], [self.design.position[monomial]])
 
-    def _dense(self) -> Iterator[Entry]:
-        if self.settings.intercept:
-            yield (0, []), INTERCEPT, 0, None
-        for monomial in self.design.wanted_monomials:
-            columns = [self.design.recipe.numbers[j] for j in monomial]
-            powers = [(name, len(list(repeats))) for name, repeats in groupby(columns)]
-            name = "*".join(name if power == 1 else f"{name}^{power}" for name, power in powers)
-            yield self._key(columns), name, self.design.position[monomial], None
+    def _sparse(self, block: Block) -> Group:
+        design, kept = self.design, np.ones(self.sizes[block.factor], bool)
+        if contrasted := self.contrasted(block):
+            within = zip(design.factors[block.factor], self.codes_within(block.factor), strict=True)
+            for category, codes in within:
+                if category in contrasted:
+                    kept &= codes != self.references[category]
+        numbers = [design.recipe.numbers[j] for j in design.monomials[block.multiplier]]
+        inputs = numbers + design.categories(block.factor)
+        return Group(inputs, self._starts[block] + np.flatnonzero(kept), block)
 
-    def _sparse(self) -> Iterator[Entry]:
-        recipe = self.design.recipe
-        for block, start in zip(self.design.blocks, self._starts, strict=True):
-            if block not in self.design.wanted_blocks:
-                continue
-            numbers = [recipe.numbers[block.multiplier - 1]] if block.multiplier else []
-            categories, left_out = self.design.categories(block.factor), self._left_out(block)
-            key, group = self._key(numbers + categories), "*".join(numbers + categories)
-            for code, label in enumerate(self.levels[block.factor]):
-                parts = list(zip(categories, label.split(JOIN, len(categories) - 1), strict=True))
-                if not any(part in left_out for part in parts):
-                    name = "*".join(numbers + [f"{column}={level}" for column, level in parts])
-                    yield key, name, start + code, group
 
-    def _left_out(self, block: Block) -> list[tuple[str, str]]:
-        """A category's reference level is left out where the term without it is in the model."""
-        recipe, settings = self.design.recipe, self.settings
-        categories = self.design.categories(block.factor)
-        if settings.penalized:
-            return []
-        if len(categories) == 2:
-            covered = [a for a, b in (categories, categories[::-1]) if b in recipe.features]
-        elif block.multiplier:
-            covered = categories if recipe.numbers[block.multiplier - 1] in recipe.features else []
-        else:
-            first = next(name for name in recipe.features if name in recipe.categories)
-            covered = categories if settings.intercept or categories != [first] else []
-        return [(name, self.references[name]) for name in covered]
-
-    def _key(self, columns: list[str]) -> tuple[int, list[int]]:
-        return len(columns), sorted(self._rank[name] for name in columns)
+def _product_name(inputs: list[str]) -> str:
+    powers = ((name, len(list(repeats))) for name, repeats in groupby(inputs))
+    return "*".join(name if power == 1 else f"{name}^{power}" for name, power in powers)

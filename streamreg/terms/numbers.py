@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamreg.kernels import columns as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Column
-from streamreg.terms.values import as_floats, as_series, bits_of
+from streamreg.sources.values import as_floats, as_series, bits_of
 
 _ALL = np.empty(0, np.int64)
 _NARROW = (pl.Boolean, pl.Int8, pl.Int16, pl.UInt8, pl.UInt16)
@@ -63,7 +63,7 @@ class Numbers:
     def matrix(self) -> Array:
         """The values in float64, a row for each column."""
         if self._matrix is None:
-            kernels.gather(self.view, matrix := _allocate(len(self), self.rows))
+            kernels.gather(self.view, matrix := allocate(len(self), self.rows))
             self._matrix = matrix
         return self._matrix
 
@@ -84,7 +84,7 @@ class Numbers:
     def split(self, hands: Sequence[Array]) -> list[Self]:
         """Copies of the rows at each of several sets of positions, from one read."""
         width, starts = len(self), np.cumsum([0, *map(len, hands)])
-        flat = _allocate(width, starts[-1]).ravel()
+        flat = allocate(width, starts[-1]).ravel()
         kernels.deal(self.view, np.concatenate(hands).astype(np.uint32), starts, flat)
         return [self.of(part.reshape(width, -1)) for part in np.split(flat, width * starts[1:-1])]
 
@@ -121,7 +121,7 @@ def _address(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _allocate(width: int, count: int) -> Array:
+def allocate(width: int, count: int) -> Array:
     """An uninitialized matrix from Arrow's pool, which reuses a chunk's memory for the next.
 
     numpy would hand it back to the system, and faulting it in again costs more than filling it.

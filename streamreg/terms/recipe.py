@@ -1,29 +1,33 @@
-"""Which columns a model uses, and how. The recipe travels with the model."""
+"""A model's terms, and the columns that they are made from. The recipe travels with the model."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Self
 
 import msgspec
 
 from streamreg.errors import DataError, UsageError
+from streamreg.families import family_for
 from streamreg.settings import Settings
-from streamreg.sources.base import Kind, find_column, require_column
+from streamreg.sources.base import Kind, Source, find_column
 from streamreg.terms.columns import Catalog, Schema
+from streamreg.terms.factors import Category, Factor, Power, Term
+
+MAX_EXACT_TERMS = 10_000
+MAX_DENSE_TERMS = 1_000_000  # Only to refuse a runaway `degree` before listing its terms.
 
 
-class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     target: str
-    features: tuple[str, ...]  # The columns that are terms by themselves.
-    numbers: tuple[str, ...]  # Every column that a term uses as a number...
-    categories: tuple[str, ...]  # ...or as a category.
+    terms: tuple[Term, ...]
     kinds: dict[str, Kind]
-    degree: int = 1
-    pairs: tuple[tuple[str, str], ...] = ()
     derive: dict[str, str] = {}
     weights: str | None = None
     fill: dict[str, float] | None = None  # With `missing: mean`, what stands in for a number.
-    classes: tuple[str, ...] = ()  # A logistic target's two labels, the positive one last.
+    classes: tuple[str, ...] = ()  # A classifier's two labels, the positive one last.
 
     @classmethod
     def plan(cls, data: Schema, settings: Settings) -> Self:
@@ -36,50 +40,58 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         catalog = Catalog(data, settings.derive)
         target = settings.target
         features = _features(catalog, target, settings)
-        pairs = _pairs(catalog, features, settings.interact)
-        used = list(dict.fromkeys([*features, *(name for pair in pairs for name in pair)]))
+        products = _products(catalog, features, settings.interact)
+        used = list(dict.fromkeys([*features, *(name for names in products for name in names)]))
         if catalog.canonical(target) in map(catalog.canonical, used):
             raise UsageError(f"The target {target!r} cannot be a feature too.", "features")
-
-        forced = set(map(catalog.canonical, settings.categorical))
-        categories = [
-            name
-            for name in used
-            if catalog.kind(name) is Kind.TEXT or catalog.canonical(name) in forced
-        ]
-        for name in settings.reference:
-            require_column(name, categories, "The list of categories")
-        for a, b in pairs:
-            if a == b and a in categories:
-                raise UsageError(f"The category {a!r} cannot interact with itself.", "interact")
+        factors = _factors(data, catalog, used, settings)
 
         weights = [settings.weights] if settings.weights else []
-        for name in weights if settings.loss == "logistic" else [target, *weights]:
+        for name in weights if family_for(settings).classifies else [target, *weights]:
             if catalog.kind(name) is Kind.TEXT:
                 hint = " For a target with two values, use loss: logistic." * (name == target)
                 raise DataError(f"Column {name!r} of {data.name} holds text, not numbers.{hint}")
         needed = catalog.ancestry([*used, target, *weights])
         catalog.ancestry(settings.derive)  # A mistake in one that goes unused is still reported.
-        return cls(
+        most = MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS
+        recipe = cls(
             target=target,
-            features=tuple(features),
-            numbers=tuple(name for name in used if name not in categories),
-            categories=tuple(categories),
+            terms=compile_terms(factors, features, settings.degree, products, most),
             kinds={name: catalog.kind(name) for name in needed},
-            degree=settings.degree,
-            pairs=pairs,
             derive=settings.derive,
             weights=settings.weights,
         )
+        _refuse_unused(catalog, recipe, settings)
+        return recipe
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """One factor for each set of inputs, in the order in which the terms first use them."""
+        found: dict[tuple[str, ...], Factor] = {}
+        for term in self.terms:
+            for factor in term:
+                found.setdefault(factor.inputs, factor)
+        return tuple(found.values())
+
+    @cached_property
+    def numbers(self) -> tuple[str, ...]:
+        """The inputs that are numbers, in the order of `Rows.numbers`."""
+        return tuple(name for one in self.factors if not one.gives_labels for name in one.inputs)
+
+    @cached_property
+    def categories(self) -> tuple[str, ...]:
+        """The inputs that are labels, in the order of `Rows.codes`."""
+        return tuple(name for one in self.factors if one.gives_labels for name in one.inputs)
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The inputs that are terms by themselves."""
+        alone = (names for term in self.terms if len(term) == 1 for names in term[0].products())
+        return tuple(names[0] for names in alone if len(names) == 1)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.numbers + self.categories
-
-    @property
-    def dense_terms(self) -> int:
-        """How many powers and products the degree gives, the constant among them."""
-        return math.comb(len({*self.features} & {*self.numbers}) + self.degree, self.degree)
+        return tuple(dict.fromkeys(factor.column for factor in self.factors))
 
     def replace(self, **changes: object) -> Self:
         return msgspec.structs.replace(self, **changes)
@@ -87,12 +99,35 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     def union(self, others: Iterable[Self]) -> Self:
         """A recipe with the terms of them all. They must agree on everything else."""
         recipes = [self, *others]
-        merged = {
-            field: tuple(dict.fromkeys(name for one in recipes for name in getattr(one, field)))
-            for field in ("features", "numbers", "categories", "pairs")
-        }
-        kinds = {name: kind for one in recipes for name, kind in one.kinds.items()}
-        return self.replace(**merged, kinds=kinds, degree=max(one.degree for one in recipes))
+        terms = tuple(dict.fromkeys(term for one in recipes for term in one.terms))
+        return self.replace(terms=terms, kinds={n: k for r in recipes for n, k in r.kinds.items()})
+
+
+def compile_terms(
+    factors: Mapping[str, Power | Category],
+    features: Sequence[str],
+    degree: int,
+    products: Iterable[Sequence[str]],
+    most: int = MAX_DENSE_TERMS,
+) -> tuple[Term, ...]:
+    """The features, the products of their numbers up to a `degree`, and other `products`."""
+    numbers = [name for name in features if isinstance(factors[name], Power)]
+    if (count := math.comb(len(numbers) + degree, degree)) > most:
+        raise UsageError(too_many_terms(f"The features and degree give {count:,} terms", most))
+    powers = (combinations_with_replacement(numbers, power) for power in range(2, degree + 1))
+    terms: list[Term] = [(factors[name],) for name in features]
+    for names in (names for group in (*powers, products) for names in group):
+        counts = Counter(names).items()
+        for name in (name for name, count in counts if count > 1 and factors[name].gives_labels):
+            raise UsageError(f"The category {name!r} cannot interact with itself.", "interact")
+        terms.append(tuple(Power(n, count) if count > 1 else factors[n] for n, count in counts))
+    return tuple(dict.fromkeys(terms))
+
+
+def too_many_terms(cause: str, limit: int) -> str:
+    if limit == MAX_EXACT_TERMS:
+        return f"{cause}; the exact solver takes {limit:,}. Use fewer, or solver: minibatch."
+    return f"{cause}, and the limit is {limit:,}."
 
 
 def _features(catalog: Catalog, target: str, settings: Settings) -> list[str]:
@@ -101,22 +136,57 @@ def _features(catalog: Catalog, target: str, settings: Settings) -> list[str]:
     roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
     taken = {catalog.canonical(name) for name in [*catalog.ancestry([target]), *roles] if name}
     # A column made from the target, or from all that the target is made of, gives it away.
-    sources = {name for name in _origins(catalog, target) if name not in settings.derive}
-    taken |= {name for name in settings.derive if sources and sources <= _origins(catalog, name)}
+    sources = {name for name in _origins(catalog, [target]) if name not in settings.derive}
+    taken |= {name for name in settings.derive if sources and sources <= _origins(catalog, [name])}
     return [name for name in catalog.names if name not in taken]
 
 
-def _origins(catalog: Catalog, name: str) -> set[str]:
-    return set(map(catalog.canonical, catalog.ancestry([name])))
+def _origins(catalog: Catalog, names: Iterable[str]) -> set[str]:
+    return set(map(catalog.canonical, catalog.ancestry(names)))
 
 
-def _pairs(
-    catalog: Catalog, features: list[str], interact: Iterable[str]
-) -> tuple[tuple[str, str], ...]:
+def _products(catalog: Catalog, features: list[str], interact: Iterable[str]) -> list[list[str]]:
+    """The columns of each distinct product, spelled as the features spell them."""
     spelling = {catalog.canonical(name): name for name in features}
-    pairs: dict[frozenset[str], tuple[str, str]] = {}
-    for pair in interact:
-        names = [name.strip() for name in pair.split("*") if name.strip()]
-        a, b = (spelling.setdefault(catalog.canonical(name), name) for name in names)
-        pairs.setdefault(frozenset((a, b)), (a, b))
-    return tuple(pairs.values())
+    products: dict[tuple[str, ...], list[str]] = {}
+    for product in interact:
+        names = filter(None, map(str.strip, product.split("*")))
+        spelled = [spelling.setdefault(catalog.canonical(name), name) for name in names]
+        products.setdefault(tuple(sorted(spelled)), spelled)
+    return list(products.values())
+
+
+def _factors(
+    data: Schema, catalog: Catalog, names: list[str], settings: Settings
+) -> dict[str, Power | Category]:
+    """Each column by itself: a category if it holds text or is named as one, or else a number."""
+    forced = set(map(catalog.canonical, settings.categorical))
+
+    def factor(name: str) -> Power | Category:
+        if catalog.kind(name) is not Kind.TEXT and catalog.canonical(name) not in forced:
+            return Power(name)
+        if name in catalog.derived or not isinstance(data, Source):
+            return Category(name)
+        return Category(name, data.first_level(catalog.stored(name)))
+
+    return {name: factor(name) for name in names}
+
+
+def _refuse_unused(catalog: Catalog, recipe: Recipe, settings: Settings) -> None:
+    """`categorical` also has a use on a column that is only read, as it decides how."""
+    for name in settings.reference:
+        if find_column(name, recipe.categories) is None:
+            is_used = catalog.canonical(name) in map(catalog.canonical, recipe.columns)
+            reason = "is a number. List it in categorical" if is_used else _UNUSED
+            raise UsageError(f"reference names {name!r}, which {reason}.", "reference")
+    if settings.categorical:
+        conditions = (catalog.condition(getattr(settings, n), n) for n in _CONDITIONS)
+        tested = [name for condition in conditions if condition for name in condition.columns]
+        grouping = filter(None, [*settings.cluster, settings.split_by])
+        read = _origins(catalog, [*recipe.kinds, *tested, *grouping])
+        for name in (name for name in settings.categorical if catalog.canonical(name) not in read):
+            raise UsageError(f"categorical names {name!r}, which {_UNUSED}.", "categorical")
+
+
+_CONDITIONS = ("where", "holdout_where")
+_UNUSED = "no term uses. Make it a feature, or leave it out here"

@@ -1,14 +1,14 @@
 """Encoded rows: what accumulators are fed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
 
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.rows import scramble
+from streamreg.kernels.hashes import scramble
 from streamreg.terms.numbers import Numbers
 
 UNWEIGHTED = np.empty(0)
@@ -39,7 +39,7 @@ class LeftOut:
     skipped: int = 0
     missing: dict[str, int] = field(default_factory=dict)
     unseen: dict[str, int] = field(default_factory=dict)
-    weightless: int = 0
+    weightless: int = 0  # Rows of weight zero, which count for nothing.
     notes: tuple[str, ...] = ()  # The reader's, on what it passed over.
 
 
@@ -50,13 +50,15 @@ class Rows:
     numbers: Numbers  # The recipe's numbers, then the target.
     codes: Array  # int32: a row for each of the design's factors.
     weights: Array  # Empty when every row weighs one.
-    keys: Array  # uint64: the row's identity, then a hash of each grouping column.
+    identity: Array  # uint64: what samples, holdouts and shuffling are drawn from.
+    groups: Mapping[str, Array] = field(default_factory=dict)  # By column: its labels' hashes.
     left_out: LeftOut = field(default_factory=LeftOut)
     kept: pl.DataFrame | None = None  # Columns that are only copied to an output.
 
     @classmethod
-    def of(cls, numbers: Array, codes: Array, weights: Array, keys: Array) -> Self:
-        return cls(Numbers.of(numbers), codes, weights, keys)
+    def of(cls, numbers: Array, codes: Array, weights: Array, identity: Array) -> Self:
+        """The inverse of `arrays`."""
+        return cls(Numbers.of(numbers), codes, weights, identity)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -71,11 +73,6 @@ class Rows:
         return self.numbers[-1]
 
     @property
-    def identity(self) -> Array:
-        identity: Array = self.keys[0]
-        return identity
-
-    @property
     def weight(self) -> float:
         return float(self.weights.sum()) if len(self.weights) else float(len(self))
 
@@ -85,7 +82,8 @@ class Rows:
 
     @property
     def arrays(self) -> list[Array]:
-        return [self.numbers.matrix, self.codes, self.weights, self.keys]
+        """What is stored of rows that are kept for later. Their groups are not."""
+        return [self.numbers.matrix, self.codes, self.weights, self.identity]
 
     def at(self, chosen: Array) -> Self:
         """The rows at these positions. Their numbers hold on to the memory of all the rows."""
@@ -93,7 +91,7 @@ class Rows:
 
     def copied(self) -> Self:
         """The same rows, fit to be kept after their chunk."""
-        return type(self)(self.numbers.copied(), self.codes, self.weights, self.keys)
+        return replace(self, numbers=self.numbers.copied(), kept=None)
 
     def take(self, chosen: Array) -> Self:
         return self.at(chosen).copied()
@@ -103,16 +101,18 @@ class Rows:
         return list(map(self._beside, self.numbers.split(hands), hands))
 
     def _beside(self, numbers: Numbers, chosen: Array) -> Self:
-        # "clip" skips numpy's bounds check, which would double the time.
-        codes, keys = (array.take(chosen, axis=1, mode="clip") for array in (self.codes, self.keys))
-        weights = self.weights.take(chosen) if len(self.weights) else UNWEIGHTED
-        return type(self)(numbers, codes, weights, keys)
+        def pick(array: Array) -> Array:  # "clip" skips a bounds check that would double the time.
+            return array.take(chosen, axis=-1, mode="clip")
+
+        weights = pick(self.weights) if len(self.weights) else UNWEIGHTED
+        groups = {name: pick(keys) for name, keys in self.groups.items()}
+        return type(self)(numbers, pick(self.codes), weights, pick(self.identity), groups)
 
     def weighted(self, weights: Array) -> Self:
-        return type(self)(self.numbers, self.codes, weights, self.keys)
+        return replace(self, weights=weights)
 
     def recoded(self, maps: Sequence[Array]) -> Self:
         codes = np.empty_like(self.codes)
         for new, old, mapping in zip(codes, self.codes, maps, strict=True):
             mapping.take(old, out=new)
-        return type(self)(self.numbers, codes, self.weights, self.keys)
+        return replace(self, codes=codes)

@@ -74,7 +74,7 @@ def test_a_nightly_update_in_place(run, table, caplog):
         "Passed over 2 files that the model already has: trips/1.csv, trips/2.csv.",
         "There is nothing new, so the model is unchanged.",
     ]
-    assert sorted(os.listdir()) == ["data.csv", "model.json", "trips"]
+    assert sorted(os.listdir()) == ["data.csv", "model.json", "model.state", "trips"]
 
 
 def test_predictions_on_standard_input_are_not_replaced(run):
@@ -149,7 +149,7 @@ def test_a_failure_leaves_the_output_as_it_was(run):
     Path("new.csv").write_text("x,g\n" + "1,a\n" * 500 + "inf,a\n")
     assert "line 502" in run("predict model.json new.csv -o out.csv --chunk-rows 50", status=1)
     assert Path("out.csv").read_text() == "prediction\n1\n"
-    assert sorted(os.listdir()) == ["data.csv", "model.json", "new.csv", "out.csv"]
+    assert sorted(os.listdir()) == ["data.csv", "model.json", "model.state", "new.csv", "out.csv"]
 
 
 def test_labels_cannot_drive_the_terminal(run):

@@ -34,7 +34,8 @@ def test_start_and_end_fit_as_well_as_start_and_duration(length, options, cost):
     assert (model.converged, model.notes) == (True, [])
     assert model.metrics[cost] == pytest.approx(easy.metrics[cost], rel=1e-7)
     if easy.std_error:
-        assert model.std_error["end"] == pytest.approx(easy.std_error["duration"], rel=1e-7)
+        # Rounding stops Newton's method at a gap of up to 1e-9, and the Hessian is off by its root.
+        assert model.std_error["end"] == pytest.approx(easy.std_error["duration"], rel=3e-5)
 
 
 @pytest.fixture(scope="module")

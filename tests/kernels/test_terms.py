@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamreg.kernels import terms
+from streamreg.kernels.levels import MISSING, UNSEEN
 from tests.kernels.designs import LENGTHS, NONE, Example
 from tests.kernels.exact import assert_digits, fractions, value_of
 
@@ -29,7 +30,7 @@ def test_expand_precisely(rows):
 
 def test_predict_with_unseen_and_missing_levels(rows):
     example, unseen = Example(rows), np.array([0.5, -2, 7])
-    example.codes[0, 3::7], example.codes[1, 5::11] = terms.UNSEEN, terms.MISSING
+    example.codes[0, 3::7], example.codes[1, 5::11] = UNSEEN, MISSING
     dense, levels = example.matrices()
     beta = np.random.default_rng(0).normal(size=len(dense) + len(levels))
     expected = beta[: len(dense) - 1] @ dense[:-1] + beta[len(dense) :] @ levels
@@ -50,11 +51,9 @@ def test_add_transposed(rows):
 @pytest.mark.parametrize("count", [1, 3, 100])
 def test_add_by_cluster(rows, count):
     example, rng = Example(rows), np.random.default_rng(count)
-    clusters = np.sort(rng.integers(0, 2**64, count, np.uint64))
-    clusters[0], clusters[-1] = 0, 2**64 - 1
     which, matrix = rng.integers(0, count, rows), np.vstack(example.matrices())
     matrix[example.width - 1] = 0  # The target has no coefficient.
     total = np.ones((count, len(matrix)))
     arguments = example.view, example.codes, example.basis, example.blocks, example.weights
-    terms.add_by_cluster(*arguments, (clusters[which], clusters), total)
+    terms.add_by_cluster(*arguments, which.astype(np.int32), total)
     assert_allclose(total, 1 + ((which == np.c_[:count]) * example.weights) @ matrix.T, 1e-11)

@@ -1,7 +1,6 @@
 """The laws of a learner, and its results against batch fits, statsmodels and numpy."""
 
 import datetime as dt
-import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -226,14 +225,16 @@ def test_a_learner_without_rows_saves_and_loads(table, solver, tmp_path):
 
 
 def test_a_damaged_learner_is_refused(table, solver, tmp_path):
-    document = json.loads(saved(fed(table, solver=solver, **PLAIN), tmp_path))
-    document["state"]["online"]["learner"]["learned"] = {"array": [1, 1], "values": [1]}
-    (tmp_path / "model.json").write_text(json.dumps(document))
+    model = fed(table, solver=solver, **PLAIN).to_model()
+    model.record.state["online"]["learner"]["learned"] = np.ones((1, 1))
+    model.save(tmp_path / "model.json")
     with pytest.raises(DataError, match="damaged"):
         OnlineRegressor.load(tmp_path / "model.json")
 
 
-@pytest.mark.parametrize("wrong", [{"holdout": 0.1}, {"solver": "batch"}, {"loss": "huber"}])
+@pytest.mark.parametrize(
+    "wrong", [{"holdout": 0.1}, {"solver": "batch"}, {"loss": "huber", "solver": "exact"}]
+)
 def test_settings_without_effect_are_refused(wrong):
     with pytest.raises(UsageError, match=next(iter(wrong))):
         OnlineRegressor(**wrong)

@@ -260,8 +260,9 @@ def test_the_layout_is_raised_when_pieces_move(tmp_path):
             return [next(piece.chunks()).first_row for piece in pieces][1:4]
 
     found = [starts(data) for data in (frame, *sorted(tmp_path.iterdir()))]
-    assert starts([tmp_path / "lone.parquet"] * 3) == [0, 0]
-    assert LAYOUT == 2
+    copies = [shutil.copy(tmp_path / "lone.parquet", tmp_path / f"{at}.pq") for at in range(3)]
+    assert starts(copies) == [0, 0]
+    assert LAYOUT == 3
     assert found == [
         [75001, 150002, 225003],
         [37846, 75296, 148465],

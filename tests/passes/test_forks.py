@@ -36,9 +36,13 @@ for code in [
     "model.predict(frame)",
     "model.evaluate('data.csv')",
     "model.update(frame)",
+    "streamreg.merge([model, model])",
     "streamreg.run('config.yaml')",
     "streamreg.write_report(model, 'data.csv', 'report.html')",
     "streamreg.OnlineRegressor(target='y').learn_many('data.csv')",
+    "streamreg.OnlineRegressor(target='y').learn_many(frame)",
+    "streamreg.OnlineRegressor(target='y').learn_many([{'x': 1, 'y': 2}])",
+    "streamreg.OnlineRegressor(target='y').learn_one({'x': 1, 'y': 2})",
 ]:
     assert in_a_child(code) == "refused", code
 assert model.evaluate("data.csv").rows == 5

@@ -122,7 +122,7 @@ def test_an_odd_column_matters_only_if_used(form, read):
         ({"x": np.ones((2, 2))}, DataError),
         (iter([]), DataError),
         (pl.LazyFrame({"x": ["a"]}).cast(pl.Int8), DataError),
-        (np.ones((2, 2)), UsageError),
+        (np.ones((2, 2, 2)), UsageError),
         ([1, 2], UsageError),
         (None, UsageError),
     ],

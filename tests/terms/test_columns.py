@@ -243,7 +243,7 @@ def test_an_expression_sees_only_its_row(table, sql, tmp_path):
         ({"target": "g"}, DataError, "holds text"),
         ({"derive": {"x": "z"}}, UsageError, "is a column already"),
         ({"derive": {"d": "ln(firm)"}}, DataError, r"row \d+, column 'd': -inf is infinite"),
-        ({"derive": {"v": "w - 1"}, "weights": "v"}, DataError, "column 'v'.*cannot be negative"),
+        ({"derive": {"v": "w - 1"}, "weights": "v"}, DataError, "column 'v'.*is negative"),
         ({"where": "cast(firm as text) <> '1'"}, UsageError, "Cast 'firm' to BIGINT first"),
         (
             {"derive": {"id": "firm + 1e18"}, "where": "id % 5 = 0"},
@@ -258,7 +258,10 @@ def test_bad_requests(table, options, error, message):
         streamreg.fit(table, **{"target": "y"} | options)
 
 
-def test_zero_weights_count_as_statsmodels_counts_them(table):
+def test_rows_of_weight_zero_count_for_nothing(table):
     table = table.with_columns(w=pl.col("w").floor())
     model = streamreg.fit(table, target="y", features=["x", "g"], weights="w")
-    assert_allclose(values(model.std_error), least_squares(table, model).bse, rtol=1e-10)
+    expected = least_squares(table.filter(pl.col("w") > 0), model)
+    assert_allclose(values(model.std_error), expected.bse, rtol=1e-10)
+    assert model.statistics["log_likelihood"] == pytest.approx(expected.llf)
+    assert model.notes == [f"Left out {len(table) - model.rows} rows of weight zero."]

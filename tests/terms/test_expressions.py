@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import streamreg
 from streamreg import DataError, UsageError
 from streamreg.sources import Kind
+from streamreg.sources.values import as_operand
 from streamreg.terms.expressions import Expression
-from streamreg.terms.values import as_operand
 
 KINDS = dict.fromkeys("xzn", Kind.NUMBER) | dict.fromkeys("sr", Kind.TEXT)
 KINDS |= {"b": Kind.BOOLEAN, "t": Kind.DATE}

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streamreg
+from streamreg.sources.values import nulls_of
 from streamreg.terms.numbers import Numbers, readable
 from streamreg.terms.rows import UNWEIGHTED
-from streamreg.terms.values import nulls_of
 from tests.tables import assert_same_fit
 
 LAYOUTS = {

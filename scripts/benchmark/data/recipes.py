@@ -14,8 +14,8 @@ Block = Callable[[np.random.Generator, int], pl.DataFrame]
 BLOCK_CELLS = 10_000_000
 
 
-def names(columns: int) -> tuple[str, ...]:
-    return tuple(f"x{index}" for index in range(columns))
+def names(columns: int, letter: str = "x") -> tuple[str, ...]:
+    return tuple(f"{letter}{index}" for index in range(columns))
 
 
 def linear(columns: int, *, heavy_tails: bool = False) -> Recipe:
@@ -53,6 +53,29 @@ def jumping(columns: int, every: int) -> Recipe:
         return _table(X, rng.standard_normal(columns) @ X + rng.standard_normal(rows))
 
     return _in_blocks(block, every)
+
+
+def clicks(effect_sd: float = 0.35) -> Recipe:
+    """20 text columns of 10 to 3M possible labels, drawn by Zipf's law, and a logistic target."""
+    sizes = np.geomspace(10, 3_000_000, 20).round().astype(int)
+
+    def blocks(rows: int) -> Iterator[pl.DataFrame]:
+        rng = np.random.default_rng(5)
+        shares = [np.cumsum(np.arange(1, size + 1) ** -1.15) for size in sizes]
+        effects = [rng.normal(0, effect_sd, size) for size in sizes]
+
+        def block(rng: np.random.Generator, rows: int) -> pl.DataFrame:
+            codes = [np.searchsorted(share, rng.random(rows) * share[-1]) for share in shares]
+            score = -1 + sum(effect[own] for effect, own in zip(effects, codes, strict=True))
+            labels = {
+                name: "v" + pl.Series(own * 2654435761 % 2**32).cast(pl.String)
+                for name, own in zip(names(20, "c"), codes, strict=True)
+            }
+            return pl.DataFrame(labels | {"y": (rng.logistic(size=rows) < score).astype(np.int8)})
+
+        return _in_blocks(block, 500_000)(rows)
+
+    return blocks
 
 
 def with_categories(recipe: Recipe, **levels: int) -> Recipe:

@@ -4,7 +4,6 @@ import numpy as np
 
 from streamreg.kernels.compiler import Array
 from streamreg.terms.design import Block
-from streamreg.terms.levels import JOIN
 from streamreg.terms.names import Terms
 
 
@@ -24,7 +23,7 @@ def with_references(terms: Terms, places: Array, variance: Array) -> Array:
 
 def against_references(terms: Terms, coefficients: Array) -> Array:
     """The same function, with each reference level's effect moved into the term that lacks it."""
-    design, recipe, beta = terms.design, terms.design.recipe, coefficients.copy()
+    design, beta = terms.design, coefficients.copy()
     effects = _by_block(terms, beta)
     is_term = _by_block(terms, np.isin(np.arange(terms.size), terms.places))
     for block in sorted(design.wanted_blocks, reverse=True):  # So crossed ones come first.
@@ -38,23 +37,21 @@ def against_references(terms: Terms, coefficients: Array) -> Array:
         if block.multiplier or terms.settings.intercept:
             beta[block.multiplier] += effect
         else:  # The first category keeps every level, and so stands in for the intercept.
-            first = next(name for name in recipe.features if name in recipe.categories)
-            effects[Block(recipe.categories.index(first), 0)] += effect
+            assert terms.first_category
+            effects[terms.first_category] += effect
     return beta
 
 
 def _move_crossed(terms: Terms, effects: dict[Block, Array], block: Block) -> None:
     """Where one category is at its reference, a pair's effect is that of the other's level."""
-    design = terms.design
-    parts, names = design.factors[block.factor], design.categories(block.factor)
-    pairs = np.array([label.split(JOIN, 1) for label in terms.levels[block.factor]], object)
+    parts, codes = terms.design.factors[block.factor], terms.codes_within(block.factor)
     for own, other in ((0, 1), (1, 0)):
-        if names[other] not in design.recipe.features:
-            continue
-        for pair in np.flatnonzero(pairs[:, own] == terms.references[names[own]]):
-            level, effect = pairs[pair, other], effects[block][pair]
-            effects[block][pairs[:, other] == level] -= effect
-            effects[Block(parts[other], 0)][terms.levels[parts[other]].index(level)] += effect
+        if parts[own] in terms.contrasted(block):
+            moved, pairs = np.zeros(terms.sizes[parts[other]]), effects[block]
+            at_reference = codes[own] == terms.references[parts[own]]
+            moved[codes[other][at_reference]] = pairs[at_reference]
+            pairs -= moved[codes[other]]
+            effects[Block(parts[other], 0)] += moved
 
 
 def _by_block(terms: Terms, values: Array) -> dict[Block, Array]:

@@ -9,10 +9,13 @@ from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
 from streamreg.kernels import descent
 from streamreg.kernels.compiler import Array
-from streamreg.passes.accumulators.descent import Epoch
-from streamreg.passes.plan import Feed, Plan, Replay, fold
+from streamreg.passes.accumulators.base import State
+from streamreg.passes.plan import Feed, Plan, Replay, drain
+from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
 from streamreg.terms.rows import Rows
+
+TRACE_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,28 @@ class Scaling:
         centred = gradient.copy()
         centred[: len(self.centre)] -= self.centre * gradient[0]
         return centred * self.factor
+
+
+class Epoch(Sink[tuple[Array, ...]]):
+    """Carries a descent's state through one epoch. It consumes the arrays that the kernel takes."""
+
+    def __init__(self, rule: descent.Rule, terms: Array, weights: Array, seen: int) -> None:
+        self._rule, self._terms = rule, terms
+        self.weights = weights.copy()
+        self.clock = np.array([seen, 0, 0])
+        self.touched = np.zeros(terms.shape[1], np.int64)
+        self.trace = np.zeros((2, min(TRACE_POINTS, rule.epoch_rows)))
+
+    def consume(self, item: tuple[Array, ...]) -> None:
+        state = self.weights, self.clock, self.touched, self.trace
+        dense, slots, values, y, weights = item
+        descent.descend(self._rule, dense, slots, values, y, weights, self._terms, *state)
+
+    def state(self) -> State:
+        return {name: getattr(self, name) for name in ("weights", "clock", "touched", "trace")}
+
+    def restore(self, state: State) -> None:
+        vars(self).update(state)
 
 
 class Descender:
@@ -96,9 +121,9 @@ class Descender:
         if settings.shuffle:
             feed = Feed(Replay(survey.totals["spool"], (settings.seed, self.epochs), wanted))
         start = partial(Epoch, rule, self._terms, self._state, self.epochs * rule.epoch_rows)
-        mean_weight = survey.totals["moments"].weight / _weighted_rows(survey)
+        mean_weight = survey.totals["moments"].weight / survey.totals["tally"].rows
         prepare = _Preparation(self._objective, self._scaling, mean_weight)
-        epoch = yield from fold(feed, start, f"Epoch {self.epochs + 1}", prepare)
+        epoch = yield from drain(feed, start, f"Epoch {self.epochs + 1}", prepare)
         self._state = epoch.weights
         with np.errstate(all="ignore"):
             penalty = self._objective.penalty.value(self.theta)
@@ -131,10 +156,6 @@ class _Preparation:
         return dense, slots, values, rows.y.copy(), rows.full_weights / self._mean_weight
 
 
-def _weighted_rows(survey: Survey) -> int:
-    return int(survey.totals["tally"].rows - survey.totals["tally"].weightless)
-
-
 def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: float) -> descent.Rule:
     optimizers = {"plain": descent.PLAIN, "adagrad": descent.ADAGRAD, "auto": descent.AUTO}
     loss = objective.loss
@@ -144,7 +165,7 @@ def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: flo
         decay={"constant": 0.0, "inverse_sqrt": 0.5, "inverse": 1.0}[settings.schedule],
         head_start=0.0,
         batch_size=settings.batch_size if settings.solver == "minibatch" else 1,
-        epoch_rows=_weighted_rows(survey),
+        epoch_rows=survey.totals["tally"].rows,
         derivatives=loss.derivatives.address,
         loss_parameter=float(loss.parameter),
         penalized=settings.penalized,

@@ -22,11 +22,12 @@ from streamreg.passes.plan import Plan
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Source
+from streamreg.terms.factors import Term
 
 # What cannot be combined exactly, and why.
 _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
     (
-        lambda fit: "gram" not in fit.state,
+        lambda fit: not fit.settings.closed_form or "gram" not in fit.private_state,
         "is not an exact least-squares fit, and only those can be summed",
     ),
     (
@@ -120,8 +121,8 @@ def _outline(fit: Fit) -> dict[str, object]:
         "features": sorted(recipe.features),
         "which columns are categories": sorted(recipe.categories),
         "which columns are dates": sorted(n for n, k in recipe.kinds.items() if k is Kind.DATE),
-        "degree": recipe.degree,
-        "interact": sorted("*".join(sorted(pair)) for pair in recipe.pairs),
+        "degree": settings.degree,
+        "interact": sorted({*map(_spelled, recipe.terms)} - {*recipe.features}),
         "derive": {name: sql for name, sql in recipe.derive.items() if name in recipe.kinds},
         **{
             name: getattr(settings, name)
@@ -129,6 +130,10 @@ def _outline(fit: Fit) -> dict[str, object]:
         },
         "alpha": fit.alpha,
     }
+
+
+def _spelled(term: Term) -> str:
+    return "*".join(sorted(name for factor in term for name in factor.products()[0]))
 
 
 def _solve(sums: Sums, settings: Settings) -> Solution:

@@ -32,6 +32,7 @@ from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.terms.design import Design
 from streamreg.terms.encoder import Encoder
+from streamreg.terms.levels import Levels
 from streamreg.terms.recipe import Recipe
 
 # Data is small while high precision costs it no more than about a twentieth of a second.
@@ -80,12 +81,11 @@ def second_pass(task: Task, survey: Survey, sums: Sums) -> Plan[Sums]:
 def _grams(
     task: Task, folds: int, precise: bool, shift: Array | None = None
 ) -> Callable[[], Accumulator]:
-    start = partial(Gram, task.design, precise, shift)
-    key = -1 if task.settings.split_by else 0
-    return partial(Folds, start, folds, task.settings.seed, key) if folds else start
+    start, settings = partial(Gram, task.design, precise, shift), task.settings
+    return partial(Folds, start, folds, settings.seed, settings.split_by) if folds else start
 
 
-def _sums(grams: Accumulator, levels: list[list[str]], moments: Moments, tally: Tally) -> Sums:
+def _sums(grams: Accumulator, levels: list[Levels], moments: Moments, tally: Tally) -> Sums:
     if isinstance(grams, Gram):
         return Sums(levels, grams, moments, tally)
     assert isinstance(grams, Bundle)
@@ -106,7 +106,7 @@ def _shared_sums(task: Task, widen: Widen | None) -> Plan[tuple[Sums, Survey]]:
         assert widen
         wide, folds = widen(gappy)
         try:
-            wider = replace(task, design=Design.plan(wide, settings))
+            wider = replace(task, design=Design(wide))
             sums, survey = yield from first_pass(wider, {}, folds)
         except StreamregError:  # The fault may lie in a column that only another fit uses.
             if wide == recipe:
@@ -136,18 +136,18 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     if terms.settings.penalized:
         return fit.replace(alpha=solution.alpha, path=solution.path)
 
-    rows, df = tally.rows, tally.rows - len(fit.coef)
+    rows, df = tally.rows, tally.rows - len(fit.kept)
     if df <= 0:
         return fit.noting("There are no more rows than terms, so there are no standard errors.")
     likelihood = None
-    if not (tally.weightless or solution.exact):
+    if not solution.exact:
         likelihood = loss.log_likelihood(solution.residual_squares / 2, rows, tally.log_weight)
     statistics = {
         "adjusted_r2": 1 - mse / total * (rows - constant) / df if total > 0 else None,
         "residual_sd": math.sqrt(solution.residual_squares / df),
     }
-    fit = fit.replace(statistics=statistics | likelihood_figures(likelihood, rows, len(fit.coef)))
-    overall, slopes = None, len(fit.coef) - constant
+    fit = fit.replace(statistics=statistics | likelihood_figures(likelihood, rows, len(fit.kept)))
+    overall, slopes = None, len(fit.kept) - constant
     if slopes and not solution.exact:  # R² gives the F test at no cost.
         overall = JointTest(max(0.0, total / mse - 1) * df / slopes, slopes)
     if solution.exact:
@@ -156,14 +156,16 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
             "tests. Look for features that it was computed from."
         )
     fit = with_errors(fit, _classical(fit, solution), "classical", df, test_overall=False)
-    return replace_inference(fit, overall=overall, covariance=None)
+    return replace_inference(fit, overall=overall).replace(state=sums.state())
 
 
 def covariance_of(fit: Fit) -> Covariance | None:
     """The coefficients' covariance. A classical one is not stored, as the sums give it again."""
-    if fit.inference is None or fit.inference.covariance:
-        return fit.inference.covariance if fit.inference else None
-    return _classical(fit, solve(Sums.of_fit(fit), fit.settings))
+    if fit.inference is None:
+        return None
+    if stored := fit.private_state.get("covariance"):
+        return Covariance(**stored)
+    return _classical(fit, solve(Sums.of_fit(fit).about(fit.predictor.shift), fit.settings))
 
 
 def _classical(fit: Fit, solution: Solution) -> Covariance:

@@ -52,7 +52,7 @@ class Ledger(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
-        plain = fit.state.get(_KEY, {"parts": fit.state.get("parts", [])})  # As in format 1.
+        plain = fit.private_state.get(_KEY, {})
         try:
             return msgspec.convert(plain, cls)
         except msgspec.ValidationError as error:
@@ -67,7 +67,7 @@ class Ledger(msgspec.Struct, frozen=True):
 
 def ledgers_for(source: Source, all_settings: Sequence[Settings]) -> list[Ledger]:
     """For each of these fits to come. Only for exact least squares are the files identified."""
-    summable = any((s.solver, s.loss) == ("exact", "squared") for s in all_settings)
+    summable = any(settings.closed_form for settings in all_settings)
     entries = _identify(source, []) if summable else []
     return [Ledger(_filtered(entries, settings.where)) for settings in all_settings]
 
@@ -140,11 +140,8 @@ def rows_digest(sums: Sums, settings: Settings, files: Iterable[Entry]) -> str:
     name; with the ranges of the columns, and the partitions that the rows came from.
     """
     # About the minima no sum cancels, so nine digits do not depend on the order of summing.
-    (gram := sums.gram.copy()).rebase(sums.moments.low)
-    matrix, terms = (
-        gram.matrix()[0],
-        Terms(sums.design, sums.levels, settings.replace(reference={})),
-    )
+    matrix = sums.about(sums.moments.low).gram.matrix()[0]
+    terms = Terms(sums.design, sums.levels, settings.replace(reference={}))
     weights = np.ones(len(matrix))
     spellings = (repr(sorted(re.split(r"[*:]", name))).encode() for name in terms.names)
     weights[terms.places] += [zlib.crc32(spelling) / 2**32 for spelling in spellings]
@@ -154,7 +151,7 @@ def rows_digest(sums: Sums, settings: Settings, files: Iterable[Entry]) -> str:
         sums.tally.rows,
         f"{weights @ matrix @ weights:.9e}",
         sorted(ranges),
-        sorted(terms.references.items()),
+        sorted(terms.references_used),
         sorted({repr(entry.partitions) for entry in files if entry.partitions}),
     ]
     return _short_digest(repr(outline))

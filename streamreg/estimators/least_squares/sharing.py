@@ -9,7 +9,6 @@ from streamreg.errors import StreamregError
 from streamreg.estimators.least_squares.fit import Widen
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
-from streamreg.terms.design import Design
 from streamreg.terms.recipe import Recipe
 
 Member = tuple[Recipe, Settings]
@@ -19,11 +18,9 @@ def wideners(source: Source, all_settings: Sequence[Settings]) -> list[Widen | N
     """For each fit, how to find the recipe that it can share with others, if it can share."""
     members: dict[int, Member] = {}
     for at, settings in enumerate(all_settings if len(all_settings) > 1 else ()):
-        if (settings.solver, settings.loss) == ("exact", "squared") and settings.missing != "mean":
+        if settings.closed_form and settings.missing != "mean":
             with suppress(StreamregError):  # Its own plan will report that.
-                recipe = Recipe.plan(source, settings)
-                Design.plan(recipe, settings)
-                members[at] = recipe, settings
+                members[at] = Recipe.plan(source, settings), settings
     everyone = list(members.values())
     return [
         partial(_widen, members[at], everyone) if at in members else None
@@ -38,8 +35,8 @@ def _widen(own: Member, members: list[Member], gappy: set[str]) -> tuple[Recipe,
     folds = [settings.folds for _, settings in [own, *group] if settings.cross_validated]
     recipes = [recipe for recipe, _ in group]
     union = recipes[0].union(recipes[1:])
-    # One fit's degree on another's columns can make more terms than the fits have apart.
-    if union.dense_terms**2 > 2 * sum(recipe.dense_terms**2 for recipe in recipes):
+    # Fits with few terms in common have more products together than apart.
+    if len(union.terms) ** 2 > 2 * sum(len(recipe.terms) ** 2 for recipe in recipes):
         union = own[0]
     return union, folds[0] if folds else 0
 

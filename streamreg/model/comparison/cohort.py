@@ -1,5 +1,6 @@
 """Fits in groups, each of which can be scored from one encoding of a chunk."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -54,7 +55,7 @@ class Cohort:
         for at, fit in fits.items():
             by_numbers.setdefault(fit.predictor.recipe.numbers, []).append(at)
         recipes = [fits[ats[0]].predictor.recipe for ats in by_numbers.values()]
-        union = recipes[0].union(recipes[1:]).replace(degree=1, pairs=recipes[0].pairs)
+        union = recipes[0].union(recipes[1:])
         place = {name: at for at, name in enumerate(union.numbers)}
 
         def encoder(recipe: Recipe) -> Encoder:
@@ -65,7 +66,7 @@ class Cohort:
                 return _View(ats, None, frozenset(), self.encoder)
             columns = [*(place[name] for name in recipe.numbers), len(place)]
             lacks = frozenset(place) - {*recipe.numbers}
-            return _View(ats, columns, lacks, encoder(recipe.replace(degree=1)))
+            return _View(ats, columns, lacks, encoder(recipe))
 
         self.encoder = encoder(union)
         self.weights = meaning(source, union, union.weights)
@@ -120,4 +121,5 @@ def _key(fit: Fit, settings: Settings) -> bytes:
     columns = [recipe.target, recipe.weights, recipe.derive, recipe.fill, recipe.classes]
     # Columns that had gaps in training will have them here, and would cost the others their rows.
     rows = [settings.rows_key, settings.unseen, sorted(fit.missing)]
-    return msgspec.json.encode([columns, factors, predictor.levels, rows])
+    levels = [hashlib.sha256(own.packed()).digest() for own in predictor.levels]
+    return msgspec.json.encode([columns, factors, levels, rows])

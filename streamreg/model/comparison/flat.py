@@ -23,9 +23,11 @@ class FlatFits:
         place = {name: at for at, name in enumerate(numbers)}
         columns = {at: [place[n] for n in fits[at].predictor.recipe.numbers] for at in self.members}
         # They share one shift, which must be near the data so that no digits cancel.
+        # A fit's own shift is either that or zero.
         self._shift = np.zeros(len(numbers))
         for at, own in columns.items():
-            self._shift[own] = fits[at].state["moments"]["mean"][:-1]
+            shift = fits[at].predictor.shift[:-1]
+            self._shift[own] = np.where(shift == 0, self._shift[own], shift)
         self._slopes = np.zeros((len(columns), len(numbers)))
         self._intercepts = np.zeros((len(columns), 1))
         for row, (at, own) in enumerate(columns.items()):

@@ -42,7 +42,7 @@ class PointSample(Sample):
             columns += [own.numbers[at].take(hopefuls) for at in cohort.lone_features.values()]
         rows = shared[0].at(hopefuls)
         self.update(
-            Rows.of(np.array([*columns, rows.y]), rows.codes[:0], rows.weights, rows.keys[:1])
+            Rows.of(np.array([*columns, rows.y]), rows.codes[:0], rows.weights, rows.identity)
         )
 
     def points(self, at: int) -> Points:

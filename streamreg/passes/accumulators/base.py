@@ -69,14 +69,17 @@ class Bundle(Accumulator):
 
 
 class Folds(Bundle):
-    """An accumulator for each cross-validation fold. `key` is the row of keys that decides."""
+    """An accumulator for each cross-validation fold. A group of `split_by` stays in one."""
 
-    def __init__(self, start: Callable[[], Accumulator], count: int, seed: int, key: int) -> None:
+    def __init__(
+        self, start: Callable[[], Accumulator], count: int, seed: int, split_by: str | None
+    ) -> None:
         super().__init__(dict.fromkeys(map(str, range(count)), start))
-        self._seed, self._key = seed, key
+        self._seed, self._split_by = seed, split_by
 
     def update(self, rows: Rows) -> None:
-        draws = uniform(rows.keys[self._key], self._seed, Draw.FOLD)
+        keys = rows.groups[self._split_by] if self._split_by else rows.identity
+        draws = uniform(keys, self._seed, Draw.FOLD)
         folds = (draws * len(self.parts)).astype(np.uint8)
         hands = [np.flatnonzero(folds == fold) for fold in range(len(self.parts))]
         for part, own in zip(self.parts.values(), rows.split(hands), strict=True):

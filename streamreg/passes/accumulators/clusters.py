@@ -5,65 +5,66 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-import polars as pl
 
+from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.rows import scramble
+from streamreg.kernels.hashes import scramble
 from streamreg.kernels.terms import add_by_cluster
-from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.terms.levels import Levels, keys_as_labels
 from streamreg.terms.rows import Draw, Rows
 from streamreg.terms.space import Space
 
 TABLE_BYTES = 16 << 20  # For one table of sums. More clusters than fit go through the spool.
 
 
-def cluster_keys(rows: Rows, ways: Sequence[int]) -> Array:
-    """Each row's cluster, by one row of its keys or by the crossing of two."""
-    keys: Array = rows.keys[ways[0]]
-    return keys if len(ways) == 1 else scramble(keys, 0, Draw.CLUSTER) ^ rows.keys[ways[1]]
+def keyed_by(columns: Sequence[str], rows: Rows) -> Rows:
+    """The rows with their cluster as their identity: by one column, or by the crossing of two."""
+    keys, *crossed = (rows.groups[name] for name in columns)
+    for other in crossed:
+        keys = scramble(keys, 0, Draw.CLUSTER) ^ other
+    return replace(rows, identity=keys)
 
 
 class Clusters(Accumulator):
-    """The distinct clusters, sorted; it gives up when there are more than `limit`."""
+    """Numbers the clusters of these columns. It gives up when there are more than `limit`."""
 
-    saved = ("keys",)
-
-    def __init__(self, ways: Sequence[int], limit: int) -> None:
-        self._ways, self._limit = ways, limit
-        self.keys = np.empty(0, np.uint64)
+    def __init__(self, columns: Sequence[str], limit: int) -> None:
+        self._columns, self._limit = columns, limit
+        self.levels = Levels()
 
     def update(self, rows: Rows) -> None:
-        if len(self.keys) <= self._limit:
-            self._add(cluster_keys(rows, self._ways))
+        if len(self.levels) <= self._limit:
+            self.levels.add(keys_as_labels(keyed_by(self._columns, rows).identity))
 
     def merge(self, other: Self) -> None:
-        self._add(other.keys)
+        if len(self.levels) <= self._limit:
+            self.levels.add(other.levels)
 
-    def _add(self, keys: Array) -> None:
-        distinct = pl.Series(np.concatenate([self.keys, keys])).unique()
-        self.keys = np.sort(distinct.to_numpy())[: self._limit + 1]
+    def state(self) -> State:
+        return {"keys": self.levels.text.view(np.uint64)}
+
+    def restore(self, state: State) -> None:
+        self.levels = Levels(keys_as_labels(state["keys"]))
 
 
 class ClusterSums(Accumulator):
-    """Xᵀ·score for each of the sorted `keys`, from rows whose weight is their score."""
+    """Xᵀ·score for each cluster, from rows whose weight is their score and identity their key."""
 
     saved = ("sums",)
 
-    def __init__(self, space: Space, keys: Array) -> None:
-        self._space, self._keys = space, keys
-        self.sums = np.zeros((len(keys), space.size))
+    def __init__(self, space: Space, clusters: Levels) -> None:
+        self._space, self._clusters = space, clusters
+        self.sums = np.zeros((len(clusters), space.size))
 
     def update(self, rows: Rows) -> None:
-        space, numbers = self._space, rows.numbers.view
-        basis, clusters = space.design.basis(space.shift), (rows.identity, self._keys)
-        add_by_cluster(numbers, rows.codes, basis, space.blocks, rows.weights, clusters, self.sums)
+        codes = self._clusters.find(keys_as_labels(rows.identity))
+        if codes.min(initial=0) < 0:
+            raise DataError("The data changed between two passes. Run the command again.")
+        _add_by_cluster(self._space, rows, codes, self.sums)
 
     def merge(self, other: Self) -> None:
         self.sums += other.sums
-
-
-def keyed_by(ways: Sequence[int], rows: Rows) -> Rows:
-    return replace(rows, keys=cluster_keys(rows, ways)[None])
 
 
 class Meat(Accumulator):
@@ -76,13 +77,14 @@ class Meat(Accumulator):
         self.matrix, self.count = np.zeros((space.size, space.size)), 0
 
     def update(self, rows: Rows) -> None:
-        starts = np.flatnonzero(np.append(True, rows.identity[1:] != rows.identity[:-1]))
-        step = max(1, TABLE_BYTES // (8 * self._space.size))
-        for first in range(0, len(starts) if len(rows) else 0, step):
-            end = starts[first + step] if first + step < len(starts) else len(rows)
-            table = ClusterSums(self._space, np.sort(rows.identity[starts[first : first + step]]))
-            table.update(rows.take(np.arange(starts[first], end)))
-            self.add(table.sums)
+        changes = np.append(False, rows.identity[1:] != rows.identity[:-1])
+        codes = np.cumsum(changes[: len(rows)], dtype=np.int32)
+        count, step = codes.max(initial=-1) + 1, max(1, TABLE_BYTES // (8 * self._space.size))
+        for first in range(0, count, step):
+            chosen = np.arange(*np.searchsorted(codes, [first, first + step]))
+            sums = np.zeros((min(step, count - first), self._space.size))
+            _add_by_cluster(self._space, rows.at(chosen), codes[chosen] - first, sums)
+            self.add(sums)
 
     def add(self, sums: Array) -> None:
         self.matrix = self.matrix + sums.T @ sums
@@ -91,3 +93,9 @@ class Meat(Accumulator):
     def merge(self, other: Self) -> None:
         self.matrix = self.matrix + other.matrix
         self.count += other.count
+
+
+def _add_by_cluster(space: Space, rows: Rows, codes: Array, sums: Array) -> None:
+    numbers, basis = rows.numbers.view, space.design.basis(space.shift)
+    clusters = codes.view(np.uint32)
+    add_by_cluster(numbers, rows.codes, basis, space.blocks, rows.weights, clusters, sums)

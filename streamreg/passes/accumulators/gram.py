@@ -33,8 +33,7 @@ class Gram(Accumulator):
 
     dense[a, b] is for two dense terms, sums[k][level, b] for a level of block k and a dense term,
     and cross[i][level, level] for the i-th of the design's pairs of blocks.
-    Without a `shift`, it centres on a median of the first rows that it sees: a value of the data,
-    so that constants become exactly zero and whole numbers stay whole.
+    Without a `shift`, it takes one from the first rows that it sees.
     """
 
     saved = ("shift", "error", "dense", "sums", "cross")
@@ -53,15 +52,19 @@ class Gram(Accumulator):
 
     def level_weights(self) -> Array:
         """The weight of each level, block after block."""
-        plain = (self._plain(k) for k in range(len(self.sums)))
-        return np.concatenate([[], *(self.sums[k][0, :, 0] for k in plain)])
+        return np.concatenate(
+            [[], *(self.weights_of(block.factor) for block in self.design.blocks)]
+        )
+
+    def weights_of(self, factor: int) -> Array:
+        weights: Array = self.sums[self.design.blocks.index(Block(factor, 0))][0, :, 0]
+        return weights
 
     def update(self, rows: Rows) -> None:
         if not len(rows):
             return
         if not len(self.shift):
-            head = np.sort(rows.numbers.at(np.arange(min(len(rows), _SHIFT_ROWS))).matrix)
-            self.shift = head[:, head.shape[1] // 2].copy()
+            self.shift = _round_median(rows.numbers.at(np.arange(min(len(rows), _SHIFT_ROWS))))
         if self.error == PRECISE_ERROR:
             basis = self.design.basis(self.shift)
             kernels.add_products_precisely(rows.numbers.view, rows.weights, basis, self.dense)
@@ -189,3 +192,17 @@ class Gram(Accumulator):
 
     def _plain(self, block: int) -> int:
         return self.design.blocks.index(Block(self.design.blocks[block].factor, 0))
+
+
+def _round_median(numbers: Numbers) -> Array:
+    """A round value near each column's median.
+
+    Less it, a constant is exactly zero and whole numbers stay whole. A model file shows it, so it
+    is rounded to an eighth or so of the interquartile range, and is no row's own value.
+    """
+    ordered = np.sort(numbers.matrix)
+    low, median, high = (ordered[:, numbers.rows * quarter // 4] for quarter in (1, 2, 3))
+    with np.errstate(all="ignore"):
+        step = 2.0 ** np.floor(np.log2((high - low) / 8))
+        rounded = np.round(median / step) * step
+    return np.where(np.isfinite(rounded), rounded, median)

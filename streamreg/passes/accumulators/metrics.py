@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from streamreg.families import Family, family_named
+from streamreg.families import Family
 from streamreg.families import Figures as Figures
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
@@ -71,7 +71,3 @@ class Metrics(Accumulator):
         mean, variance = float(self.target.mean[0]), float(self.target.variance[0])
         total = variance if centred else variance + mean * mean
         return self._loss.figures(self.sums / self.target.weight, mean, total)
-
-
-def figures_of(loss: Family, means: Array, target_mean: float, total: float) -> Figures:
-    return family_named(loss.name, loss.parameter).figures(means, target_mean, total)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.passes.accumulators.base import Accumulator, State, grown, renumbered
+from streamreg.passes.accumulators.base import Accumulator, grown, renumbered
 from streamreg.terms.design import Design
 from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import LeftOut, Rows
@@ -21,18 +21,14 @@ class Tally(Accumulator):
     saved = ("rows", "weightless", "skipped", "missing", "unseen", "log_weight", "notes")
 
     def __init__(self) -> None:
-        self.rows = self.weightless = self.skipped = 0  # `rows` includes the weightless ones.
+        self.rows = self.weightless = self.skipped = 0
         self.missing: dict[str, int] = {}
         self.unseen: dict[str, int] = {}
         self.log_weight = 0.0
         self.notes: list[str] = []
 
-    def restore(self, state: State) -> None:
-        super().restore({"notes": []} | state)  # Format 1 has none.
-
     def update(self, rows: Rows) -> None:
-        lost = rows.left_out
-        self._add(len(rows) + lost.weightless, lost, float(np.log(rows.weights).sum()))
+        self._add(len(rows), rows.left_out, float(np.log(rows.weights).sum()))
 
     def merge(self, other: Self) -> None:
         self._add(other.rows, other, other.log_weight)

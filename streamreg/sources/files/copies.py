@@ -22,7 +22,6 @@ from streamreg.sources.base import Source
 from streamreg.sources.file import File
 from streamreg.sources.files.fileset import FileSet
 from streamreg.sources.files.listing import list_files
-from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.tables import NAME, Table, is_table
 
 _PART_BYTES = 2**25
@@ -84,7 +83,6 @@ def _numbered(lists: Iterable[list[File]]) -> list[File]:
 
 
 def open_paths(paths: list[str], settings: Settings) -> Source:
-    refuse_forked_child()
     remove_abandoned()
     if not any(map(_is_pipe, paths)):
         return FileSet(_numbered(map(list_files, paths)), settings)
@@ -107,7 +105,6 @@ def _copy_pipe(path: str, copy: str) -> File:
 
 def open_tables(tables: Iterable[Any], settings: Settings) -> Source:
     """An iterable of tables; or of paths, such as `Path.glob` gives."""
-    refuse_forked_child()
     items = iter(tables)
     first = next(items, None)
     if first is None:

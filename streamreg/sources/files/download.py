@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from streamreg.scratch import Scratch
 from streamreg.sources.file import File
@@ -20,7 +20,7 @@ _requests = ThreadPoolExecutor(6, "streamreg-request")
 _downloads = ThreadPoolExecutor(8, "streamreg-download")
 
 
-def fetch_ranges(file: File, ranges: Iterable[tuple[int, int]]) -> Future[Any]:
+def fetch_ranges(file: File, ranges: Iterable[tuple[int, int]]) -> Future[Scratch]:
     """A temporary file with these (start, stop) ranges in place. It is deleted when dropped."""
     return _downloads.submit(_download, file, list(_plan(ranges)))
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
 
 from streamreg.errors import DataError
+from streamreg.scratch import Scratch
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation, clean, infer_kind
@@ -152,7 +153,7 @@ class SmallFile:
     file: File
     settings: Settings
     reading: Reading
-    download: Future[IO[bytes]] | None
+    download: Future[Scratch] | None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"download": None}

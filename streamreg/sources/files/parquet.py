@@ -6,12 +6,13 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from tempfile import NamedTemporaryFile, gettempdir
-from typing import IO, Any
+from tempfile import gettempdir
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamreg.scratch import Scratch
 from streamreg.settings import Settings
 from streamreg.sources.arrow_types import first_level, is_ordered
 from streamreg.sources.base import Chunk, Kind, Piece, Reading
@@ -145,7 +146,7 @@ class RowGroups:
     groups: range
     rows: int
     first_row: int
-    download: Future[IO[bytes]] | None = field(default=None, compare=False)
+    download: Future[Scratch] | None = field(default=None, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"download": None}
@@ -183,7 +184,7 @@ class RowGroups:
         }
         return [name for name in self.encoded if name not in plain]
 
-    def fetch(self) -> Future[IO[bytes]]:
+    def fetch(self) -> Future[Scratch]:
         """Start to download the needed column chunks."""
         ranges = []
         for chunk in self._stored_chunks(self.names.values()):
@@ -243,7 +244,8 @@ def _side_by_side(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _through_disk(bands: Iterable[Iterator[pa.RecordBatch]], rows: int) -> Iterator[pa.RecordBatch]:
     """Decode each band in turn to a temporary file, then read them back `rows` at a time."""
-    with NamedTemporaryFile(prefix="streamreg-") as scratch:
+    with Scratch() as scratch:
+        scratch.create_file().close()
         extents = []
         # Not "wb": ext4 flushes a file that was truncated, and these pages need never reach disk.
         with pa.OSFile(scratch.name, "ab") as sink:

@@ -11,10 +11,10 @@ import polars as pl
 
 from streamreg.errors import DataError, UsageError
 from streamreg.sources.base import Kind
+from streamreg.sources.values import lost_digits
 from streamreg.terms.expressions.functions import Type
 from streamreg.terms.expressions.parser import Parser
 from streamreg.terms.expressions.steps import Builder, Invalid, Step, in_order
-from streamreg.terms.values import lost_digits
 
 MAX_LENGTH = 20_000
 _KINDS = {Type.TEXT: Kind.TEXT, Type.BOOLEAN: Kind.BOOLEAN}

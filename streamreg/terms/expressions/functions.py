@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.kernels.compiler import Array
-from streamreg.terms.values import as_labels
+from streamreg.sources.values import as_labels
 
 Compute = Callable[..., pl.Series]
 

@@ -135,7 +135,7 @@ def test_a_model_of_format_1_remembers_from_its_first_update():
 def test_a_model_holds_no_path_or_credentials(bucket, tmp_path):  # noqa: F811
     remote = put(f"{bucket}/a.csv".replace("//", "//key:hunter2@"), DAYS[0])
     fit([remote, put(f"{tmp_path}/b.csv", DAYS[1])], output="model.json")
-    text = Path("model.json").read_text()
+    text = Path("model.json").read_text() + repr(streamreg.load("model.json").record.state)
     assert ["a.csv" in text, "hunter2" in text, tmp_path.name in text] == [True, False, False]
 
 

@@ -1,5 +1,6 @@
 """Laws that hold for every accumulator."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streamreg.losses import Loss
+from streamreg.families import family_named
 from streamreg.passes.accumulators.base import Folds
-from streamreg.passes.accumulators.clusters import Clusters, ClusterSums
+from streamreg.passes.accumulators.clusters import Clusters
 from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
@@ -21,22 +22,15 @@ from streamreg.passes.spool_file import SpoolFile
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Job
 from streamreg.terms.design import Design
-from streamreg.terms.recipe import Recipe
+from streamreg.terms.factors import Category, Power
+from streamreg.terms.recipe import Recipe, compile_terms
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
 COUNT = 600
-DESIGN = Design(
-    Recipe(
-        target="y",
-        features=("x", "z", "g", "h"),
-        numbers=("x", "z"),
-        categories=("g", "h"),
-        kinds={},
-        degree=2,
-        pairs=(("x", "g"), ("z", "h")),
-    )
-)
+FACTORS = {"x": Power("x"), "z": Power("z"), "g": Category("g"), "h": Category("h")}
+TERMS = compile_terms(FACTORS, list(FACTORS), 2, [("x", "g"), ("z", "h")])
+DESIGN = Design(Recipe(target="y", terms=TERMS, kinds={}))
 SPACE = Space(DESIGN, [5, 3], np.array([10.0, 9.0, 11.0]))
 rng = np.random.default_rng(0)
 BETA = rng.normal(size=SPACE.size)
@@ -44,8 +38,10 @@ ROWS = Rows.of(
     rng.normal(10, 2, (3, COUNT)),
     np.array([np.sort(rng.integers(0, 5, COUNT)), rng.integers(0, 3, COUNT)], np.int32),
     rng.uniform(0.5, 2, COUNT),
-    np.array([np.arange(COUNT), rng.integers(0, 7, COUNT)], np.uint64),
+    np.arange(COUNT, dtype=np.uint64),
 )
+FIRMS = np.arange(1, 8, dtype=np.uint64)
+ROWS = replace(ROWS, groups={"firm": rng.choice(FIRMS, COUNT)})
 
 
 def products(gram):
@@ -66,19 +62,21 @@ KINDS = {
     "levels": (lambda: partial(LevelMoments, DESIGN), lambda a: a.sums),
     "gram": (lambda: partial(Gram, DESIGN), products),
     "precise gram": (lambda: partial(Gram, DESIGN, True), products),
-    "folds": (lambda: partial(Folds, partial(Gram, DESIGN), 3, 0, 0), lambda a: products(a["1"])),
+    "folds": (
+        lambda: partial(Folds, partial(Gram, DESIGN), 3, 0, "firm"),
+        lambda a: products(a["1"]),
+    ),
     "sample": (lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
     "spool": (lambda: partial(Spool, SpoolFile(), 0), spooled),
     "metrics": (
-        lambda: partial(Metrics, Loss("huber", 1.0), lambda rows: SPACE.times(rows, BETA)),
+        lambda: partial(Metrics, family_named("huber", 1.0), lambda rows: SPACE.times(rows, BETA)),
         lambda a: list(a.figures().values()),
     ),
-    "slope": (
-        lambda: partial(Gradient, SPACE, Loss(), BETA, True),
-        lambda a: [a.gradient, a.hessian()],
+    "gradient": (
+        lambda: partial(Gradient, SPACE, family_named("squared"), BETA, True),
+        lambda a: [a.gradient, a.hessian()[0]],
     ),
-    "clusters": (lambda: partial(Clusters, (1,), 100), lambda a: [a.keys]),
-    "cluster sums": (lambda: partial(ClusterSums, SPACE, ROWS.identity.copy()), lambda a: [a.sums]),
+    "clusters": (lambda: partial(Clusters, ("firm",), 100), lambda a: [len(a.levels)]),
 }
 
 

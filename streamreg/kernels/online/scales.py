@@ -9,10 +9,10 @@ residuals shows that it still matters.
 
 import numpy as np
 
-from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
-from streamreg.kernels.losses import loss_at
-from streamreg.kernels.online_layout import FAST, SCALARS, SETUP, SIZES, TERM, TINY, WORK
+from streamreg.kernels.formulas import call_formula
+from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.layout import FAST, SCALARS, SETUP, SIZES, TERM, TINY, WORK
 from streamreg.kernels.simd import LANES, get, greatest, least, put, total, zeros
 
 _WILD = 20.0**2  # In variances.
@@ -85,7 +85,7 @@ def shrink(
 
     Forgotten scales jump at every long tail, so there it must also have predicted the record badly.
     """
-    kind = layout[SIZES, at.LOSS]
+    loss = layout[SIZES, at.DERIVATIVES]
     for j in range(1, layout[SIZES, at.WIDTH] - 1):
         gap = state[TERM, j] - state[at.OLD_MEAN, j]
         variance = state[at.VARIANCE, j]
@@ -94,8 +94,8 @@ def shrink(
             lost = state[FAST, j] * (1.0 - np.sqrt(max(0.0, 1.0 - new)))
             if forgets(state):
                 state[at.HELD, j] = 2.0 * variance  # Or a rare term would jump each time it occurs.
-                shrunk = loss_at(kind, parameter, score - lost * gap, y)[0]
-                if shrunk >= loss_at(kind, parameter, score, y)[0]:
+                shrunk = call_formula(loss, parameter, score - lost * gap, y)[0]
+                if shrunk >= call_formula(loss, parameter, score, y)[0]:
                     continue
             state[FAST, j] -= lost
             state[FAST, 0] += lost * state[at.OLD_MEAN, j] * layout[SIZES, at.INTERCEPT]
@@ -113,14 +113,14 @@ def watch(state: Array, layout: Array, move: float) -> None:
         deviation = term - centred * centre
         put(state, at.CENTRE, j, centre)
         put(state, at.SQUARES, j, get(state, at.SQUARES, j) + deviation * deviation)
-        put(state, at.PULL, j, get(state, at.PULL, j) + move * deviation)
+        put(state, at.COVARIANCE, j, get(state, at.COVARIANCE, j) + move * deviation)
 
 
 @helper
 def review(state: Array, layout: Array) -> None:
     """Give a quiet term the scale of its recent values, once it is clear that it still matters.
 
-    Its pull, over that sum's standard error, is a t-value for its effect on the residuals.
+    Its covariance with the tracker's moves, over its standard error, is a t-value for that.
     """
     rate, uncentred = state[SETUP, at.SCALE_RATE], 1 - layout[SIZES, at.INTERCEPT]
     for j in range(1, layout[SIZES, at.WIDTH]):
@@ -130,15 +130,15 @@ def review(state: Array, layout: Array) -> None:
         evidence = 0.0
         if varies and recent < _QUIET * (variance + uncentred * mean**2 + held):
             error = np.sqrt(recent) * np.sqrt(state[SCALARS, at.MOVES]) + TINY
-            evidence = _FADING * state[at.EVIDENCE, j] + state[at.PULL, j] / error
+            evidence = _FADING * state[at.T_VALUES, j] + state[at.COVARIANCE, j] / error
         if abs(evidence) > _CONVINCING:
             mean, variance, held, evidence = centre, recent - uncentred * centre**2, TINY, 0.0
         if rate:
             held = max(held, _HELD_SHARE * (variance + uncentred * mean**2))
         state[at.MEAN, j] = mean if mean**2 > TINY else 0.0  # Subnormal numbers are slow.
         state[at.VARIANCE, j] = variance if variance > TINY else 0.0
-        state[at.HELD, j], state[at.EVIDENCE, j] = held, evidence
-        state[at.CENTRE, j] = state[at.SQUARES, j] = state[at.PULL, j] = 0.0
+        state[at.HELD, j], state[at.T_VALUES, j] = held, evidence
+        state[at.CENTRE, j] = state[at.SQUARES, j] = state[at.COVARIANCE, j] = 0.0
     rows = state[SCALARS, at.ROWS]
     state[SCALARS, at.DUE] = rows + max(_FEWEST_WATCHED, 2.0 / rate if rate else rows / 2)
     state[SCALARS, at.WATCHED] = state[SCALARS, at.MOVES] = 0.0

@@ -5,7 +5,7 @@ import polars as pl
 import pyarrow as pa
 
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.rows import hash_strings
+from streamreg.kernels.hashes import hash_strings
 from streamreg.sources.base import Column, Kind
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}

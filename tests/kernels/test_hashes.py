@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamreg.kernels.rows import hash_strings, scramble
+from streamreg.kernels.hashes import hash_strings, scramble
 
 GAMMA = 0x9E3779B97F4A7C15
 

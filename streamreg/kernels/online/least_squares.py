@@ -2,21 +2,40 @@
 
 import numpy as np
 
-from streamreg.kernels import online_layout as at
 from streamreg.kernels.compiler import Array, helper
-from streamreg.kernels.online_layout import HUGE, MAIN, SCALARS, SETUP, SIZES, TERM, TINY, WORK
-from streamreg.kernels.online_terms import level_of
+from streamreg.kernels.intrinsics import floats_at
+from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.layout import HUGE, MAIN, SCALARS, SETUP, SIZES, TERM, TINY, WORK
 from streamreg.kernels.simd import LANES, fused, get, put, split, total, zeros
 
 
 @helper
-def least_squares(table: Array, state: Array, layout: Array, i: int, residual: float) -> None:
+def level_score(state: Array, count: int) -> float:
+    """The levels' part of the record's score. One that has no place yet adds nothing."""
+    score = 0.0
+    for k in range(count):
+        place, value = _level(state, k)
+        score += state[MAIN, place] * value if place else 0.0
+    return score
+
+
+@helper
+def _level(state: Array, k: int) -> tuple[int, float]:
+    return int(floats_at(state[at.LEVEL_AT, k], at.FIELDS)[at.PLACE]), state[at.LEVEL_VALUE, k]
+
+
+@helper
+def least_squares(state: Array, layout: Array, count: int, weight: float, residual: float) -> None:
     """The rank-one update of the inverse and the coefficients (Plackett, 1950)."""
     padded = layout[SIZES, at.PADDED]
     state[SCALARS, at.GROWTH] *= state[SETUP, at.GROWTH_RATE]
-    weight = table[layout[SIZES, at.NUMBERS] + 1, i] * state[SCALARS, at.GROWTH]
-    for block in range(layout[SIZES, at.BLOCKS]):
-        _admit(state, level_of(table, state, layout, i, block)[0], layout[at.MULTIPLIER, block])
+    weight *= state[SCALARS, at.GROWTH]
+    for k in range(count):
+        _admit(
+            state,
+            floats_at(state[at.LEVEL_AT, k], at.FIELDS),
+            layout[at.MULTIPLIER, int(state[at.LEVEL_BLOCK, k])],
+        )
     used = int(state[SCALARS, at.USED])
 
     for j in range(0, used, LANES):
@@ -28,8 +47,8 @@ def least_squares(table: Array, state: Array, layout: Array, i: int, residual: f
             first = fused(a, get(state, row, j), b * get(state, row + 1, j))
             second = fused(c, get(state, row + 2, j), d * get(state, row + 3, j))
             put(state, WORK, j, get(state, WORK, j) + (first + second))
-    for block in range(layout[SIZES, at.BLOCKS]):
-        place, value = level_of(table, state, layout, i, block)
+    for k in range(count):
+        place, value = _level(state, k)
         _add_row(state, WORK, at.INVERSE + place, value, used)
 
     products = offset = zeros()
@@ -38,8 +57,8 @@ def least_squares(table: Array, state: Array, layout: Array, i: int, residual: f
         products = products + gain * (get(state, TERM, j) - centre)
         offset = offset + gain * centre
     leverage = total(products)
-    for block in range(layout[SIZES, at.BLOCKS]):
-        place, value = level_of(table, state, layout, i, block)
+    for k in range(count):
+        place, value = _level(state, k)
         leverage += state[WORK, place] * value
     if not 0 <= leverage < HUGE:  # Rounding has spoilt the inverse.
         state[SCALARS, at.DUE] = 0
@@ -63,13 +82,16 @@ def least_squares(table: Array, state: Array, layout: Array, i: int, residual: f
 
 
 @helper
-def _admit(state: Array, place: int, multiplier: int) -> None:
-    """Give a level's term its prior, if it has not had one."""
+def _admit(state: Array, fields: Array, multiplier: int) -> None:
+    """Give a level its place and its prior, if it has not had them."""
+    if not fields[at.PLACE]:
+        fields[at.PLACE] = state[SCALARS, at.USED]
+        state[SCALARS, at.USED] += 1
+    place = int(fields[at.PLACE])
     reach = max(-state[at.LOW, multiplier], state[at.HIGH, multiplier]) ** 2
     if state[at.INVERSE + place, place] == 0 and reach > TINY:
-        row = state[SCALARS, at.GROWTH] * state[SCALARS, at.WEIGHT] / state[SCALARS, at.ROWS]
+        row = state[SCALARS, at.GROWTH] * state[SCALARS, at.TOTAL] / state[SCALARS, at.ROWS]
         state[at.INVERSE + place, place] = 1.0 / (at.LEVEL_PRIOR_ROWS * row * reach)
-    state[SCALARS, at.USED] = max(state[SCALARS, at.USED], place + 1)
 
 
 @helper

@@ -1,0 +1,64 @@
+"""Hashes of rows and labels.
+
+They are our own, as the libraries' may change between versions and move the holdout.
+"""
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array, helper, kernel
+from streamreg.kernels.intrinsics import loader
+
+Labels = tuple[Array, Array]
+"""Strings as Arrow has them: their bytes, and the int64 offsets at which they start and end."""
+
+_load_word = loader("int64")
+
+
+@helper
+def _mix(value: np.uint64) -> np.uint64:
+    """The SplitMix64 finalizer (Steele, Lea and Flood, 2014), which is one-to-one."""
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@kernel
+def scramble(keys: Array, seed: int, stream: int) -> Array:
+    """Uniform 64-bit numbers that depend only on each key, the seed and the stream's number."""
+    salt = _mix(_mix(np.uint64(seed) + np.uint64(1)) + np.uint64(stream))
+    out = np.empty_like(keys)
+    for i in range(len(keys)):
+        out[i] = _mix(keys[i] * np.uint64(0x9E3779B97F4A7C15) + salt)
+    return out
+
+
+@helper
+def word_at(text: Array, start: int, size: int) -> int:
+    """Up to eight of the `size` bytes from `start`, as one little-endian integer."""
+    if start + 8 <= len(text):
+        word = int(_load_word(int(np.int64(text.ctypes.data)) + start, 0))
+        return word if size >= 8 else word & ((1 << 8 * size) - 1)
+    word = 0
+    for byte in range(size):
+        word |= int(text[start + byte]) << 8 * byte
+    return word
+
+
+@helper
+def hash_label(labels: Labels, i: int, salt: int) -> int:
+    text, offsets = labels
+    start, size = offsets[i], offsets[i + 1] - offsets[i]
+    value = np.uint64(salt) + np.uint64(size) * np.uint64(0x9E3779B97F4A7C15)
+    for at in range(0, size, 8):
+        value = _mix(value ^ np.uint64(word_at(text, start + at, size - at)))
+    return int(np.int64(value))
+
+
+@kernel
+def hash_strings(text: Array, offsets: Array, out: Array) -> None:
+    """The slower hash that holdouts and folds are drawn from. It is zero for an empty label."""
+    for i in range(len(out)):
+        value = np.uint64(offsets[i + 1] - offsets[i])
+        for position in range(offsets[i], offsets[i + 1]):
+            value = _mix(value + np.uint64(text[position]) + np.uint64(1))
+        out[i] = value

@@ -1,0 +1,150 @@
+"""The level index: a hash table from labels to dense codes, in one array of 64-bit words.
+
+    a header | the slots | where each label starts in the text, and where the last ends | the text
+
+A slot holds the top half of a label's hash and its code plus one, or zero if it is free. Collisions
+go to the next slot (linear probing), and a match is confirmed on the text, so it is never wrong.
+"""
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
+from streamreg.kernels.hashes import Labels, hash_label, word_at
+from streamreg.kernels.intrinsics import array_at, prefetch
+
+UNSEEN, MISSING = -2, -1  # The codes that are not levels.
+COUNT, SLOTS, CAPACITY, HEADER = range(4)  # The header: levels held, slots, and the most levels.
+
+BAND = 64  # Labels whose cache misses are waited for together.
+_CACHED_SLOTS = 1 << 14  # A table this small has no cache misses to wait for.
+_CODE = (1 << 32) - 1
+_words_at, _bytes_at = array_at("int64"), array_at("uint8")
+
+
+@helper
+def _parts(index: Array) -> tuple[Array, Labels]:
+    """The slots, and the labels with the room for more."""
+    slots = int(np.int64(index.ctypes.data)) + 8 * HEADER
+    offsets = slots + 8 * index[SLOTS]
+    text = offsets + 8 * (index[CAPACITY] + 1)
+    labels = _bytes_at(text, slots + 8 * (len(index) - HEADER) - text)
+    return _words_at(slots, index[SLOTS]), (labels, _words_at(offsets, index[CAPACITY] + 1))
+
+
+@helper
+def _same(a: Labels, i: int, b: Labels, j: int) -> bool:
+    start, other = a[1][i], b[1][j]
+    size = a[1][i + 1] - start
+    same = size == b[1][j + 1] - other
+    for at in range(0, size if same else 0, 8):
+        same &= word_at(a[0], start + at, size - at) == word_at(b[0], other + at, size - at)
+    return bool(same)
+
+
+@helper
+def _probe(slots: Array, known: Labels, labels: Labels, i: int, hashed: int) -> int:
+    """The slot that holds label i, or the free one that would."""
+    for step in range(len(slots)):
+        at = (hashed + step) & (len(slots) - 1)
+        slot = slots[np.uint64(at)]
+        if slot == 0 or (
+            slot >> 32 == hashed >> 32 and _same(known, (slot & _CODE) - 1, labels, i)
+        ):
+            return at
+    return -1  # Never, as a third of the slots stay free.
+
+
+@helper
+def code_of(index: Array, labels: Labels, i: int, hashed: int, add: bool) -> int:
+    """The code of label i. With `add`, a new label takes the next code, if there is room for it."""
+    slots, (text, offsets) = _parts(index)
+    at = _probe(slots, (text, offsets), labels, i, hashed)
+    if slots[at]:
+        return int((slots[at] & _CODE) - 1)
+    code, start = index[COUNT], labels[1][i]
+    size, end = labels[1][i + 1] - start, offsets[code]
+    if not add or code == index[CAPACITY] or end + size > len(text):
+        return UNSEEN
+    for byte in range(size):
+        text[end + byte] = labels[0][start + byte]
+    offsets[code + 1] = end + size
+    slots[at] = (hashed & ~_CODE) | (code + 1)  # Last, so that a reader finds the label whole.
+    index[COUNT] = code + 1
+    return int(code)
+
+
+@borrowing_kernel
+def look_up(index: Array, labels: Labels, add: bool, codes: Array, scratch: Array) -> None:
+    """`code_of` for each label. `scratch` has two rows of BAND integers.
+
+    A large table misses the cache three times for a label: at its slot, its offset and its text.
+    So each of these is fetched for a whole band of labels before the next is needed.
+    """
+    slots, (text, offsets) = _parts(index)
+    hashes, guesses = scratch[0], scratch[1]
+    for start in range(0, len(codes), BAND):
+        count = min(BAND, len(codes) - start)
+        for k in range(count):
+            hashes[k] = hash_label(labels, start + k, 0)
+            prefetch(slots, hashes[k] & (len(slots) - 1))
+        if len(slots) > _CACHED_SLOTS:
+            for k in range(count):
+                at = hashes[k] & (len(slots) - 1)
+                at = at if slots[at] >> 32 == hashes[k] >> 32 else (at + 1) & (len(slots) - 1)
+                guesses[k] = max((slots[at] & _CODE) - 1, 0)
+                prefetch(offsets, guesses[k])
+            for k in range(count):
+                prefetch(text, offsets[guesses[k]])
+        for k in range(count):
+            codes[start + k] = code_of(index, labels, start + k, hashes[k], add)
+
+
+@kernel
+def look_up_record(text: bytes, indexes: Array, add: bool, codes: Array, offsets: Array) -> int:
+    """Look up one record's labels, which a zero byte ends, each in its own index.
+
+    `indexes` has a row for each: the index's address and length, and a mark that is set where a
+    level was added. Returns how many were; or −1 for a new label that might need normalizing.
+    """
+    labels, count = (np.frombuffer(text, np.uint8), offsets), 0
+    start = added = 0
+    indexes[:, 2] = 0
+    for end in range(len(text)):
+        if text[end] != 0:
+            continue
+        if count == len(codes):
+            return -1
+        offsets[0], offsets[1] = start, end
+        index = _words_at(indexes[count, 0], indexes[count, 1])
+        before, hashed = index[COUNT], hash_label(labels, 0, 0)
+        code = code_of(index, labels, 0, hashed, False)
+        if code == UNSEEN:
+            if not is_plain(labels, 0):
+                return -1
+            code = code_of(index, labels, 0, hashed, add)
+            if add and code == UNSEEN:
+                return -1
+        indexes[count, 2] = index[COUNT] - before
+        codes[count], added = code, added + indexes[count, 2]
+        start, count = end + 1, count + 1
+    return added
+
+
+@helper
+def is_plain(labels: Labels, i: int) -> bool:
+    """Whether a label is ASCII with no blank at either end, so that it needs no normalizing."""
+    text, start, end = labels[0], labels[1][i], labels[1][i + 1]
+    bits = 0
+    for at in range(start, end, 8):
+        bits |= word_at(text, at, end - at)
+    is_ascii = np.uint64(bits) & np.uint64(0x8080808080808080) == 0
+    return bool(start < end and is_ascii and text[start] > 32 and text[end - 1] > 32)
+
+
+@borrowing_kernel
+def truncate(index: Array, count: int) -> None:
+    """Remove the latest levels. In this order, no remaining label has probed past their slots."""
+    slots, known = _parts(index)
+    for code in range(index[COUNT] - 1, count - 1, -1):
+        slots[_probe(slots, known, known, code, hash_label(known, code, 0))] = 0
+    index[COUNT] = count

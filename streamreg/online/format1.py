@@ -1,0 +1,68 @@
+"""A learner of model format 1, in which each level had a column of the kernel's state."""
+
+from typing import Any
+
+import numpy as np
+
+from streamreg.kernels.online import layout as at
+from streamreg.model.record import Fit
+from streamreg.online.learner import Learner
+from streamreg.online.snapshot import Progress, progress_of
+
+# The rows of the old state: those that went by column, those by term, and the levels' weights.
+_BY_COLUMN = {at.SHIFT: 1, at.FILL: 2, at.PRESENT: 3}
+_BY_TERM = {
+    at.MEAN: 4,
+    at.VARIANCE: 5,
+    at.LOW: 6,
+    at.HIGH: 7,
+    at.FAST: 10,
+    at.MAIN: 11,
+    at.CENTRE: 12,
+    at.HELD: 13,
+    at.T_VALUES: 14,
+    at.SQUARES: 15,
+    at.COVARIANCE: 16,
+    at.LAST_WILD: 17,
+}
+_LEVEL_WEIGHT = 8
+
+
+def online(fit: Fit) -> dict[str, Any]:
+    """The fit's `state["online"]`, as it would be saved today."""
+    old = fit.state["online"]
+    learner = old["learner"] and _progress(fit, old["learner"])
+    return {"unlearned": old["unlearned"], "automatic": False, "learner": learner}
+
+
+def _progress(fit: Fit, old: dict[str, Any]) -> Progress:
+    settings, levels = fit.settings.replace(reference=old["reference"]), fit.predictor.levels
+    recipe = fit.predictor.recipe.replace(classes=tuple(old["classes"]))
+    learner = Learner(recipe, settings, automatic=False, guessed=True, levels=levels)
+    state, learned = learner.state, old["learned"]
+    state.scalars[: at.SCALAR_COUNT] = learned[0, : at.SCALAR_COUNT]
+    state.scalars[at.USED] = state.padded
+    for row, old_row in _BY_COLUMN.items():
+        state.array[row, state.columns] = learned[old_row, : len(state.shift)]
+    for row, old_row in _BY_TERM.items():
+        state.array[row, : state.padded] = learned[old_row, : state.padded]
+
+    # A level had consecutive places, one for each block of its factor, in order of arrival.
+    factors = [block.factor for block in state.blocks]
+    arrived = np.array([factor for factor, _ in old["levels"]], int)
+    spans = np.array([max(1, factors.count(factor)) for factor in arrived], int)
+    firsts = state.padded + np.cumsum(spans) - spans
+    places, tracker = [np.arange(state.padded)], state.exact or state.scalars[at.TRACKING]
+    for k, factor in enumerate(factors):
+        codes = levels[factor].find(label for own, label in old["levels"] if own == factor)
+        places.append(firsts[arrived == factor][np.argsort(codes)] + factors[:k].count(factor))
+        effects = learned[_BY_TERM[at.FAST if tracker else at.MAIN], places[-1]]
+        state.assume_effects(k, effects, learned[_LEVEL_WEIGHT, places[-1]])
+    if learner.least_squares:
+        state.place_levels(learner.levels)
+        moved, size = np.concatenate(places), state.padded + spans.sum()
+        state.array[at.MAIN, : len(moved)] = learned[_BY_TERM[at.MAIN], moved]
+        inverse = old["inverse"].reshape(size, size)[np.ix_(moved, moved)]
+        state.array[at.INVERSE : at.INVERSE + len(moved), : len(moved)] = inverse
+        learner.least_squares.age = old["age"]
+    return progress_of(learner, [np.arange(len(own)) for own in levels])

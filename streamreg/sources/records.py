@@ -1,0 +1,284 @@
+"""Records, which are dicts of Python values: their columns' kinds, and their chunks."""
+
+import datetime as dt
+import hashlib
+import numbers
+import reprlib
+import struct
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from operator import itemgetter
+from typing import Any, ClassVar, Self, cast
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from streamreg.errors import DataError
+from streamreg.kernels.compiler import Array
+from streamreg.settings import Settings
+from streamreg.sources import dates
+from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source, find_column
+from streamreg.sources.cleaning import Notation, Place, clean, infer_kind
+from streamreg.sources.typed import chunk_rows
+from streamreg.sources.values import as_labels
+
+Record = Mapping[str, Any]
+NAME = "The record"
+
+_HEAD_RECORDS = 1000
+_NO_NUMBER = (struct.error, TypeError, ValueError, OverflowError)
+_KINDS: tuple[tuple[Any, Kind], ...] = (
+    (str, Kind.TEXT),
+    (bool | np.bool_, Kind.BOOLEAN),
+    (np.float32 | np.float16, Kind.SINGLE),
+    (numbers.Real | Decimal | dt.timedelta, Kind.NUMBER),
+    (dt.date | np.datetime64, Kind.DATE),
+)
+
+
+@dataclass(frozen=True)
+class RecordSchema:
+    """The columns of records. A kind of None is one that a missing value could not show."""
+
+    kinds: Mapping[str, Kind | None]
+    name: str = NAME
+
+    @classmethod
+    def of(cls, record: Record, settings: Settings, parsed: bool = False) -> Self:
+        """With `parsed`, the record was text, so its strings may be numbers or dates."""
+        notation, kinds = Notation.of(settings), {}
+        for key, value in record.items():
+            if not isinstance(key, str):
+                raise DataError(f"{NAME}'s keys must be column names, and {key!r} is not text.")
+            kind, categorical = kind_of(value), find_column(key, settings.categorical) is not None
+            if isinstance(value, str) and (parsed or not value.strip()):
+                kind = infer_kind([value.strip()], notation, categorical)
+            elif kind is None and categorical:
+                kind = Kind.TEXT
+            kinds[key.strip()] = kind
+        return cls({name: kind for name, kind in kinds.items() if name})
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.kinds)
+
+    def kind(self, column: str) -> Kind:
+        return self.kinds[column] or Kind.NUMBER
+
+    def without_text(self, names: Collection[str]) -> Self:
+        """The schema without those of these columns that hold text."""
+        texts = [name for name, kind in self.kinds.items() if kind is Kind.TEXT]
+        unwanted = {find_column(name, self.kinds) for name in names}.intersection(texts)
+        return type(self)({name: kind for name, kind in self.kinds.items() if name not in unwanted})
+
+
+class RecordSource(Source):
+    """A list of records. A column has the kind of most of its values in the first of them."""
+
+    def __init__(self, records: Iterable[Any], settings: Settings) -> None:
+        self.records, self._settings = list(map(as_record, records)), settings
+
+    @property
+    def name(self) -> str:
+        return "the records"
+
+    @cached_property
+    def _head(self) -> list[RecordSchema]:
+        return [RecordSchema.of(record, self._settings) for record in self.records[:_HEAD_RECORDS]]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for schema in self._head for name in schema.kinds))
+
+    @property
+    def estimated_rows(self) -> int:
+        return len(self.records)
+
+    def kind(self, column: str) -> Kind:
+        kinds = Counter(filter(None, (schema.kinds.get(column) for schema in self._head)))
+        return max(kinds, key=kinds.__getitem__, default=Kind.NUMBER)
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        step, notation = chunk_rows(reading), Notation.of(self._settings)
+        for first in range(0, len(self.records), step):
+            yield _Run(self.records[first : first + step], first, reading, notation)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(ascii(self.records).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class _Run:
+    records: Sequence[Record]
+    first: int
+    reading: Reading
+    notation: Notation
+
+    def chunks(self) -> Iterator[Chunk]:
+        chunk = as_chunk(self.records, self.reading.columns, self.notation, self._place)
+        yield replace(chunk, first_row=self.first)
+
+    def _place(self, row: int) -> str:
+        return f"Record {self.first + row + 1}"
+
+
+def is_record(item: Any) -> bool:
+    """A dict of single values, unlike a dict of arrays, which is a table."""
+    return isinstance(item, Mapping) and any(kind_of(v) is not Kind.OTHER for v in item.values())
+
+
+def as_record(x: Any) -> Record:
+    if not hasattr(x, "keys"):
+        raise DataError(f"A record is a dict of columns' values, not a {type(x).__name__}.")
+    return x if isinstance(x, dict) else dict(x)
+
+
+def kind_of(value: Any) -> Kind | None:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):  # The last two are pandas'.
+        return None
+    return next((kind for types, kind in _KINDS if isinstance(value, types)), Kind.OTHER)
+
+
+class Slots(msgspec.Struct, gc=False):
+    """A record of just the wanted columns. JSON decodes to it much faster than to a dict."""
+
+    names: ClassVar[Sequence[str]] = ()
+
+    @staticmethod
+    def named(names: Iterable[str]) -> "type[Slots]":
+        names = list(dict.fromkeys(names))
+        keys = {f"slot{position}": name for position, name in enumerate(names)}
+        options: dict[str, Any] = {"rename": keys, "namespace": {"names": names}}
+        return cast(type[Slots], msgspec.defstruct("Slots", keys, bases=(Slots,), **options))
+
+
+def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Sequence[Any]]:
+    """The values of at least these columns, None where a record lacks one."""
+    if records and isinstance(records[0], Slots):
+        columns = zip(*map(msgspec.structs.astuple, records), strict=True)
+        return dict(zip(records[0].names, columns, strict=True))
+    return {name: values_of(records, name) for name in names}
+
+
+def values_of(records: Sequence[Record], name: str) -> list[Any]:
+    """Names match as they do in a file."""
+    try:
+        return list(map(itemgetter(name), records))
+    except KeyError:
+        return [r[name] if name in r else r.get(_spelling(name, tuple(r))) for r in records]
+
+
+@lru_cache(maxsize=64)
+def _spelling(name: str, keys: tuple[Any, ...]) -> str:
+    return find_column(name, (key for key in keys if isinstance(key, str))) or name
+
+
+def as_chunk(
+    records: Sequence[Record],
+    needs: Sequence[tuple[str, Kind]],
+    notation: Notation,
+    place: Place = lambda row: NAME,
+) -> Chunk:
+    values = columns_of(records, (name for name, _ in needs))
+    columns = {
+        (name, kind): _Values(values[name], name, kind, notation, place).converted()
+        for name, kind in needs
+    }
+    return Chunk(columns, len(records), 0, 0, place)
+
+
+@dataclass(frozen=True)
+class _Values:
+    """One column of some records. Its strings are cleaned as a text file's cells are."""
+
+    values: Sequence[Any]
+    name: str
+    kind: Kind
+    notation: Notation
+    place: Place
+
+    def converted(self) -> Column:
+        if self.kind is Kind.RAW:
+            return pl.Series(self.values, strict=False).to_arrow()
+        if self.kind in (Kind.TEXT, Kind.CODE):
+            return self._labels().to_arrow()
+        if self.kind is Kind.DATE:
+            return self._dates().to_arrow()
+        floats = self._numbers()
+        if self.notation.na_values:
+            return self.notation.without_sentinels(pl.Series(floats)).to_numpy()
+        return floats
+
+    def _numbers(self) -> Array:
+        with suppress(*_NO_NUMBER):
+            return np.frombuffer(struct.Struct(f"{len(self.values)}d").pack(*self.values))
+        texts, others = self._split()
+        floats = self._cleaned(texts).to_numpy(writable=True)
+        for row, value in others.items():
+            number = value.total_seconds() if isinstance(value, dt.timedelta) else value
+            try:
+                struct.pack_into("d", floats.data, 8 * row, number)
+            except _NO_NUMBER:
+                raise self._refusal(row, "is not a number.") from None
+        return floats
+
+    def _labels(self) -> pl.Series:
+        texts, others = self._split()
+        for row, value in others.items():
+            if kind_of(value) is Kind.OTHER:
+                raise self._refusal(row, "cannot be a category's level.")
+        if not others:
+            return self._cleaned(texts)
+        spelled = pl.Series([label_of(value) for value in others.values()], dtype=pl.String)
+        spelled = clean(spelled, Kind.TEXT, self.notation, self.place)
+        return self._cleaned(texts).scatter(list(others), spelled)
+
+    def _dates(self) -> pl.Series:
+        texts, others = self._split()
+        # In a file, later rows could settle the order of day and month.
+        if not self.notation.date_format and len(unsure := dates.order_matters(texts).arg_true()):
+            raise self._refusal(unsure[0], "needs date_format, such as %d/%m/%Y or %m/%d/%Y.")
+        stamps = self._cleaned(texts).to_numpy(writable=True)
+        for row, value in others.items():
+            if kind_of(value) is Kind.DATE:
+                aware = getattr(value, "tzinfo", None)
+                stamps[row] = value.astimezone(dt.UTC).replace(tzinfo=None) if aware else value
+            elif not (isinstance(value, float) and np.isnan(value)):
+                raise self._refusal(row, "is not a date.")
+        return pl.Series(stamps)
+
+    def _split(self) -> tuple[pl.Series, dict[int, Any]]:
+        """A series of the strings; and by row, the other values that are not missing."""
+        texts, others = self.values, {}
+        if not {*map(type, texts)} <= {str, type(None)}:
+            others = {
+                row: value
+                for row, value in enumerate(texts)
+                if type(value) is float or not (isinstance(value, str) or kind_of(value) is None)
+            }
+            texts = [str(value) if isinstance(value, str) else None for value in texts]
+        try:
+            return pl.Series(self.name, texts, pl.String), others
+        except (UnicodeError, TypeError):
+            raise DataError(f"Column {self.name!r} has text that is not valid Unicode.") from None
+
+    def _cleaned(self, texts: pl.Series) -> pl.Series:
+        return clean(texts, self.kind, self.notation, self.place)
+
+    def _refusal(self, row: int, reason: str) -> DataError:
+        value = reprlib.repr(self.values[row])
+        return DataError(f"{self.place(row)}, column {self.name!r}: {value} {reason}")
+
+
+@lru_cache(maxsize=4096, typed=True)
+def label_of(value: Any) -> str | None:
+    if type(value) is int:  # It may be too long for polars.
+        return str(value)
+    cells = np.array([value]) if isinstance(value, np.generic) else [value]
+    label: str | None = as_labels(pl.Series(cells))[0]
+    return label

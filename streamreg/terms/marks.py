@@ -1,0 +1,89 @@
+"""The chosen rows of one chunk, and what is wrong with them."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from streamreg.errors import DataError
+from streamreg.kernels.compiler import Array
+from streamreg.sources.base import Chunk, Column
+from streamreg.sources.values import nulls_of
+from streamreg.terms.numbers import Numbers
+from streamreg.terms.rows import UNWEIGHTED
+
+
+class Marks:
+    """A gap is marked, for the caller to judge. A value that cannot be right is an error."""
+
+    def __init__(self, chunk: Chunk, chosen: Array | None) -> None:
+        """`chosen` is positions in the chunk, or None for all."""
+        self._chunk, self.chosen = chunk, chosen
+        self.gaps: dict[str, Array] = {}  # Which rows lack each column, if any does.
+        self.unseen: dict[str, int] = {}  # How many rows have a new level of each category.
+
+    def __len__(self) -> int:
+        return self._chunk.rows if self.chosen is None else len(self.chosen)
+
+    def pick(self, array: Array) -> Array:
+        return array if self.chosen is None else array.take(self.chosen, mode="clip")
+
+    def numbers(
+        self,
+        columns: Mapping[str, Column],
+        fill: Mapping[str, float],
+        blank: bool,
+        weights: Array = UNWEIGHTED,
+    ) -> Numbers:
+        """The chosen rows of these columns, with the gaps marked that `fill` does not cover.
+
+        With `blank` those gaps hold NaN. Without, they hold anything, and their rows must go.
+        """
+        numbers = Numbers.of_columns([*columns.values()], self._chunk.rows)
+        numbers = numbers if self.chosen is None else numbers.at(self.chosen)
+        if not numbers.rows:
+            return numbers
+        finite = np.isfinite(numbers.describe(weights)[1]).tolist()
+        for j, (name, column) in enumerate(columns.items()):
+            nulls = nulls_of(column)
+            if nulls is None and finite[j]:
+                continue
+            gaps = np.zeros(len(self), bool) if nulls is None else self.pick(nulls)
+            if not finite[j]:
+                self.refuse(name, np.isinf(numbers[j]) & ~gaps, "is infinite", numbers[j])
+                gaps |= np.isnan(numbers[j])
+            if name not in fill:
+                self.mark_gaps(name, gaps)
+            if name in fill or blank:
+                numbers = numbers.copied()
+                np.putmask(numbers[j], gaps, fill.get(name, np.nan))
+        return numbers
+
+    def mark_gaps(self, name: str, gaps: Array) -> None:
+        if gaps.any():
+            self.gaps[name] = gaps | self.gaps[name] if name in self.gaps else gaps
+
+    def lacking(self, names: Iterable[str]) -> Array:
+        """Which rows have a gap in any of these columns."""
+        found = np.zeros(len(self), bool)
+        for name in self.gaps.keys() & names:
+            found |= self.gaps[name]
+        return found
+
+    @property
+    def missing(self) -> dict[str, int]:
+        """How many rows lack each column."""
+        return {name: int(np.count_nonzero(gaps)) for name, gaps in self.gaps.items()}
+
+    def about_gap(self, row: int) -> str:
+        name = next(name for name, gaps in self.gaps.items() if gaps[row])
+        return f"{self._cell(row, name)}: the value is missing"
+
+    def refuse(self, name: str, faulty: Array, reason: str, values: Array | None = None) -> None:
+        if faulty.any():
+            row = int(faulty.argmax())
+            fault = reason if values is None else f"{values[row]:g} {reason}"
+            raise DataError(f"{self._cell(row, name)}: {fault}.")
+
+    def _cell(self, row: int, name: str) -> str:
+        place = self._chunk.place(row if self.chosen is None else int(self.chosen[row]))
+        return f"{place}, column {name!r}"
