@@ -40,6 +40,10 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         int, _about("Add powers and products of the numbers, up to this degree.", ge=1, le=30)
     ] = 1
     interact: Annotated[Names, _about("Products of two columns, each written a*b.")] = ()
+    hash_bits: Annotated[
+        Annotated[int, Meta(ge=1, le=28)] | None,
+        _about("Hash the categories and bags into a table of two to this power."),
+    ] = None
     derive: Annotated[dict[str, str], _about("New columns: a name and its SQL expression.")] = {}
 
     where: Annotated[str | None, _about("Use only the rows that meet this SQL condition.")] = None
@@ -59,7 +63,7 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     ] = 0
 
     format: Annotated[
-        Literal["csv", "parquet", "ndjson", "ipc"] | None,
+        Literal["csv", "parquet", "ndjson", "ipc", "svmlight"] | None,
         _about("The files' format (default: from their names)."),
     ] = None
     header: Annotated[

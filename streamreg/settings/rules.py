@@ -17,6 +17,7 @@ def _parameter_rule(loss: str, setting: str) -> Rule:
 _NEEDS: tuple[Rule, ...] = (
     ("exclude", lambda s: s.features is None, "the default features; features lists them all"),
     ("reference", lambda s: not s.penalized, "an unpenalized fit; a penalty keeps every level"),
+    ("reference unseen", lambda s: not s.hash_bits, "levels with labels, which hash_bits hashes"),
     ("split_by", lambda s: s.holdout > 0 or s.cross_validated, "holdout or alpha: cv"),
     (
         "seed",

@@ -26,9 +26,12 @@ class Kind(StrEnum):
     BOOLEAN = "boolean"  # Arrow booleans, or a NUMBER where the data holds that.
     DATE = "date"  # Arrow dates or timestamps.
     TEXT = "text"  # Arrow strings or a dictionary; any scalar type where the data holds that.
+    # An Arrow large list: of keys, each of which counts one, or of structs of a key and a float64
+    # value. Keys are of a type that TEXT allows, and may repeat. A null list is an empty one.
+    BAG = "bag"
     CODE = "code"  # Only asked for: numbers that serve as labels, as numbers or as plain text.
     RAW = "raw"  # Only asked for: the column as it is stored, to be copied to an output.
-    OTHER = "other"  # Never asked for: lists, structs and the like.
+    OTHER = "other"  # Never asked for: structs, lists of numbers and the like.
 
 
 @dataclass(frozen=True)
