@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -28,7 +28,9 @@ from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.state import figures
 from streamreg.passes.ordered import prepared_ahead
 from streamreg.passes.workers import usable_cores
-from streamreg.settings import Settings
+from streamreg.settings import ONLINE, Settings
+from streamreg.settings.docstrings import listing
+from streamreg.settings.keywords import OnlineKeywords
 from streamreg.sources import Chunk, Kind, Reading, Source, open_source
 from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.records import Record, RecordSchema, RecordSource, as_record
@@ -36,14 +38,23 @@ from streamreg.sources.targets import naming_target, replacing, with_y
 from streamreg.storage import AnyPath
 
 
+@listing(ONLINE)
 class OnlineRegressor:
     """A linear model that learns from records as they arrive. docs/streams.md is its manual.
 
     Its columns are `features`, or those of the first record that it learns from. Any method may be
-    called from any thread, and one that raises an error has changed nothing.
+    called from any thread, and one that raises an error has changed nothing. `solver` is
+    "exact" or "sgd"; by default it is exact where the loss allows.
+
+    >>> import streamreg
+    >>> learner = streamreg.OnlineRegressor(target="price")
+    >>> for area in range(40, 140):
+    ...     learner.learn_one({"area": area, "price": 20 + 3 * area})
+    >>> round(learner.predict_one({"area": 100}))
+    320
     """
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: Unpack[OnlineKeywords]) -> None:
         self._lock, self._saving = threading.Lock(), threading.Lock()
         self._settings = options.parse(settings)
         self._automatic = settings.get("solver") is None
@@ -52,7 +63,7 @@ class OnlineRegressor:
         self._fast_path: FastPath | None = None
 
     @classmethod
-    def load(cls, path: AnyPath, **settings: Any) -> Self:
+    def load(cls, path: AnyPath, **settings: Unpack[OnlineKeywords]) -> Self:
         """Go on from a learner's file or a batch model's, perhaps with another `half_life`."""
         regressor = cls()
         regressor.__setstate__(resume.load(path, settings))
@@ -110,7 +121,7 @@ class OnlineRegressor:
             self._lock.release()
 
     def learn_many(self, data: Any, y: Any = None) -> None:
-        """Learn from the rows of a table, a list of records, or files, in order."""
+        """Learn from the rows of `data`, in order. It takes the `data` and `y` that `fit` takes."""
         with self._lock, _opened(*with_y(data, y, self._settings)) as (source, settings):
             if not source.columns:
                 return

@@ -3,6 +3,7 @@
 from streamreg.settings.fields import (
     COLUMN_LISTS,
     FIELDS,
+    FITTING,
     GROUPS,
     LATER_DATA,
     ONE_COLUMN,
@@ -18,6 +19,7 @@ from streamreg.settings.values import choices_of, convert, description_of, shape
 __all__ = [
     "COLUMN_LISTS",
     "FIELDS",
+    "FITTING",
     "GROUPS",
     "LATER_DATA",
     "LOSSES",

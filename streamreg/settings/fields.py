@@ -1,4 +1,7 @@
-"""Each setting's name, type, default and help, and the groups that the settings come in."""
+"""Each setting's name, type, default and help, and the groups that the settings come in.
+
+After a change, scripts/write_keywords.py brings the typed keywords up to date.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -211,6 +214,7 @@ GROUPS = {
 
 ONE_COLUMN = ("target", "weights", "split_by")
 COLUMN_LISTS = ("features", "exclude", "categorical", "cluster")
+FITTING = tuple(name for name in FIELDS if name not in GROUPS["Online"])
 LATER_DATA = ("where", "unseen", *TEXT_FILES, *RUNNING)
 ONLINE = (
     *(name for name in GROUPS["Columns"] if name != "unseen"),

@@ -1,6 +1,6 @@
 """The table of losses. A new loss is a file in `families`, and a line here."""
 
-from typing import NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 
 class Loss(NamedTuple):
@@ -12,10 +12,18 @@ class Loss(NamedTuple):
     quadratic: bool = False  # Its exact fit needs only XᵀX.
 
 
-LOSSES = {
-    "squared": Loss("streamreg.families.squared:Squared", standard_errors=True, quadratic=True),
-    "absolute": Loss("streamreg.families.absolute:Absolute"),
-    "quantile": Loss("streamreg.families.quantile:Quantile", parameter="quantile"),
-    "huber": Loss("streamreg.families.huber:Huber", parameter="huber_delta"),
-    "logistic": Loss("streamreg.families.logistic:Logistic", standard_errors=True),
+def _loss(family: str, **traits: Any) -> Loss:
+    return Loss(f"streamreg.families.{family}", **traits)
+
+
+# The table is a type, so that a type checker knows the names too.
+LossName = (
+    Annotated[Literal["squared"], _loss("squared:Squared", standard_errors=True, quadratic=True)]
+    | Annotated[Literal["absolute"], _loss("absolute:Absolute")]
+    | Annotated[Literal["quantile"], _loss("quantile:Quantile", parameter="quantile")]
+    | Annotated[Literal["huber"], _loss("huber:Huber", parameter="huber_delta")]
+    | Annotated[Literal["logistic"], _loss("logistic:Logistic", standard_errors=True)]
+)
+LOSSES: dict[str, Loss] = {
+    get_args(name)[0]: loss for name, loss in map(get_args, get_args(LossName))
 }

@@ -1,0 +1,74 @@
+"""The settings as typed keywords. scripts/write_keywords.py writes this file from `fields`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from streamreg.settings.losses import LossName
+
+OneOrMore = str | float | Collection[str | float]
+
+
+class _Reading(TypedDict, total=False):
+    format: Literal["csv", "parquet", "ndjson", "ipc", "svmlight"] | None
+    header: bool | None
+    separator: str | None
+    decimal: Literal[".", ","] | None
+    encoding: str | None
+    na_values: OneOrMore | None
+    date_format: str | None
+
+
+class _Learning(_Reading, total=False):
+    target: str | None
+    features: OneOrMore | None
+    exclude: OneOrMore | None
+    categorical: OneOrMore | None
+    reference: Mapping[str, object] | None
+    weights: str | None
+    intercept: bool | None
+    degree: int | None
+    interact: str | Collection[str | Sequence[str]] | None
+    hash_bits: int | None
+    derive: Mapping[str, object] | None
+    missing: Literal["drop", "error", "mean"] | None
+    loss: LossName | None
+    quantile: float | None
+    huber_delta: float | None
+    solver: Literal["exact", "batch", "minibatch", "sgd"] | None
+
+
+class LaterDataKeywords(_Reading, total=False):
+    unseen: Literal["skip", "average"] | None
+    where: str | None
+    threads: int | None
+    memory: str | None
+    chunk_rows: int | None
+    scheduler: Any | None
+    checkpoint: str | PathLike[str] | None
+
+
+class OnlineKeywords(_Learning, total=False):
+    half_life: float | None
+
+
+class FitKeywords(_Learning, LaterDataKeywords, total=False):
+    holdout: float | None
+    holdout_where: str | None
+    split_by: str | None
+    seed: int | None
+    penalty: Literal["none", "ridge", "lasso", "elasticnet"] | None
+    alpha: float | Literal["cv"] | None
+    l1_ratio: float | None
+    folds: int | None
+    precision: Literal["auto", "high"] | None
+    optimizer: Literal["auto", "plain", "adagrad"] | None
+    learning_rate: float | None
+    schedule: Literal["constant", "inverse", "inverse_sqrt"] | None
+    batch_size: int | None
+    epochs: int | None
+    tol: float | None
+    scale: Literal["standard", "minmax", "none"] | None
+    shuffle: bool | None
+    se: Literal["classical", "robust"] | None
+    cluster: OneOrMore | None
