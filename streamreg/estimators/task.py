@@ -71,8 +71,9 @@ class Task:
 
     def training_feed(self, design: Design) -> Feed:
         """An iterative fit copies rows into samples and spools."""
-        encoder = Encoder(self.source, design, self.settings, "training")
-        return Feed(self.source, encoder, copied=not self.settings.closed_form)
+        settings = self.settings
+        encoder = Encoder(self.source, design, settings, "training")
+        return Feed(self.source, encoder, not settings.closed_form, lean=settings.solver != "exact")
 
     def survey(self, starts: Starts, purpose: Any = None) -> Plan[Survey]:
         """The first pass: it finds the levels and the running statistics, and fills `starts`.

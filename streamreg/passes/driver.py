@@ -157,10 +157,16 @@ class Driver:
         if isinstance(data, Replay):
             return data.pieces()
         encoders = [feed.encoder for feed in feeds if feed.encoder]
-        needs = tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs))
-        keep_empty = encoders[0].part == "unlabelled"
-        copied = any(feed.copied for feed in feeds)
-        return data.pieces(Reading(needs, self._settings.chunk_rows, keep_empty, copied))
+        reading = Reading(
+            tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs)),
+            self._settings.chunk_rows,
+            keep_empty=encoders[0].part == "unlabelled",
+            copied=any(feed.copied for feed in feeds),
+            lean=any(feed.lean for feed in feeds),
+            parallel=self._settings.threads != 1,
+            distributed=self._cluster is not None,
+        )
+        return data.pieces(reading)
 
     def _check_unchanged(self, data: Source | Replay) -> None:
         if (

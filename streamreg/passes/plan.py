@@ -59,6 +59,7 @@ class Feed:
     data: Source | Replay
     encoder: Encoder | None = None
     copied: bool = False  # Whether the plan keeps copies of rows, and so wants smaller chunks.
+    lean: bool = False  # Whether the plan was chosen for its small memory.
 
 
 @dataclass(frozen=True, eq=False)

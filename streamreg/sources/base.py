@@ -15,7 +15,7 @@ from streamreg.errors import DataError, suggestion
 Column: TypeAlias = "pa.Array | NDArray[Any]"
 
 # A checkpoint counts pieces. Raise this whenever any source comes to cut them elsewhere.
-LAYOUT = 3
+LAYOUT = 4
 
 
 class Kind(StrEnum):
@@ -42,6 +42,10 @@ class Reading:
     chunk_rows: int | None = None
     keep_empty: bool = False  # Whether a text file's row of empty cells counts as a row.
     copied: bool = False  # Whether the rows will be copied, so that chunks should be smaller.
+    lean: bool = False  # Whether to spend time to hold less, even if `memory` has room.
+    memory: int = 2**28  # The most bytes to hold for one piece. Pieces may depend on it.
+    parallel: bool = True  # Whether the source may decode on threads of its own.
+    distributed: bool = False  # Whether other machines will read the pieces.
 
 
 @dataclass(frozen=True)

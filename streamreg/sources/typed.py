@@ -32,7 +32,35 @@ def chunk_rows(reading: Reading) -> int:
     width = max(len(reading.columns), 1)
     values = _CHUNK_VALUES // 4 if reading.copied else _CHUNK_VALUES
     rows = max(values // width, min(4096, 2 * _CHUNK_VALUES // width))
-    return reading.chunk_rows or min(rows, 2**16)
+    return reading.chunk_rows or max(min(rows, 2**16, reading.memory // (64 * width)), 1)
+
+
+def rows_that_fit(rows: int, columns: Iterable[Stored], reading: Reading) -> int:
+    """This many rows, or fewer where the cells of these columns are long texts or lists."""
+    room = min(8 * _CHUNK_VALUES, reading.memory // 16)
+    fitting = int(room / max(sum(map(_cell_bytes, columns)), 1))
+    return max(min(rows, fitting), 1)
+
+
+def _cell_bytes(column: Stored) -> float:
+    """The mean size of a cell once it is decoded. `chunk_rows` has allowed for plain numbers."""
+    if isinstance(column, _NUMBERS) or not len(column):
+        return 0
+    if isinstance(column, pl.Series):
+        return 0 if column.dtype.is_numeric() else column.estimated_size() / len(column)
+    if has_fixed_width(column.type):
+        return 0
+    if isinstance(column, pa.ChunkedArray):
+        return float(sum(_cell_bytes(part) * len(part) for part in column.chunks) / len(column))
+    if isinstance(column, pa.DictionaryArray):
+        return _cell_bytes(column.dictionary)
+    if isinstance(column, pa.StringViewArray | pa.BinaryViewArray):
+        return _cell_bytes(pl.Series(column))  # Arrow would count all that a slice is a view of.
+    return float(column.nbytes / len(column))
+
+
+def has_fixed_width(type_: pa.DataType) -> bool:
+    return bool(types.is_primitive(type_) or types.is_decimal(type_))
 
 
 def piece_rows(reading: Reading) -> int:
@@ -176,7 +204,7 @@ class Cutter:
     file: int = 0
 
     def cut(self, columns: Mapping[str, Stored], rows: int, first_row: int) -> Iterator[Chunk]:
-        step = chunk_rows(self.reading)
+        step = rows_that_fit(chunk_rows(self.reading), columns.values(), self.reading)
         for start in range(0, rows, step):
             place = partial(_row_of, self.owner, first_row + start)
             part = columns if rows <= step else _sliced(columns, start, start + step)
@@ -246,12 +274,20 @@ def gather(
 
 
 def _runs(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[list[pa.RecordBatch]]:
-    run, rows = [], 0
+    """Runs of batches that together have half of `size` rows, or half of a chunk's bytes."""
+    run: list[pa.RecordBatch] = []
+    filled = 0.0
     for batch in batches:
-        run.append(batch)
-        rows += batch.num_rows
-        if 2 * rows >= size or len(run) == 256:
+        share = 2 * batch.num_rows / size
+        if share < 1:
+            share = max(share, batch.get_total_buffer_size() / (4 * _CHUNK_VALUES))
+        if share >= 1 and run:  # Joining would copy a batch that is large enough by itself.
             yield run
-            run, rows = [], 0
+            run, filled = [], 0.0
+        run.append(batch)
+        filled += share
+        if filled >= 1 or len(run) == 256:
+            yield run
+            run, filled = [], 0.0
     if run:
         yield run

@@ -13,6 +13,7 @@ import polars as pl
 from streamreg.errors import DataError
 from streamreg.scratch import Scratch
 from streamreg.settings import Settings
+from streamreg.settings.fields import RUNNING
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation, clean, infer_kind
 from streamreg.sources.file import File, Reader
@@ -21,6 +22,7 @@ from streamreg.sources.files.formats import is_empty, is_text, open_reader
 from streamreg.sources.files.identity import refuse_repeats
 from streamreg.sources.files.table_formats import refuse_local_tables
 from streamreg.sources.tables import NAME as TABLES
+from streamreg.sources.text.reader import TextReader
 
 _SMALL_BYTES = 2**21
 
@@ -90,20 +92,24 @@ class FileSet(Source):
 
     def _kinds_of(self, column: str) -> Iterator[Kind | None]:
         if _partition_key(self._first, column) is None:
-            yield from (self._reader(file).kind(column) for file in self._filled)
+            for at, reader in enumerate(map(self._reader, self._filled)):
+                if isinstance(reader, TextReader):
+                    yield reader.kind_in_set(column, map(self._reader, self._filled[at + 1 :]))
+                else:
+                    yield reader.kind(column)
         else:
             values = {dict(file.partitions).get(column) or "" for file in self._filled}
             categorical = find_column(column, self._settings.categorical) is not None
             yield infer_kind(values, Notation.of(self._settings), categorical)
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
-        # Settings may hold a cluster's client, which is of no use on a worker.
-        portable = self._settings.replace(scheduler=None)
+        # How the command is run is no concern of a reader's, and may not survive pickling.
+        portable = self._settings.replace(**dict.fromkeys(RUNNING))
 
         def start(file: File) -> File | SmallFile:
             if len(self._filled) == 1 or file.size > _SMALL_BYTES:
                 return file
-            here = file.remote and self._settings.scheduler is None
+            here = file.remote and not reading.distributed
             download = fetch_ranges(file, [(0, file.size)]) if here else None
             return SmallFile(file, portable, reading, download)
 

@@ -25,20 +25,21 @@ from streamreg.sources.typed import (
     Loaded,
     chunk_rows,
     gather,
+    has_fixed_width,
     is_text,
     kind_of_field,
     piece_rows,
+    rows_that_fit,
 )
 from streamreg.storage import storage_errors
 
 # Without a buffer size, pyarrow reads each column's whole chunk into memory.
 _BUFFER_BYTES = 2**16
 # An open column holds a page and a dictionary, about 2 MB, so a wide group is read in bands.
+_OPEN_COLUMN_BYTES = 2**21
 _FEW_COLUMNS = 28
-_MOST_OPEN_COLUMNS = 128
-_MOST_OPEN_IN_DESCENT = 64  # It is chosen for its small memory, so it pays for bands sooner.
 _BAND_COLUMNS = 16
-_MOST_HELD_VALUES = 2**25  # By each thread; a lone row group may take two shares.
+_PROBE_ROWS = 256
 _GIANT_ROWS = 2**22
 
 
@@ -82,22 +83,22 @@ class ParquetReader(Reader):
         return None
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
-        file, settings = self.file, self.settings
+        file = self.file
         fields = {name: self._schema.field(i) for name, i in self.header.positions(reading).items()}
         labels = {name for name, kind in reading.columns if kind is Kind.TEXT}
         labels -= {name for name, kind in reading.columns if kind is not Kind.TEXT}
-        cutter = Cutter(reading, Notation.of(settings), file.name, file.number)
+        cutter = Cutter(reading, Notation.of(self.settings), file.name, file.number)
         names = {name: stored.name for name, stored in fields.items()}
         encoded = sorted(names[name] for name in labels if is_text(fields[name].type))
         # A row group may have more levels than the stored type's indices can count.
         categorical = [f.name for f in fields.values() if pa.types.is_dictionary(f.type)]
         step = piece_rows(reading)
-        most_open = _MOST_OPEN_COLUMNS if settings.solver == "exact" else _MOST_OPEN_IN_DESCENT
+        unsized = [f.name for f in fields.values() if not has_fixed_width(f.type)]
         runs = (
-            RowGroups(file, cutter, names, encoded, categorical, most_open, groups, rows, first_row)
+            RowGroups(file, cutter, names, encoded, categorical, unsized, groups, rows, first_row)
             for groups, rows, first_row in self._runs(step)
         )
-        if settings.scheduler is not None:
+        if reading.distributed:
             yield from runs
             return
         started = (replace(piece, download=piece.fetch()) for piece in runs)
@@ -105,7 +106,7 @@ class ParquetReader(Reader):
             if not self._is_shared(piece, step):
                 yield piece
                 continue
-            for batch in piece.decoded(max(step // 4, chunk_rows(reading)), settings.threads != 1):
+            for batch in piece.decoded(max(step // 4, chunk_rows(reading)), reading.parallel):
                 # A wide group comes whole. An even number of equal parts keeps the threads level.
                 parts = 2 * math.ceil(batch.rows / (2 * step))
                 yield from (
@@ -142,7 +143,7 @@ class RowGroups:
     names: dict[str, str]  # Each column's name in the file.
     encoded: list[str]  # The text columns that are wanted as dictionaries.
     categorical: list[str]  # The columns that were dictionaries when they were written.
-    most_open: int  # With more columns than this, they are read in bands.
+    unsized: list[str]  # The columns whose cells may be of any size: texts and lists.
     groups: range
     rows: int
     first_row: int
@@ -158,7 +159,10 @@ class RowGroups:
 
     @property
     def wide(self) -> bool:
-        return len(self.names) > self.most_open
+        """Whether it has too many columns to open at once, so that they are read in bands."""
+        reading = self.cutter.reading
+        room = reading.memory // 2 if reading.lean else reading.memory
+        return len(self.names) > max(room // _OPEN_COLUMN_BYTES, _BAND_COLUMNS)
 
     def chunks(self) -> Iterator[Chunk]:
         for rows in self.decoded(chunk_rows(self.cutter.reading)):
@@ -201,16 +205,19 @@ class RowGroups:
                 handle = stack.enter_context(pa.OSFile(copy.name))
             else:
                 handle = stack.enter_context(self.file.open())
+            dictionaries = self._dictionaries() + self.categorical
             parquet = pq.ParquetFile(
                 handle,
                 metadata=_footer(self.file),
-                read_dictionary=self._dictionaries() + self.categorical,
+                read_dictionary=dictionaries,
                 pre_buffer=False,
                 buffer_size=_BUFFER_BYTES,
                 coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after the year 2262.
                 page_checksum_verification=True,
             )
-            batches = self._batches(parquet, batch_rows, parallel)
+            batches = self._batches(
+                parquet, batch_rows, parallel, {*self.unsized} - {*dictionaries}
+            )
             read = 0
             for rows in gather(self.cutter, batches, self.names, self.first_row):
                 read += rows.rows
@@ -220,20 +227,31 @@ class RowGroups:
         self.file.check_unchanged()
 
     def _batches(
-        self, parquet: pq.ParquetFile, batch_rows: int, parallel: bool
+        self, parquet: pq.ParquetFile, batch_rows: int, parallel: bool, unsized: set[str]
     ) -> Iterator[pa.RecordBatch]:
+        reading = self.cutter.reading
+
         def read(columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
             yield from parquet.iter_batches(rows, self.groups, columns, use_threads=parallel)
 
         columns = list(dict.fromkeys(self.names.values()))
         bands = (columns[i : i + _BAND_COLUMNS] for i in range(0, len(columns), _BAND_COLUMNS))
         if not self.wide or len(self.groups) > 1:
-            yield from read(columns, batch_rows)
-        elif self.rows * len(columns) <= _MOST_HELD_VALUES * (2 if self.lone else 1):
+            # The footer does not tell how long the cells are, so each batch sizes the next.
+            for batch in read(columns, min(batch_rows, _PROBE_ROWS) if unsized else batch_rows):
+                fitting = rows_that_fit(batch_rows, map(batch.column, unsized), reading)
+                parquet.reader.set_batch_size(fitting)
+                yield batch
+        elif (size := self._decoded_bytes(unsized)) <= reading.memory * (2 if self.lone else 1):
             # The copy sheds the decoder's spare capacity, which can double a column's size.
             yield _side_by_side([pa.concat_batches(list(read(band, self.rows))) for band in bands])
         else:
-            yield from _through_disk((read(band, 8 * batch_rows) for band in bands), batch_rows)
+            rows = min(batch_rows, self.rows * reading.memory // (4 * size) + 1)
+            yield from _through_disk((read(band, 8 * rows) for band in bands), rows)
+
+    def _decoded_bytes(self, unsized: set[str]) -> int:
+        stored = sum(chunk.total_uncompressed_size for chunk in self._stored_chunks(unsized))
+        return int(8 * self.rows * len(self.names) + stored)
 
 
 def _side_by_side(parts: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

@@ -2,7 +2,7 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -205,11 +205,29 @@ class TextReader(Reader):
         while kind is None and (cells := next(later, [])):
             kind = infer_kind(cells, self.notation, categorical)
         if kind is Kind.TEXT and not (categorical or self.head_is_all):
-            # A lone label may stand for a missing value, in a column whose numbers come later.
-            searched = islice(later, SEARCHED_BLOCKS)
-            while kind is Kind.TEXT and self._has_one_label(cells) and (more := next(searched, [])):
-                cells += more
-                kind = infer_kind(cells, self.notation)
+            return self._kind_past_marker(cells, later)
+        return kind
+
+    def kind_in_set(self, column: str, following: Iterable[Reader]) -> Kind | None:
+        """As `kind`, given the readers of the files that come after this one."""
+        kind = self.kind(column)
+        if kind is not Kind.TEXT or find_column(column, self.settings.categorical):
+            return kind
+        later = (
+            self._distinct(block)
+            for reader in following
+            if isinstance(reader, TextReader) and find_column(column, reader.header.names)
+            for block in reader._all_cells(reader.header.position(column))
+        )
+        return self._kind_past_marker(self.head_cells(self.header.position(column)), later)
+
+    def _kind_past_marker(self, cells: list[str], later: Iterator[list[str]]) -> Kind | None:
+        """A lone label may stand for a missing value, in a column whose numbers come later."""
+        kind: Kind | None = Kind.TEXT
+        searched = islice(later, SEARCHED_BLOCKS)
+        while kind is Kind.TEXT and self._has_one_label(cells) and (more := next(searched, [])):
+            cells += more
+            kind = infer_kind(cells, self.notation)
         return kind
 
     @staticmethod

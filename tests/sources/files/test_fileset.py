@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+import streamreg
 from streamreg.errors import DataError
 from streamreg.kernels.records import count_objects
 from streamreg.settings import Settings
@@ -61,12 +62,42 @@ def test_standard_input_is_copied_until_closed(name, read, tmp_path, monkeypatch
     assert not os.listdir(scratch)
 
 
-@pytest.mark.parametrize("held", [2**25, 0])
-def test_a_wide_row_group_is_read_in_bands(held, read, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamreg.sources.files.parquet._MOST_HELD_VALUES", held)
+@pytest.mark.parametrize("memory", [2**28, 2**16])
+def test_a_wide_row_group_is_read_in_bands(memory, tmp_path):
     wide = FRAME.with_columns((pl.col("x") + i).alias(f"x{i}") for i in range(140))
     pq.write_table(wide.to_arrow(), tmp_path / "wide.parquet")
-    assert_frame_equal(read(tmp_path / "wide.parquet", chunk_rows=170), wide)
+    reading = Reading(tuple((name, Kind.RAW) for name in wide.columns), 170, memory=memory)
+    assert_frame_equal(pl.concat(tables_of(tmp_path / "wide.parquet", reading)), wide)
+
+
+def tables_of(data, reading):
+    with open_source(data, Settings()) as source:
+        return [
+            pl.DataFrame({name: column for (name, _), column in chunk.columns.items()})
+            for piece in source.pieces(reading)
+            for chunk in piece.chunks()
+        ]
+
+
+@pytest.mark.parametrize("distinct", [3, 3000])
+@pytest.mark.parametrize("form", ["parquet", "ipc", "table"])
+def test_long_texts_come_in_chunks_of_fewer_rows(form, distinct, tmp_path):
+    data = frame = pl.DataFrame({"text": [f"{at % distinct:01000}" for at in range(3000)]})
+    if form != "table":
+        getattr(frame, f"write_{form}")(data := tmp_path / f"texts.{form}")
+    tables = tables_of(data, Reading((("text", Kind.RAW),), memory=2**22))
+    assert_frame_equal(pl.concat(tables), frame)
+    assert 200 < max(map(len, tables)) < 300
+
+
+def test_a_marker_that_fills_the_first_file_is_not_a_level(tmp_path):
+    for name, cells in {"a": ["M"] * 9, "b": ["M"] * 9, "c": [1.5, 2.5, 4.0] * 3}.items():
+        pl.DataFrame({"x": cells, "g": name, "y": range(9)}).write_csv(tmp_path / f"{name}.csv")
+    with pytest.raises(DataError, match=r"a\.csv, line 2, column 'x': 'M' .* na_values"):
+        streamreg.fit(tmp_path, target="y")
+    with open_source(tmp_path, Settings()) as source:
+        assert source.kind("g") is Kind.TEXT
+    assert streamreg.fit(tmp_path, target="y", na_values="M", missing="drop").rows == 9
 
 
 def test_decoding_a_giant_row_group_holds_little_of_it(tmp_path):
