@@ -2,11 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,9 @@ from streamreg.model.tables import coefficient_table
 from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
-from streamreg.settings import TEXT_FILES, Settings
+from streamreg.settings import FITTING, LATER_DATA, TEXT_FILES, Settings
+from streamreg.settings.docstrings import listing
+from streamreg.settings.keywords import FitKeywords, LaterDataKeywords
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
 from streamreg.sources.forks import refuse_forked_child
@@ -69,8 +71,16 @@ class Evaluation(dict[str, Any]):
 class Model:
     """A fitted linear model. It is immutable: `update` returns a new one.
 
-    The methods that read data take the settings that concern later data: `where`, `unseen`, and
-    those for text files and for running.
+    Its methods take any `data` that `fit` takes.
+
+    >>> import streamreg
+    >>> model = streamreg.fit({"area": [50, 80, 120]}, [170, 260, 380])
+    >>> model.predict([{"area": 100}]).round()
+    array([320.])
+    >>> round(model.evaluate({"area": [60, 70]}, [202, 228])["rmse"])
+    2
+    >>> model.update({"area": [60, 70]}, [202, 228]).rows
+    5
     """
 
     target = _Field[str]()
@@ -129,7 +139,10 @@ class Model:
         """
         file.save(self.record, path)
 
-    def predict(self, data: Any, *, interval: float | None = None, **settings: Any) -> Array:
+    @listing(LATER_DATA)
+    def predict(
+        self, data: Any, *, interval: float | None = None, **settings: Unpack[LaterDataKeywords]
+    ) -> Array:
         """A value for each row, NaN where none can be given.
 
         With `interval`, such as 0.95, three columns: the prediction and its lower and upper bound.
@@ -145,20 +158,21 @@ class Model:
         values = np.concatenate([np.empty((0, 3 if bounds else 1)), *parts])
         return values if bounds else values.reshape(-1)
 
+    @listing(LATER_DATA)
     def predict_to(
         self,
         data: Any,
         output: AnyPath | None,
         *,
-        keep: Sequence[str] = (),
+        keep: str | Collection[str] = (),
         interval: float | None = None,
-        **settings: Any,
+        **settings: Unpack[LaterDataKeywords],
     ) -> int:
         """Stream predictions, beside the `keep` columns, to a file; with None, to standard output.
 
         The file's name chooses CSV, Parquet, NDJSON or Arrow. Returns the number of rows.
         """
-        bounds, keep = self._interval(interval), [keep] if isinstance(keep, str) else keep
+        bounds, keep = self._interval(interval), [keep] if isinstance(keep, str) else [*keep]
         columns = [*dict.fromkeys(keep), *scoring.prediction_columns(bounds)]
         for name in {*keep} & {*scoring.prediction_columns(bounds)}:
             raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
@@ -178,21 +192,33 @@ class Model:
                 driver, scoring.predict(self.record, source, chosen, write, render, keep, bounds)
             )
 
-    def evaluate(self, data: Any, **settings: Any) -> Evaluation:
+    @listing(LATER_DATA)
+    def evaluate(
+        self, data: Any, y: Any = None, **settings: Unpack[LaterDataKeywords]
+    ) -> Evaluation:
         """The metrics on `data`, over the rows that have a target and can be predicted."""
+        data = self._labelled(data, y)
         with later_data(self.record, "evaluate", data, settings) as (source, chosen, driver):
             metrics = driver.run(scoring.evaluate(self.record, source, chosen))
         tally = metrics.tally
         _note_unscored("Skipped", tally.skipped, tally.missing, tally.unseen)
         return Evaluation(metrics.figures(), metrics.rows, tally.skipped)
 
-    def update(self, data: Any, *, output: AnyPath | None = None, **settings: Any) -> "Model":
+    @listing(LATER_DATA)
+    def update(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        output: AnyPath | None = None,
+        **settings: Unpack[LaterDataKeywords],
+    ) -> "Model":
         """The exact fit on this model's rows and those of `data`; saved to `output`, if given.
 
         Files that the model already has are passed over, and one that has changed is an error.
         A model that was fitted with `where` needs one here too; "true" takes every row.
         """
-        old = self.record
+        old, data = self.record, self._labelled(data, y)
         chosen = old.settings.for_later_data(settings)
         combine.check_update(old, chosen)
         if output is not None:
@@ -206,6 +232,9 @@ class Model:
                 fitted = driver.run(combine.update(old, source, chosen, files))
                 return _saved(fitted.replace(passes=driver.passes), output)
 
+    def _labelled(self, data: Any, y: Any) -> Any:
+        return with_y(data, y, self.record.settings.replace(target=self.target))[0]
+
     def _interval(self, level: float | None) -> scoring.Interval | None:
         return None if level is None else scoring.Interval(self.record, self._covariance, level)
 
@@ -215,12 +244,22 @@ class Model:
         return delivery.rows
 
 
-def fit(data: Any, y: Any = None, *, output: AnyPath | None = None, **settings: Any) -> Model:
+@listing(FITTING)
+def fit(
+    data: Any, y: Any = None, *, output: AnyPath | None = None, **settings: Unpack[FitKeywords]
+) -> Model:
     """Fit a linear model to `data`, in memory that does not grow with its rows.
 
-    `data` is a path, glob, folder or URL, a list of them, a table, or an iterable of tables.
-    `target` names the column to predict; docs/settings.md has the other settings. With `output`,
-    the model is saved there before any checkpoint is removed.
+    `data` is a path, glob, folder or URL, a list of them, a table, an iterable of tables, a list of
+    records, or a matrix, whose columns are named x0, x1 and so on. `target` names the column to
+    predict; for data in memory, `y` may give its values instead. With `output`, the model is saved
+    there before any checkpoint is removed.
+
+    >>> import streamreg
+    >>> houses = {"area": [50, 80, 120, 65], "price": [171, 262, 379, 213]}
+    >>> model = streamreg.fit(houses, target="price")
+    >>> round(model.coef["area"], 2)
+    2.99
     """
     data, chosen = with_y(data, y, Settings.parse(settings))
     if chosen.half_life is not None:
@@ -238,12 +277,25 @@ def fit(data: Any, y: Any = None, *, output: AnyPath | None = None, **settings: 
 
 
 def load(path: AnyPath, *, with_state: bool = True) -> Model:
-    """Open a model file. Predicting and evaluating need no state, which can be large."""
+    """Open a model file. Predicting and evaluating need no state, which can be large.
+
+    >>> import streamreg
+    >>> streamreg.fit({"area": [50, 80, 120]}, [171, 262, 379]).save("houses.json")
+    >>> streamreg.load("houses.json").rows
+    3
+    """
     return Model(file.load(path, with_state))
 
 
 def merge(models: Iterable[Model | AnyPath], *, output: AnyPath | None = None) -> Model:
-    """The exact fit on all the rows of these models, or model files; saved to any `output`."""
+    """The exact fit on all the rows of these models, or model files; saved to any `output`.
+
+    >>> import streamreg
+    >>> north = streamreg.fit({"area": [50, 80, 120]}, [171, 262, 379])
+    >>> south = streamreg.fit({"area": [45, 65, 90]}, [156, 213, 291])
+    >>> streamreg.merge([north, south]).rows
+    6
+    """
     refuse_forked_child()
     models = list(models)
     if output is not None:
@@ -256,7 +308,7 @@ def merge(models: Iterable[Model | AnyPath], *, output: AnyPath | None = None) -
 
 @contextmanager
 def opened(
-    data: Any, settings: Settings, given: dict[str, Any], fit: Fit | None = None
+    data: Any, settings: Settings, given: Mapping[str, Any], fit: Fit | None = None
 ) -> Iterator[Source]:
     """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
     if fit is not None:  # Only a source that knows the features offers every partition key.
@@ -272,7 +324,7 @@ def opened(
 
 @contextmanager
 def later_data(
-    fit: Fit, command: str, data: Any, given: dict[str, Any]
+    fit: Fit, command: str, data: Any, given: Mapping[str, Any]
 ) -> Iterator[tuple[Source, Settings, Driver]]:
     """What a command needs to apply a fit to `data`, with the `given` settings."""
     settings = fit.settings.for_later_data(given)

@@ -21,7 +21,7 @@ RESOLVED_OPENING = b"# Written by streamreg"
 _PACKAGES = ("streamreg", "numpy", "scipy", "numba", "polars", "pyarrow")
 
 
-class Logbook:
+class Provenance:
     """Notes the input files as they are at the start, and how long each stage takes."""
 
     def __init__(self, config: Config) -> None:

@@ -21,8 +21,8 @@ Fits = dict[str, Fit]
 
 
 @dataclass(frozen=True)
-class Contest:
-    """The data that runs are judged on."""
+class Ranker:
+    """The data that runs are ranked on."""
 
     source: Source
     test: Source | None
@@ -85,8 +85,8 @@ class Contest:
         # A holdout thins the rows before they are encoded. A fifth to spare fills the sample.
         share = 1.2 * SAMPLE_ROWS / rows
         thinned = {"holdout": share, "split_by": None, "seed": 0} if share < 1 else {}
-        entrants = [(one.fit, one.fit.settings.replace(**thinned)) for one in shown]
-        board = yield from compare(self.source, entrants, "holdout" if thinned else "all")
+        candidates = [(one.fit, one.fit.settings.replace(**thinned)) for one in shown]
+        board = yield from compare(self.source, candidates, "holdout" if thinned else "all")
         points = _points(board, [one.name for one in shown], ordered)
         return Ranking(ordered, "training", figure, rows if thinned else board.rows, points)
 

@@ -14,8 +14,8 @@ from streamreg.experiments.columns import unfit_runs
 from streamreg.experiments.config import Config, load_config
 from streamreg.experiments.folder import Folder
 from streamreg.experiments.preview import Preview
-from streamreg.experiments.provenance import Logbook
-from streamreg.experiments.ranking import Contest
+from streamreg.experiments.provenance import Provenance
+from streamreg.experiments.ranking import Ranker
 from streamreg.experiments.results import Results
 from streamreg.model.record import Fit
 from streamreg.passes.driver import Driver
@@ -44,6 +44,12 @@ def run(
     `overrides` replaces keys of the file: {"holdout": 0.1, "experiments.curved.degree": 3}.
     A run that fails is listed in the result's `failures`; if all fail, that is an error.
     With `dry_run`, nothing is fitted or written.
+
+    >>> import pathlib, streamreg
+    >>> _ = pathlib.Path("houses.csv").write_text("area,price\\n50,171\\n80,262\\n120,379\\n65,213")
+    >>> _ = pathlib.Path("houses.yaml").write_text("{data: houses.csv, target: price}")
+    >>> streamreg.run("houses.yaml").best.rows
+    4
     """
     loaded = load_config(config, overrides or {})
     return _preview(loaded) if dry_run else _run(loaded)
@@ -61,7 +67,7 @@ def _preview(config: Config) -> Preview:
 
 
 def _run(config: Config) -> Results:
-    logbook, folder = Logbook(config), Folder(config)
+    provenance, folder = Provenance(config), Folder(config)
     purpose = [[run.name, run.settings.record()] for run in config.runs]
     with (
         _sources(config) as (source, test),
@@ -74,7 +80,7 @@ def _run(config: Config) -> Results:
             raise _all_failed(errors)
         for name in errors:
             _log.warning("%s cannot run; the others go on.", name)
-        logbook.lap("checking")
+        provenance.lap("checking")
 
         all_settings, fits = [run.settings for run in runs], dict[str, Fit]()
         ledgers = ledgers_for(source, all_settings)
@@ -84,20 +90,20 @@ def _run(config: Config) -> Results:
                 fits[run.name] = ledger.kept_in(outcome)
             else:
                 errors[run.name] = outcome
-        logbook.lap("training")
+        provenance.lap("training")
 
-        rankings, unscored = Contest(source, test, driver).rank(fits)
+        rankings, unscored = Ranker(source, test, driver).rank(fits)
         errors |= unscored
         if not rankings:
             raise _all_failed(errors)
         failures = _reasons(config, errors)
         results = Results(config.runs, rankings, failures, driver.passes, config.output)
-        logbook.lap("scoring")
+        provenance.lap("scoring")
 
         title = os.path.basename(redact(config.path))
         report = experiments_page(title, rankings, failures, _about(config))
-        logbook.lap("reporting")
-        folder.save(results, report, logbook.record(results))
+        provenance.lap("reporting")
+        folder.save(results, report, provenance.record(results))
     return results
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 from streamreg.api import Model, later_data
 from streamreg.errors import UsageError
@@ -13,17 +13,26 @@ from streamreg.model.overwrite import OutputKind, check_output
 from streamreg.model.record import Fit
 from streamreg.model.summary import count_of, label_of, number
 from streamreg.report.page import OPENING, evidence, model_page
+from streamreg.settings import LATER_DATA
+from streamreg.settings.docstrings import listing
+from streamreg.settings.keywords import LaterDataKeywords
 from streamreg.storage import AnyPath, write_bytes
 
 REPORT = OutputKind.beginning("a streamreg report", re.escape(OPENING.encode()))
 
 
+@listing(LATER_DATA)
 def write_report(
-    model: Model, data: Any = None, output: AnyPath = "report.html", **settings: Any
+    model: Model,
+    data: Any = None,
+    output: AnyPath = "report.html",
+    **settings: Unpack[LaterDataKeywords],
 ) -> None:
     """Write a model's report as one HTML file. With `data`, it shows how the model does on that.
 
-    The settings are those of `Model.evaluate`.
+    >>> import streamreg
+    >>> houses = {"area": [50, 80, 120, 65], "price": [171, 262, 379, 213]}
+    >>> streamreg.write_report(streamreg.fit(houses, target="price"), houses, "houses.html")
     """
     fit = model.record
     check_output(output, REPORT)

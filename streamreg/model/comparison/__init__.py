@@ -1,6 +1,6 @@
 """Scoring many fits in one pass, on the rows that all of them can predict."""
 
-from streamreg.model.comparison.cohort import meaning
+from streamreg.model.comparison.groups import meaning
 from streamreg.model.comparison.points import SAMPLE_ROWS, Points
 from streamreg.model.comparison.scoreboard import Scoreboard, compare
 

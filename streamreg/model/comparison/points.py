@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.model.comparison.panel import Panel
+from streamreg.model.comparison.joint_encoder import JointEncoder
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.terms.rows import Rows
 
@@ -31,15 +31,15 @@ class Points(NamedTuple):
 class PointSample(Sample):
     """Its rows' numbers are each fit's score, then the lone features, then the target."""
 
-    def __init__(self, panel: Panel, lottery: Lottery) -> None:
+    def __init__(self, encoder: JointEncoder, lottery: Lottery) -> None:
         super().__init__(lottery)
-        self._panel = panel
+        self._encoder = encoder
 
     def add(self, shared: list[Rows], hopefuls: Array, scores: Mapping[int, Array]) -> None:
         """`scores` are each fit's, on the `hopefuls` only."""
-        columns = [scores[at] for at in range(self._panel.size)]
-        for cohort, own in zip(self._panel.cohorts, shared, strict=True):
-            columns += [own.numbers[at].take(hopefuls) for at in cohort.lone_features.values()]
+        columns = [scores[at] for at in range(self._encoder.size)]
+        for group, own in zip(self._encoder.groups, shared, strict=True):
+            columns += [own.numbers[at].take(hopefuls) for at in group.lone_features.values()]
         rows = shared[0].at(hopefuls)
         self.update(
             Rows.of(np.array([*columns, rows.y]), rows.codes[:0], rows.weights, rows.identity)
@@ -47,19 +47,19 @@ class PointSample(Sample):
 
     def points(self, at: int) -> Points:
         """A fit's, weighted so that a sum over them estimates the sum over all rows."""
-        rows, lone = self._winners, _with_lone_features(self._panel)
-        feature = rows.numbers[self._panel.size + lone.index(at)] if at in lone else None
+        rows, lone = self._sampled, _with_lone_features(self._encoder)
+        feature = rows.numbers[self._encoder.size + lone.index(at)] if at in lone else None
         return Points(rows.numbers[at], rows.y, rows.full_weights, feature)
 
     @cached_property
-    def _winners(self) -> Rows:
+    def _sampled(self) -> Rows:
         return self.rows()
 
 
-def lottery_for(panel: Panel) -> Lottery:
-    words = panel.size + len(_with_lone_features(panel)) + 4
+def lottery_for(encoder: JointEncoder) -> Lottery:
+    words = encoder.size + len(_with_lone_features(encoder)) + 4
     return Lottery(min(SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words)), 0)
 
 
-def _with_lone_features(panel: Panel) -> list[int]:
-    return [at for cohort in panel.cohorts for at in cohort.lone_features]
+def _with_lone_features(encoder: JointEncoder) -> list[int]:
+    return [at for group in encoder.groups for at in group.lone_features]

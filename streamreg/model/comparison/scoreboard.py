@@ -8,8 +8,8 @@ import numpy as np
 
 from streamreg.families import Family
 from streamreg.kernels.compiler import Array
-from streamreg.model.comparison.cohort import Entrant
-from streamreg.model.comparison.panel import Panel, Split
+from streamreg.model.comparison.groups import Candidate
+from streamreg.model.comparison.joint_encoder import JointEncoder, Split
 from streamreg.model.comparison.points import PointSample, lottery_for
 from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, State
@@ -22,7 +22,7 @@ from streamreg.terms.encoder import Part
 from streamreg.terms.rows import Rows
 
 
-class Judge(NamedTuple):
+class Scoring(NamedTuple):
     loss: Family
     score: Callable[[Rows], Array]
 
@@ -30,12 +30,14 @@ class Judge(NamedTuple):
 class Scoreboard(Accumulator):
     """Fits are known by their position. What the shared rows have in common is summed once."""
 
-    def __init__(self, panel: Panel, judges: Sequence[Judge], lottery: Lottery) -> None:
-        self._panel, self._judges = panel, judges
-        self._sums = np.zeros((len(judges), 3))
+    def __init__(
+        self, encoder: JointEncoder, scorings: Sequence[Scoring], lottery: Lottery
+    ) -> None:
+        self._encoder, self._scorings = encoder, scorings
+        self._sums = np.zeros((len(scorings), 3))
         self._rest: dict[int, Metrics] = {}
         self._shared = Bundle({"tally": Tally, "target": target_moments})
-        self.sample = PointSample(panel, lottery)
+        self.sample = PointSample(encoder, lottery)
 
     @property
     def rows(self) -> int:
@@ -44,17 +46,17 @@ class Scoreboard(Accumulator):
 
     @property
     def weighs_alike(self) -> bool:
-        return self._panel.weighs_alike
+        return self._encoder.weighs_alike
 
     def shared(self, at: int) -> Metrics:
         """A fit's metrics on the rows that every fit could score."""
-        metrics = Metrics(*self._judges[at])
+        metrics = Metrics(*self._scorings[at])
         metrics.restore(self._shared.state() | {"sums": self._sums[at]})
         return metrics
 
     def own(self, at: int) -> Metrics:
         """The metrics that a fit would have got alone."""
-        metrics = self.shared(at) if self.weighs_alike else Metrics(*self._judges[at])
+        metrics = self.shared(at) if self.weighs_alike else Metrics(*self._scorings[at])
         if at in self._rest:
             metrics.merge(self._rest[at])
         return metrics
@@ -67,8 +69,8 @@ class Scoreboard(Accumulator):
         self._shared.update(rows)
         y, weights = rows.y, rows.weights
         hopefuls, sampled = self.sample.hopefuls(rows), {}
-        for at, score in self._panel.scores(split.shared):
-            loss = self._judges[at].loss
+        for at, score in self._encoder.scores(split.shared):
+            loss = self._scorings[at].loss
             # No figure shows a quadratic cost, which is half the squared error.
             cost = 0 if loss.quadratic else loss.cost_sum(score, y, weights)
             self._sums[at] += cost, *loss.error_sums(score, y, weights)
@@ -99,13 +101,14 @@ class Scoreboard(Accumulator):
 
     def _rest_of(self, at: int) -> Metrics:
         if at not in self._rest:
-            self._rest[at] = Metrics(*self._judges[at])
+            self._rest[at] = Metrics(*self._scorings[at])
         return self._rest[at]
 
 
-def compare(source: Source, entrants: Sequence[Entrant], part: Part) -> Plan[Scoreboard]:
+def compare(source: Source, candidates: Sequence[Candidate], part: Part) -> Plan[Scoreboard]:
     """Score fits of one target. A row is shared only if it is in every fit's `part`."""
-    panel = Panel(source, entrants, part)
-    judges = [Judge(fit.predictor.loss, scorer(fit, settings)) for fit, settings in entrants]
-    start = partial(Scoreboard, panel, judges, lottery_for(panel))
-    return (yield from fold(Feed(source, panel), start, "Scoring"))
+    encoder = JointEncoder(source, candidates, part)
+    scorings = [Scoring(fit.predictor.loss, scorer(fit, settings)) for fit, settings in candidates]
+    start = partial(Scoreboard, encoder, scorings, lottery_for(encoder))
+    feed = Feed(source, encoder)  # type: ignore[arg-type]
+    return (yield from fold(feed, start, "Scoring"))

@@ -1,13 +1,13 @@
 """Fits in groups, each of which can be scored from one encoding of a chunk."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
+import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.model.comparison.flat import FlatFits
 from streamreg.model.record import Fit
 from streamreg.model.scoring import scorer
 from streamreg.settings import Settings
@@ -18,7 +18,9 @@ from streamreg.terms.encoder import Encoder, Part
 from streamreg.terms.recipe import Recipe
 from streamreg.terms.rows import Rows
 
-Entrant = tuple[Fit, Settings]
+Candidate = tuple[Fit, Settings]  # A fit, and the settings to read the data with.
+
+_AT_ONCE = 32  # Fits in one matrix product, which bounds the memory for their scores.
 
 
 def meaning(source: Source, recipe: Recipe, column: str | None) -> tuple[str, ...]:
@@ -32,7 +34,7 @@ def meaning(source: Source, recipe: Recipe, column: str | None) -> tuple[str, ..
 
 @dataclass(frozen=True)
 class _View:
-    """The fits of a cohort that use the same numbers, and where the cohort's rows hold those."""
+    """The fits of a group that use the same numbers, and where the group's rows hold those."""
 
     members: list[int]
     columns: list[int] | None  # None for all, in their order.
@@ -45,10 +47,10 @@ class _View:
         return replace(rows, numbers=rows.numbers.select(self.columns))
 
 
-class Cohort:
+class FitGroup:
     """Fits that differ only in which numbers they use, so that one encoding serves them all."""
 
-    def __init__(self, source: Source, members: dict[int, Entrant], part: Part) -> None:
+    def __init__(self, source: Source, members: dict[int, Candidate], part: Part) -> None:
         fits = {at: fit for at, (fit, _) in members.items()}
         first, settings = next(iter(members.values()))
         by_numbers: dict[tuple[str, ...], list[int]] = {}
@@ -78,8 +80,8 @@ class Cohort:
             if len(numbers) == 1 and not union.categories
         }
         self._views = list(map(view, by_numbers.values(), recipes))
-        self._flat = FlatFits(union.numbers, fits)
-        self._scorers = {at: scorer(*members[at]) for at in members.keys() - self._flat.members}
+        self._stacked = _StackedScorer(union.numbers, fits)
+        self._scorers = {at: scorer(*members[at]) for at in members.keys() - self._stacked.members}
 
     def scorable(self, rows: Rows) -> Array:
         """The identities of those of its rows that get a prediction."""
@@ -89,14 +91,14 @@ class Cohort:
         return known
 
     def scores(self, rows: Rows) -> Iterator[tuple[int, Array]]:
-        yield from self._flat.scores(rows)
+        yield from self._stacked.scores(rows)
         for view in self._views:
             if singly := [at for at in view.members if at in self._scorers]:
                 own = view.of(rows)
                 yield from ((at, self._scorers[at](own)) for at in singly)
 
     def own_rows(self, chunk: Chunk, rows: Rows, pick: Callable[[Rows], Rows]) -> dict[int, Rows]:
-        """What `pick` takes from each fit's own encoding of `chunk`. `rows` is the cohort's."""
+        """What `pick` takes from each fit's own encoding of `chunk`. `rows` is the group's."""
         picked, found = pick(rows), dict[int, Rows]()
         for view in self._views:
             if view.lacks.isdisjoint(rows.left_out.missing):
@@ -107,11 +109,53 @@ class Cohort:
         return found
 
 
-def cohorts_of(source: Source, entrants: Sequence[Entrant], part: Part) -> list[Cohort]:
-    alike: dict[bytes, dict[int, Entrant]] = {}
-    for at, entrant in enumerate(entrants):
-        alike.setdefault(_key(*entrant), {})[at] = entrant
-    return [Cohort(source, members, part) for members in alike.values()]
+class _StackedScorer:
+    """Scores the fits whose terms are plain numbers by one matrix product.
+
+    A sweep of penalties and feature subsets is all of this kind, and the product is several times
+    faster than scoring each fit by itself.
+    """
+
+    def __init__(self, numbers: Sequence[str], fits: Mapping[int, Fit]) -> None:
+        """Takes the plain ones among `fits`, unless there is only one. Rows will hold `numbers`."""
+        plain = [at for at, fit in fits.items() if _is_plain(fit)]
+        self.members = plain if len(plain) > 1 else []
+        place = {name: at for at, name in enumerate(numbers)}
+        columns = {at: [place[n] for n in fits[at].predictor.recipe.numbers] for at in self.members}
+        # They share one shift, which must be near the data so that no digits cancel.
+        # A fit's own shift is either that or zero.
+        self._shift = np.zeros(len(numbers))
+        for at, own in columns.items():
+            shift = fits[at].predictor.shift[:-1]
+            self._shift[own] = np.where(shift == 0, self._shift[own], shift)
+        self._slopes = np.zeros((len(columns), len(numbers)))
+        self._intercepts = np.zeros((len(columns), 1))
+        for row, (at, own) in enumerate(columns.items()):
+            beta, shift = fits[at].predictor.beta, fits[at].predictor.shift
+            self._slopes[row, own] = beta[1:-1]
+            self._intercepts[row] = beta[0] + beta[1:-1] @ (self._shift[own] - shift[:-1])
+
+    def scores(self, rows: Rows) -> Iterator[tuple[int, Array]]:
+        if not self.members:
+            return
+        shifted = rows.numbers.matrix[:-1] - self._shift[:, None]
+        for start in range(0, len(self.members), _AT_ONCE):
+            some = slice(start, start + _AT_ONCE)
+            scores = self._slopes[some] @ shifted
+            scores += self._intercepts[some]
+            yield from zip(self.members[some], scores, strict=True)
+
+
+def _is_plain(fit: Fit) -> bool:
+    design = fit.predictor.space.design
+    return not design.blocks and not design.has_products
+
+
+def groups_of(source: Source, candidates: Sequence[Candidate], part: Part) -> list[FitGroup]:
+    alike: dict[bytes, dict[int, Candidate]] = {}
+    for at, candidate in enumerate(candidates):
+        alike.setdefault(_key(*candidate), {})[at] = candidate
+    return [FitGroup(source, members, part) for members in alike.values()]
 
 
 def _key(fit: Fit, settings: Settings) -> bytes:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.model.comparison.cohort import Cohort, Entrant, cohorts_of
+from streamreg.model.comparison.groups import Candidate, FitGroup, groups_of
 from streamreg.sources.base import Chunk, Source
-from streamreg.terms.encoder import FILE_BIT, Encoder, Part
+from streamreg.terms.encoder import FILE_BIT, Part
 from streamreg.terms.rows import UNWEIGHTED, LeftOut, Rows
 
 
 class Split(NamedTuple):
-    """`shared` has the rows that every fit can score, as each cohort encodes them.
+    """`shared` has the rows that every fit can score, as each group encodes them.
 
     `rest` has the other rows of a fit, if it has any or left some out. Where the fits weigh rows
     differently, the shared rows are unweighted, and `rest` has all of each fit's rows.
@@ -24,34 +24,34 @@ class Split(NamedTuple):
     rest: dict[int, Rows]
 
 
-class Panel(Encoder):
-    """Fits are known by their position among the entrants."""
+class JointEncoder:
+    """Encodes each chunk once for each group of fits. A fit is known by its position."""
 
-    def __init__(self, source: Source, entrants: Sequence[Entrant], part: Part) -> None:
-        self.size = len(entrants)
-        self.cohorts = cohorts_of(source, entrants, part)
-        self.weighs_alike = len({cohort.weights for cohort in self.cohorts}) == 1
-        first = self.cohorts[0].encoder
-        super().__init__(source, first.design, first.settings, part, first.levels)
-        self.needs = tuple(dict.fromkeys(n for one in self.cohorts for n in one.encoder.needs))
+    discovering = False  # Every fit has its levels already.
 
-    def encode(self, chunk: Chunk) -> Split:  # type: ignore[override]
-        encoded = [cohort.encoder.encode(chunk) for cohort in self.cohorts]
-        common = _Overlap(chunk, list(map(Cohort.scorable, self.cohorts, encoded)))
+    def __init__(self, source: Source, candidates: Sequence[Candidate], part: Part) -> None:
+        self.size, self.part = len(candidates), part
+        self.groups = groups_of(source, candidates, part)
+        self.weighs_alike = len({group.weights for group in self.groups}) == 1
+        self.needs = tuple(dict.fromkeys(n for one in self.groups for n in one.encoder.needs))
+
+    def encode(self, chunk: Chunk) -> Split:
+        encoded = [group.encoder.encode(chunk) for group in self.groups]
+        common = _Overlap(chunk, list(map(FitGroup.scorable, self.groups, encoded)))
         shared = list(map(common.within, encoded))
         if not self.weighs_alike:
             shared = [rows.weighted(UNWEIGHTED) for rows in shared]
         rest: dict[int, Rows] = {}
-        for cohort, rows in zip(self.cohorts, encoded, strict=True):
+        for group, rows in zip(self.groups, encoded, strict=True):
             if not self.weighs_alike:
-                rest |= cohort.own_rows(chunk, rows, lambda rows: rows)
+                rest |= group.own_rows(chunk, rows, lambda rows: rows)
             elif len(rows) > len(common) or rows.left_out != LeftOut():
-                rest |= cohort.own_rows(chunk, rows, common.beyond)
+                rest |= group.own_rows(chunk, rows, common.beyond)
         return Split(shared, rest)
 
     def scores(self, shared: list[Rows]) -> Iterator[tuple[int, Array]]:
-        for cohort, rows in zip(self.cohorts, shared, strict=True):
-            yield from cohort.scores(rows)
+        for group, rows in zip(self.groups, shared, strict=True):
+            yield from group.scores(rows)
 
 
 class _Overlap:
