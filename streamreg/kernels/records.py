@@ -19,7 +19,7 @@ _COUNTED_COLONS = 2**12
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _equal(typing: Any, data: Any, start: Any, byte: Any) -> Any:
+def equal_mask(typing: Any, data: Any, start: Any, byte: Any) -> Any:
     """The mask whose bit i is set if data[start + i] == byte, for i below 64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -35,7 +35,7 @@ def _equal(typing: Any, data: Any, start: Any, byte: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _count(typing: Any, mask: Any) -> Any:
+def count_bits(typing: Any, mask: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
 
@@ -60,13 +60,13 @@ def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[i
         text, at, real = data, start, -1
         if start + 64 > len(data):
             text, at, real = last, 0, (1 << (len(data) - start)) - 1
-        quote, feed = _equal(text, at, _QUOTE), _equal(text, at, _FEED)
-        between, carriage = _equal(text, at, separator), _equal(text, at, _RETURN)
+        quote, feed = equal_mask(text, at, _QUOTE), equal_mask(text, at, _FEED)
+        between, carriage = equal_mask(text, at, separator), equal_mask(text, at, _RETURN)
         inside = quote
         for shift in (1, 2, 4, 8, 16, 32):
             inside ^= inside << shift
         inside ^= quoted
-        blank = _equal(text, at, _SPACE) | _equal(text, at, _TAB)
+        blank = equal_mask(text, at, _SPACE) | equal_mask(text, at, _TAB)
         content = ~(quote | feed | carriage | blank | (between & ~inside))
         ends, between, close = feed & ~inside, between & ~inside, quote & ~inside
         border = ends | between | close
@@ -84,21 +84,21 @@ def scan_records(data: Array, separator: int, named: int, width: int) -> tuple[i
         while ends:
             through = ends ^ (ends - 1)  # The bits up to and including the first end.
             if (
-                separators + _count(between & through) != width - 1
+                separators + count_bits(between & through) != width - 1
                 or not filled | content & through
             ):
                 return size, rows, feeds
-            stop = start + _count(through)
+            stop = start + count_bits(through)
             end = stop - 2 - (data[stop - 2] == _RETURN)
             for extra in range(width - named):
                 if data[end - extra] != separator:
                     return size, rows, feeds
-            size, rows, feeds = stop, rows + 1, feeds_seen + _count(feed & through)
+            size, rows, feeds = stop, rows + 1, feeds_seen + count_bits(feed & through)
             separators = filled = 0
             ends, between, content = ends & ~through, between & ~through, content & ~through
-        separators += _count(between)
+        separators += count_bits(between)
         filled |= content
-        feeds_seen += _count(feed)
+        feeds_seen += count_bits(feed)
     return size, rows, feeds
 
 
@@ -107,10 +107,10 @@ def count_objects(data: Array) -> int:
     """The number of lines, if each starts with a brace and ends in LF; or else zero."""
     lines, start = 1, 0
     while start + 64 < len(data):
-        feed = _equal(data, start, _FEED)
-        if feed & ~_equal(data, start + 1, _BRACE):
+        feed = equal_mask(data, start, _FEED)
+        if feed & ~equal_mask(data, start + 1, _BRACE):
             return 0
-        lines, start = lines + _count(feed), start + 64
+        lines, start = lines + count_bits(feed), start + 64
     for at in range(start, len(data) - 1):
         if data[at] == _FEED and data[at + 1] != _BRACE:
             return 0
@@ -123,13 +123,13 @@ def lines_by_colons(data: Array) -> Array:
     """By its number of colons, an offset into the first line that has so many; or else zero."""
     offsets, colons = np.zeros(_COUNTED_COLONS, np.int64), 0
     for start in range(0, len(data) - 63, 64):
-        ends, colon = _equal(data, start, _FEED), _equal(data, start, _COLON)
+        ends, colon = equal_mask(data, start, _FEED), equal_mask(data, start, _COLON)
         while ends:
             through = ends ^ (ends - 1)
-            count = (colons + _count(colon & through)) % _COUNTED_COLONS
-            offsets[count] = offsets[count] or start + _count(through) - 1
+            count = (colons + count_bits(colon & through)) % _COUNTED_COLONS
+            offsets[count] = offsets[count] or start + count_bits(through) - 1
             ends, colon, colons = ends & ~through, colon & ~through, 0
-        colons += _count(colon)
+        colons += count_bits(colon)
     return offsets
 
 

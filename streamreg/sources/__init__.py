@@ -1,7 +1,7 @@
 """The only readers of data. `open_source` turns whatever a user gives into a `Source`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import polars as pl
@@ -19,7 +19,8 @@ from streamreg.sources.targets import named_columns
 __all__ = ["Chunk", "Column", "Kind", "Piece", "Reading", "Source", "open_source"]
 
 
-def open_source(data: Any, settings: Settings) -> Source:
+def open_source(data: Any, settings: Settings, bags: Collection[str] = ()) -> Source:
+    """`bags` are the columns that a model knows to be such, which tells records from tables."""
     refuse_forked_child()
     if isinstance(data, str | os.PathLike):
         return open_paths([os.fspath(data)], settings)
@@ -32,7 +33,7 @@ def open_source(data: Any, settings: Settings) -> Source:
             raise DataError("The list of data is empty.")
         if all(isinstance(item, str | os.PathLike) for item in data):
             return open_paths([os.fspath(item) for item in data], settings)
-        if is_record(data[0]):
+        if is_record(data[0], bags):
             return RecordSource(data, settings)
         if all(map(is_table, data)):
             return MemorySource([Table(item) for item in data], settings)

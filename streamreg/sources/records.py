@@ -11,17 +11,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from operator import itemgetter
+from itertools import chain
+from operator import itemgetter, length_hint
 from typing import Any, ClassVar, Self, cast
 
 import msgspec
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
 from streamreg.sources import dates
+from streamreg.sources.bags import as_arrow, bags_of, offsets_of, spans
 from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation, Place, clean, infer_kind
 from streamreg.sources.typed import chunk_rows
@@ -39,6 +42,7 @@ _KINDS: tuple[tuple[Any, Kind], ...] = (
     (numbers.Real | Decimal | dt.timedelta, Kind.NUMBER),
     (dt.date | np.datetime64, Kind.DATE),
 )
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class RecordSchema:
         for key, value in record.items():
             if not isinstance(key, str):
                 raise DataError(f"{NAME}'s keys must be column names, and {key!r} is not text.")
-            kind, categorical = kind_of(value), find_column(key, settings.categorical) is not None
+            categorical = find_column(key, settings.categorical) is not None
+            kind = kind_of(value, categorical)
             if isinstance(value, str) and (parsed or not value.strip()):
                 kind = infer_kind([value.strip()], notation, categorical)
             elif kind is None and categorical:
@@ -105,8 +110,12 @@ class RecordSource(Source):
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         step, notation = chunk_rows(reading), Notation.of(self._settings)
+        bags = [name for name, kind in reading.columns if kind is Kind.BAG]
         for first in range(0, len(self.records), step):
-            yield _Run(self.records[first : first + step], first, reading, notation)
+            run = self.records[first : first + step]
+            offsets = [offsets_of(map(length_hint, values_of(run, name))) for name in bags]
+            for start, end in spans(reading, len(run), offsets):
+                yield _Run(run[start:end], first + start, reading, notation)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii(self.records).encode()).hexdigest()
@@ -127,9 +136,19 @@ class _Run:
         return f"Record {self.first + row + 1}"
 
 
-def is_record(item: Any) -> bool:
-    """A dict of single values, unlike a dict of arrays, which is a table."""
-    return isinstance(item, Mapping) and any(kind_of(v) is not Kind.OTHER for v in item.values())
+def is_record(item: Any, bags: Collection[str] = ()) -> bool:
+    """A dict of single values, unlike a dict of arrays, which is a table.
+
+    A list of text could be a table's column or a record's bag. It is a bag if `bags` names it.
+    """
+
+    def is_single(name: Any, value: Any) -> bool:
+        kind = kind_of(value, categorical=True)
+        if kind is Kind.BAG and not isinstance(value, Mapping | set | frozenset):
+            return find_column(str(name), bags) is not None
+        return kind is not Kind.OTHER
+
+    return isinstance(item, Mapping) and any(is_single(*pair) for pair in item.items())
 
 
 def as_record(x: Any) -> Record:
@@ -138,10 +157,36 @@ def as_record(x: Any) -> Record:
     return x if isinstance(x, dict) else dict(x)
 
 
-def kind_of(value: Any) -> Kind | None:
+def kind_of(value: Any, categorical: bool = False) -> Kind | None:
+    """A list of integers is a bag only if it is `categorical`, as it could be a vector."""
     if value is None or type(value).__name__ in ("NAType", "NaTType"):  # The last two are pandas'.
         return None
-    return next((kind for types, kind in _KINDS if isinstance(value, types)), Kind.OTHER)
+    if kind := next((kind for types, kind in _KINDS if isinstance(value, types)), None):
+        return kind
+    if (entries := _entries(value)) is None:
+        return Kind.OTHER
+    keys, amounts = entries
+    allowed = str | numbers.Integral | None if categorical or amounts is not None else str | None
+    is_bag = all(isinstance(key, allowed) and not isinstance(key, bool) for key in keys) and all(
+        isinstance(amount, numbers.Real | Decimal | np.bool_ | None) for amount in amounts or ()
+    )
+    return Kind.BAG if is_bag else Kind.OTHER
+
+
+def _entries(value: Any) -> tuple[Collection[Any], Collection[Any] | None] | None:
+    """The keys and any amounts of a dict or a list. pandas and polars give a map as a list."""
+    if isinstance(value, dict | Mapping):
+        return value.keys(), value.values()
+    if not isinstance(value, _LISTS) or getattr(value, "ndim", 1) != 1:
+        return None
+    if isinstance(value, set | frozenset):  # Whose order differs from one process to the next.
+        return sorted(value, key=str), None
+    if len(value) and isinstance(value[0], tuple | dict):
+        if all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
+            return [key for key, _ in value], [amount for _, amount in value]
+        if all(isinstance(pair, dict) and pair.keys() == {"key", "value"} for pair in value):
+            return [pair["key"] for pair in value], [pair["value"] for pair in value]
+    return value, None
 
 
 class Slots(msgspec.Struct, gc=False):
@@ -185,11 +230,19 @@ def as_chunk(
     place: Place = lambda row: NAME,
 ) -> Chunk:
     values = columns_of(records, (name for name, _ in needs))
-    columns = {
-        (name, kind): _Values(values[name], name, kind, notation, place).converted()
-        for name, kind in needs
-    }
+    columns = {}
+    for name, kind in needs:
+        # polars would make a struct of a dict, with a field for every key.
+        kept_bag = kind is Kind.RAW and (name, Kind.BAG) in needs
+        delivered = Kind.BAG if kept_bag else kind
+        columns[name, kind] = as_column(values[name], name, delivered, notation, place)
     return Chunk(columns, len(records), 0, 0, place)
+
+
+def as_column(
+    values: Sequence[Any], name: str, kind: Kind, notation: Notation, place: Place
+) -> Column:
+    return _Values(values, name, kind, notation, place).converted()
 
 
 @dataclass(frozen=True)
@@ -209,6 +262,8 @@ class _Values:
             return self._labels().to_arrow()
         if self.kind is Kind.DATE:
             return self._dates().to_arrow()
+        if self.kind is Kind.BAG:
+            return self._bags()
         floats = self._numbers()
         if self.notation.na_values:
             return self.notation.without_sentinels(pl.Series(floats)).to_numpy()
@@ -230,7 +285,7 @@ class _Values:
     def _labels(self) -> pl.Series:
         texts, others = self._split()
         for row, value in others.items():
-            if kind_of(value) is Kind.OTHER:
+            if kind_of(value) in (Kind.BAG, Kind.OTHER):
                 raise self._refusal(row, "cannot be a category's level.")
         if not others:
             return self._cleaned(texts)
@@ -251,6 +306,40 @@ class _Values:
             elif not (isinstance(value, float) and np.isnan(value)):
                 raise self._refusal(row, "is not a date.")
         return pl.Series(stamps)
+
+    def _bags(self) -> pa.LargeListArray:
+        bags = [_entries(value) or self._no_bag(row) for row, value in enumerate(self.values)]
+        offsets = offsets_of(len(keys) for keys, _ in bags)
+
+        def place(entry: int) -> str:
+            return self.place(int(np.searchsorted(offsets, entry, "right")) - 1)
+
+        flat = list(chain.from_iterable(keys for keys, _ in bags))
+        keys = _Values(flat, self.name, Kind.TEXT, Notation(), place)._keys()
+        if all(amounts is None for _, amounts in bags):
+            return bags_of(offsets, keys)
+        each = ([1.0] * len(keys) if amounts is None else amounts for keys, amounts in bags)
+        flat = list(chain.from_iterable(each))
+        floats = as_column(flat, self.name, Kind.NUMBER, self.notation, place)
+        return bags_of(offsets, keys, pl.Series(floats, nan_to_null=True).to_arrow())
+
+    def _no_bag(self, row: int) -> tuple[tuple[()], None]:
+        """A missing value is an empty bag. pandas marks one with NaN."""
+        value = self.values[row]
+        if kind_of(value) is None or (isinstance(value, float) and np.isnan(value)):
+            return (), None
+        raise self._refusal(row, "is neither a list of text nor a map from text to numbers.")
+
+    def _keys(self) -> pa.Array:
+        held = {*map(type, self.values)}
+        if held == {int}:
+            with suppress(OverflowError):
+                return as_arrow(np.array(self.values, np.int64))
+        if not held <= {str, type(None)}:
+            for row, key in enumerate(self.values):
+                if isinstance(key, bool) or not isinstance(key, str | numbers.Integral | None):
+                    raise self._refusal(row, "cannot be in a bag, whose keys are text or integers.")
+        return self._labels().to_arrow()
 
     def _split(self) -> tuple[pl.Series, dict[int, Any]]:
         """A series of the strings; and by row, the other values that are not missing."""

@@ -5,8 +5,9 @@ from typing import Any
 
 from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
+from streamreg.sources.bags import FEATURES, bags_of_matrix, is_sparse
 from streamreg.sources.base import find_column
-from streamreg.sources.records import as_record, is_record
+from streamreg.sources.records import as_record
 from streamreg.sources.tables import is_table
 
 
@@ -15,7 +16,7 @@ def with_y(data: Any, y: Any, settings: Settings) -> tuple[Any, Settings]:
     data = named_columns(data)
     if y is None:
         return data, settings
-    if isinstance(data, list | tuple) and all(map(is_record, data[:1])):
+    if isinstance(data, list | tuple) and all(isinstance(x, Mapping) for x in data[:1]):
         if len(y) != len(data):
             raise DataError(f"There are {len(data):,} records, but y has {len(y):,} values.")
         settings = naming_target(settings, data[0] if data else ())
@@ -33,7 +34,12 @@ def with_y(data: Any, y: Any, settings: Settings) -> tuple[Any, Settings]:
 
 
 def named_columns(data: Any) -> Any:
-    """A numpy matrix as the columns x0, x1 and so on. Any other data is left as it is."""
+    """A numpy matrix as the columns x0, x1 and so on, and a sparse one as one column of bags.
+
+    Any other data is left as it is.
+    """
+    if is_sparse(data):
+        return {FEATURES: bags_of_matrix(data)}
     if getattr(data, "ndim", None) != 2 or is_table(data) or not hasattr(data, "__array__"):
         return data
     return {f"x{at}": column for at, column in enumerate(data.__array__().T)}

@@ -2,6 +2,7 @@
 
 import re
 
+from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources.file import File, Reader
 from streamreg.sources.files.ipc import IpcReader
@@ -9,6 +10,7 @@ from streamreg.sources.files.parquet import ParquetReader
 from streamreg.sources.text.delimited import CsvReader
 from streamreg.sources.text.ndjson import NdjsonReader
 from streamreg.sources.text.reader import TextReader
+from streamreg.sources.text.svmlight import SvmlightReader, looks_like_svmlight
 from streamreg.sources.text.unpacking import first_bytes
 
 READERS: dict[str, type[Reader]] = {
@@ -16,12 +18,14 @@ READERS: dict[str, type[Reader]] = {
     "parquet": ParquetReader,
     "ndjson": NdjsonReader,
     "ipc": IpcReader,
+    "svmlight": SvmlightReader,
 }
 _SUFFIXES = {
     **dict.fromkeys(("csv", "tsv", "psv"), "csv"),
     **dict.fromkeys(("parquet", "pq", "parq"), "parquet"),
     **dict.fromkeys(("ndjson", "jsonl", "json"), "ndjson"),
     **dict.fromkeys(("arrow", "arrows", "ipc", "feather"), "ipc"),
+    **dict.fromkeys(("svm", "svmlight", "libsvm"), "svmlight"),
 }
 _OPENINGS = {rb"PAR1": "parquet", rb"ARROW1|\xff{4}": "ipc", rb"\s*(\[\s*)?\{": "ndjson"}
 _PACKED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|zip)$", re.IGNORECASE)
@@ -34,6 +38,8 @@ def reader_of(file: File, settings: Settings) -> type[Reader]:
     if format := settings.format or _SUFFIXES.get(suffix):
         return READERS[format]
     start = first_bytes(file)
+    if settings.header and not settings.separator and looks_like_svmlight(start):
+        raise DataError(f"{file.name} looks like an svmlight file. Set format to svmlight.")
     return READERS[next((f for mark, f in _OPENINGS.items() if re.match(mark, start)), "csv")]
 
 

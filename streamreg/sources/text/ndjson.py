@@ -8,17 +8,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
 from streamreg.kernels.records import count_objects, lines_by_colons, split_array
 from streamreg.settings import Settings
-from streamreg.sources.base import Kind, find_column
+from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
+from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File
+from streamreg.sources.records import as_column, kind_of
 from streamreg.sources.text.reader import (
     HEAD_ROWS,
     KERNEL_BYTES,
@@ -26,6 +30,7 @@ from streamreg.sources.text.reader import (
     Block,
     Cut,
     Syntax,
+    TextPiece,
     TextReader,
 )
 from streamreg.sources.text.unpacking import Text, decode
@@ -149,6 +154,50 @@ class NdjsonSyntax(Syntax):
             for key in keys
         ]
 
+    def values(self, block: Block, key: str) -> list[Any]:
+        """One key's values as Python objects, for lists and objects, which polars would coerce."""
+        assert block.data is not None
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            slot = msgspec.defstruct(
+                "Slot", [("value", Any, None)], rename={"value": key}, gc=False
+            )
+            records: list[Any] = msgspec.json.Decoder(slot).decode_lines(block.data)
+            if len(records) == len(block.lines):
+                return [record.value for record in records]
+        lines = zip(block.lines, block.data.split(b"\n"), strict=False)
+        return [record.get(key) for record in self.objects(lines)]
+
+
+@dataclass(frozen=True)
+class PieceWithBags:
+    """A piece of single values, and the bags that are read from the same block."""
+
+    piece: TextPiece
+    keys: Mapping[str, str]  # Each bag's key in the file.
+    notation: Notation
+
+    def chunks(self) -> Iterator[Chunk]:
+        syntax, block = self.piece.syntax, self.piece.block
+        assert isinstance(syntax, NdjsonSyntax)
+        if block.extent and block.data is None:
+            block = replace(block, data=next(syntax.file.read_ranges([block.extent])))
+            syntax.file.check_unchanged()
+        place = partial(_place_of_row, syntax, block)
+        bags = {
+            (name, Kind.BAG): as_column(
+                syntax.values(block, key), name, Kind.BAG, self.notation, place
+            )
+            for name, key in self.keys.items()
+        }
+        for chunk in replace(self.piece, block=block).chunks():
+            start = chunk.first_row - self.piece.first_row
+            own = {key: column[start : start + chunk.rows] for key, column in bags.items()}
+            yield replace(chunk, columns={**chunk.columns, **own})
+
+
+def _place_of_row(syntax: Syntax, block: Block, row: int) -> str:
+    return syntax.place(block.lines[row])
+
 
 class NdjsonReader(TextReader):
     syntax: NdjsonSyntax
@@ -158,7 +207,9 @@ class NdjsonReader(TextReader):
         head, offset = self.read_head()
         self.start, self.syntax = (offset, 1), NdjsonSyntax(file, (), is_array=self._is_array)
         lines = _numbered(head.splitlines(), 1).items()
-        self._objects = list(islice(self.syntax.objects(lines, _NUMBERS_AS_TEXT.decode), HEAD_ROWS))
+        head_lines = dict(islice(lines, HEAD_ROWS))
+        self._head = Block(b"\n".join(head_lines.values()), list(head_lines))
+        self._objects = list(self.syntax.objects(head_lines.items(), _NUMBERS_AS_TEXT.decode))
         self.head_is_all &= len(self._objects) < HEAD_ROWS
         keys = list(dict.fromkeys(key for record in self._objects for key in record))
         self._keys = (*keys, *self._late_keys(keys))
@@ -199,6 +250,30 @@ class NdjsonReader(TextReader):
 
     def kind(self, column: str) -> Kind | None:
         key = self._keys[self.header.position(column)]
-        types = Counter(type(record.get(key)) for record in self._objects)
-        nested = types[list] + types[dict] > types[str] + types[bool]
-        return Kind.OTHER if nested else super().kind(column)
+        held = {type(record.get(key)) for record in self._objects} - {type(None)}
+        if held and held <= {str, bool}:  # Numbers are text here.
+            return super().kind(column)
+        values = self._first_values(key)
+        nested = [value for value in values if isinstance(value, list | dict)]
+        if 2 * len(nested) <= len(values):
+            return super().kind(column)
+        categorical = find_column(column, self.settings.categorical) is not None
+        kinds = Counter(kind_of(value, categorical) for value in nested)
+        return max(kinds, key=kinds.__getitem__)
+
+    def _first_values(self, key: str) -> list[Any]:
+        """Those that are not null, from the first block that has more than empty lists."""
+        values: list[Any] = []
+        for block in chain([self._head], self.blocks()):
+            values = [v for v in self.syntax.values(block, key) if v is not None] or values
+            if filled := [value for value in values if value not in ([], {})]:
+                return filled[:HEAD_ROWS]
+        return values
+
+    def pieces(self, reading: Reading) -> Iterator[Piece]:
+        bags = [name for name, kind in reading.columns if kind is Kind.BAG]
+        keys = {name: self._keys[self.header.position(name)] for name in bags}
+        others = tuple(column for column in reading.columns if column[1] is not Kind.BAG)
+        for piece in super().pieces(replace(reading, columns=others)):
+            assert isinstance(piece, TextPiece)
+            yield PieceWithBags(piece, keys, self.notation) if keys else piece

@@ -1,0 +1,187 @@
+"""svmlight (LIBSVM) files, as a column of labels and a bag of features."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from streamreg.errors import DataError
+from streamreg.kernels import svmlight as kernels
+from streamreg.kernels.compiler import Array
+from streamreg.settings import Settings
+from streamreg.sources.bags import FEATURES, as_arrow, bags_of, parts_of
+from streamreg.sources.base import Kind, Reading
+from streamreg.sources.cleaning import Notation
+from streamreg.sources.file import File
+from streamreg.sources.text.reader import HEAD_ROWS, Block, Cut, Field, Syntax, TextReader
+from streamreg.sources.typed import Header
+
+COLUMNS = ("label", FEATURES)
+
+_FIRST_ROWS = re.compile(
+    rb"(\s*(#.*|[-+]?\d[\d.,e+-]*[ \t]*)\r?\n)*\s*[-+]?\d[\d.,e+-]*([ \t]+qid:\d+)?"
+    rb"[ \t]+[^\s:,;]+:[-+]?[\d.][\d.e+-]*(\s|$)"
+)
+_WORD = re.compile(rb"[^\0- #]*")
+_REASONS = {
+    kernels.NO_PAIR: "is not a pair of an index and a value, such as 12:0.5.",
+    kernels.MULTILABEL: (
+        "is several labels, and a model has one target. Write a file for each label, "
+        "with 1 where a row has it and 0 where it does not."
+    ),
+}
+
+
+class _Malformed(Exception):
+    def __init__(self, row: int, word: bytes, reason: str) -> None:
+        super().__init__(f"{word[:60].decode(errors='replace')!r} {reason}")
+        self.row = row
+
+
+def looks_like_svmlight(start: bytes) -> bool:
+    return _FIRST_ROWS.match(start) is not None
+
+
+def _terminated(text: bytes) -> Array:
+    """The kernels rely on a final line feed."""
+    return np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
+
+
+def _are_rows(text: bytes) -> Array:
+    """For each line, whether it is neither blank nor a comment."""
+    data = _terminated(text)
+    is_row = np.empty(kernels.count_byte(data, ord("\n")), bool)
+    kernels.mark_rows(data, is_row)
+    return is_row
+
+
+def _parse(text: bytes, named: bool = False) -> tuple[pl.Series, pa.LargeListArray]:
+    """The labels, as text, and the bags. Keys are integers unless any of them is a name."""
+    data = _terminated(text)
+    lines, colons = (kernels.count_byte(data, byte) for byte in b"\n:")
+    labels, names, deferred = (_Strings(count, len(data)) for count in (lines, colons, colons))
+    offsets, values = np.zeros(lines + 1, np.int64), np.empty(colons)
+    keys, room = names.offsets, names.text[: None if named else 0]
+    status, rows, waiting, at = kernels.split_lines(
+        data, labels.buffers, offsets, keys, room, values, deferred.buffers
+    )
+    if status == kernels.NAMED_KEY:
+        return _parse(text, named=True)
+    if status != kernels.DONE:
+        raise _Malformed(rows, _WORD.findall(text[at : at + 60])[0], _REASONS[status])
+    offsets, values = offsets[: rows + 1], values[: offsets[rows]]
+    if waiting:
+        entries = np.flatnonzero(np.isnan(values))
+        words = deferred.array(waiting, np.searchsorted(entries, offsets))
+        numbers = pl.Series(words).cast(pl.Float64, strict=False)
+        for index in numbers.is_null().arg_true().head(1):
+            row = _row_of(entries[index], offsets)
+            raise _Malformed(row, words[index].as_py().encode(), "is a value, but not a number.")
+        values[entries] = numbers.to_numpy()
+    key_array = names.array(len(values), offsets) if named else as_arrow(keys[: len(values)])
+    cells = pl.Series(labels.array(rows, np.arange(rows + 1)))
+    return cells, bags_of(offsets, key_array, as_arrow(values))
+
+
+def _row_of(entry: int, offsets: Array) -> int:
+    return int(np.searchsorted(offsets, entry, "right")) - 1
+
+
+class _Strings:
+    """Room for the kernel to write words. The pages that it leaves alone take no memory."""
+
+    def __init__(self, count: int, size: int) -> None:
+        self.buffers = self.offsets, self.text = np.empty(count + 1, np.int64), np.empty(size, "u1")
+        self.offsets[0] = 0
+
+    def array(self, count: int, row_offsets: Array) -> pa.Array:
+        offsets = self.offsets[: count + 1]
+        text = self.text[: offsets[-1]]
+        words = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(text))
+        try:
+            if text.max(initial=0) >= 128:
+                words.validate(full=True)
+        except pa.ArrowInvalid:
+            raw = enumerate(words.view(pa.large_binary()).to_pylist())
+            index, word = next((i, w) for i, w in raw if w.decode(errors="ignore").encode() != w)
+            reason = "is not UTF-8. Set encoding, such as cp1252 or latin-1."
+            raise _Malformed(_row_of(index, row_offsets), word, reason) from None
+        return words
+
+
+@dataclass(frozen=True)
+class SvmlightSyntax(Syntax):
+    file: File
+
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        size = len(text) if final else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        whole = text[:size]
+        rewritten = None if b"\n" in whole else whole.replace(b"\r", b"\n")
+        is_row = _are_rows(rewritten or whole) if size else np.empty(0, bool)
+        if is_row.all():
+            return Cut(size, len(is_row), range(line, line + len(is_row)), rewritten)
+        return Cut(size, len(is_row), (line + np.flatnonzero(is_row)).tolist(), rewritten)
+
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+        try:
+            labels, bags = _parse(data)
+        except _Malformed as error:
+            raise DataError(f"{self.place(block.lines[error.row])}: {error}") from None
+        return [pl.Series(bags) if position else labels for position in numeric]
+
+
+class SvmlightReader(TextReader):
+    def __init__(self, file: File, settings: Settings) -> None:
+        super().__init__(file, settings)
+        head, offset = self.read_head()
+        self.start, self.syntax = (offset, 1), SvmlightSyntax(file)
+        self.header = Header(COLUMNS, file.name)
+        cut = self.syntax.cut(head, 1, final=True, keep_empty=False)
+        (labels,) = self.syntax.parse(Block(None, cut.lines), cut.rewritten or head, {0: False})
+        self.sample = [[label] for label in islice(labels, HEAD_ROWS)]
+        self.head_is_all &= len(labels) <= HEAD_ROWS
+
+    def kind(self, column: str) -> Kind | None:
+        return Kind.BAG if self.header.position(column) else super().kind(column)
+
+    def fields(self, reading: Reading) -> dict[str, Field]:
+        fields = super().fields(reading)
+        for name, kind in reading.columns:
+            is_bag = fields[name].position == COLUMNS.index(FEATURES)
+            if kind is not Kind.RAW and is_bag != (kind is Kind.BAG):
+                raise DataError(f"Column {name!r} of {self.file.name} cannot be read as a {kind}.")
+            if is_bag:
+                fields[name] = replace(fields[name], notation=Notation())
+        return fields
+
+
+def svmlight_records(lines: Sequence[bytes]) -> list[dict[str, Any] | str]:
+    """For each line but the comments, its record or why it is malformed. A label is text."""
+    try:
+        labels, bags = _parse(b"\n".join(lines))
+    except _Malformed as error:
+        if len(lines) == 1:
+            return [str(error)]
+        half = len(lines) // 2
+        return svmlight_records(lines[:half]) + svmlight_records(lines[half:])
+    offsets, keys, values = parts_of(bags)
+    assert values is not None
+    pairs = list(zip(keys.to_pylist(), values.to_pylist(), strict=True))
+    return [
+        {"label": label or None, FEATURES: _summed(pairs[start:end])}
+        for label, (start, end) in zip(labels, pairwise(offsets.tolist()), strict=True)
+    ]
+
+
+def _summed(pairs: list[tuple[Any, float]]) -> dict[Any, float]:
+    if len(bag := dict(pairs)) < len(pairs):
+        bag = defaultdict(float)
+        for key, value in pairs:
+            bag[key] += value
+    return bag
