@@ -4,9 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.formulas import call_formula
+from streamreg.kernels.simd import LANES, fused, get, put, zeros
 from streamreg.kernels.solve import soft_threshold
+from streamreg.kernels.terms import Basis, expand
+
+_TILE = 36 * LANES  # Rows scaled at a time. At a power of two, terms would share cache sets.
 
 PLAIN, ADAGRAD, AUTO = range(3)
 SEEN, FILLED, TOUCHED = range(3)  # The clock: rows so far, rows and levels in the open batch.
@@ -55,6 +60,48 @@ def step_all(rule: Rule, state: Array, terms: Array, seen: int) -> None:
     """One step of every term, by the mean gradient that the state holds."""
     for j in range(state.shape[1]):
         _move(rule, state, terms, j, _rate(rule, seen, 1.0), 1.0, 1.0)
+
+
+@kernel
+def scale_dense(
+    numbers: View, basis: Basis, centre: Array, factor: Array, whitening: Array, out: Array
+) -> None:
+    """Each row's dense terms x, as a row of `out`.
+
+    They become whitening·x, by a lower triangular matrix, or without one (x − centre)·factor.
+    """
+    tile = np.zeros((len(centre), _TILE))
+    for start in range(0, len(out), _TILE):
+        count = expand(numbers, centre[:0], basis, start, tile)
+        if len(whitening):
+            _whiten(tile, whitening)
+        else:
+            for j in range(len(tile)):
+                term, middle, unit = tile[j], centre[j], factor[j]
+                for i in range(count):
+                    term[i] = (term[i] - middle) * unit
+        for i in range(count):
+            row = out[start + i]
+            for j in range(len(row)):
+                row[j] = tile[j, i]
+
+
+@helper
+def _whiten(tile: Array, whitening: Array) -> None:
+    """In place, so from the last term to the first. BLAS takes three times as long on so few."""
+    for i in range(0, _TILE, 4 * LANES):
+        for j in range(len(tile) - 1, -1, -1):
+            a = b = c = d = zeros()
+            for m in range(j + 1):
+                weight = whitening[j, m]
+                a = fused(weight, get(tile, m, i), a)
+                b = fused(weight, get(tile, m, i + LANES), b)
+                c = fused(weight, get(tile, m, i + 2 * LANES), c)
+                d = fused(weight, get(tile, m, i + 3 * LANES), d)
+            put(tile, j, i, a)
+            put(tile, j, i + LANES, b)
+            put(tile, j, i + 2 * LANES, c)
+            put(tile, j, i + 3 * LANES, d)
 
 
 @summing_kernel

@@ -1,10 +1,16 @@
-"""Between columns and the spool's records: a row's numbers, codes, weight and key, as words."""
+"""Between columns and the spool's records.
+
+A record is a row in words of eight bytes: its numbers, any weight, its codes in pairs, and its key.
+"""
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, helper, kernel
+from streamreg.kernels.columns import View, read
+from streamreg.kernels.compiler import Array, kernel
+from streamreg.kernels.intrinsics import prefetch
 
-_BAND = 64  # Records that stay in cache while each column visits them.
+_BAND = 128  # Rows that stay in cache while each column visits them.
+_AHEAD = 8  # Rows. A record's place is fetched this early, as it is seldom in the cache.
 
 
 @kernel
@@ -36,46 +42,39 @@ def finish_sorting(hashes: Array, order: Array) -> None:
 
 @kernel
 def pack(
-    numbers: Array, codes: Array, weights: Array, keys: Array, order: Array, out: Array
+    numbers: View, codes: Array, weights: Array, keys: Array, order: Array, out: Array
 ) -> None:
-    """Record i of `out` is row order[i]."""
+    """Record i of the float64 matrix `out` is row order[i]."""
     place = np.empty_like(order)
     for i in range(len(order)):
         place[order[i]] = i
+    width, words = len(numbers[0]), out.shape[1]
+    whole, halves, tile = out.view(np.uint64), out.view(np.int32), np.empty((width, _BAND))
     for start in range(0, len(order), _BAND):
         band = place[start : start + _BAND]
-        for j in range(len(numbers)):
-            _scatter(numbers[j, start:], band, out, j)
-        for j in range(len(codes)):
-            _scatter(codes[j, start:], band, out, len(numbers) + j)
-        if len(weights):
-            _scatter(weights[start:], band, out, out.shape[1] - 2)
-        _scatter(keys[start:], band, out, out.shape[1] - 1)
+        for j in range(width):
+            read(numbers, j, start, 0.0, tile[j, : len(band)])
+        for i in range(len(band)):
+            later = place[min(start + i + _AHEAD, len(order) - 1)]
+            for word in range(0, words + 7, 8):
+                prefetch(out, later * words + word)
+            at = band[i]
+            whole[at, words - 2] = 0  # An odd number of codes would leave half a word unset.
+            for j in range(width):
+                out[at, j] = tile[j, i]
+            if len(weights):
+                out[at, width] = weights[start + i]
+            for j in range(len(codes)):
+                halves[at, 2 * (width + min(1, len(weights))) + j] = codes[j, start + i]
+            whole[at, words - 1] = keys[start + i]
 
 
 @kernel
-def unpack(
-    records: Array, order: Array, numbers: Array, codes: Array, weights: Array, keys: Array
-) -> None:
-    """Row i of the columns is record order[i]."""
+def unpack_codes(halves: Array, first: int, order: Array, codes: Array) -> None:
+    """Column i of `codes` is from record order[i], as int32 from its position `first` on."""
     for start in range(0, len(order), _BAND):
         band = order[start : start + _BAND]
-        for j in range(len(numbers)):
-            _collect(numbers[j, start:], band, records, j)
         for j in range(len(codes)):
-            _collect(codes[j, start:], band, records, len(numbers) + j)
-        if len(weights):
-            _collect(weights[start:], band, records, records.shape[1] - 2)
-        _collect(keys[start:], band, records, records.shape[1] - 1)
-
-
-@helper
-def _scatter(column: Array, band: Array, records: Array, word: int) -> None:
-    for i in range(len(band)):
-        records[band[i], word] = column[i]
-
-
-@helper
-def _collect(column: Array, band: Array, records: Array, word: int) -> None:
-    for i in range(len(band)):
-        column[i] = records[band[i], word]
+            column = codes[j, start:]
+            for i in range(len(band)):
+                column[i] = halves[band[i], first + j]

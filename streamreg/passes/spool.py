@@ -11,12 +11,13 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.hashes import scramble
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.spool_file import SpoolFile
-from streamreg.terms.rows import Draw, Rows
+from streamreg.terms.numbers import Numbers, allocate
+from streamreg.terms.rows import UNWEIGHTED, Draw, Rows
 
 BUCKET_BITS = 12
 _BUCKETS = 1 << BUCKET_BITS
-_RUN_BYTES = 4 << 20
-_RANGE_BYTES = 6 << 20
+_RUN_BYTES = 3 << 20
+_RANGE_BYTES = 12 << 20
 
 
 class Run(NamedTuple):
@@ -62,7 +63,8 @@ class Spool(Accumulator):
 
     @property
     def _words(self) -> int:
-        return sum(self._shape) + 1
+        numbers, codes, weights = self._shape
+        return numbers + weights + (codes + 1) // 2 + 1
 
     def update(self, rows: Rows) -> None:
         self.offered += len(rows)
@@ -78,9 +80,11 @@ class Spool(Accumulator):
     def _keep(self, rows: Rows) -> None:
         if len(rows):
             self._shape = [len(rows.numbers), len(rows.codes), min(1, len(rows.weights))]
-            self._waiting.append(rows.copied())
+            self._waiting.append(rows)
             if 8 * self._words * sum(map(len, self._waiting)) >= _RUN_BYTES:
                 self.flush()
+            else:
+                self._waiting[-1] = rows.copied()
 
     def merge(self, other: Self) -> None:
         if other.runs:
@@ -104,8 +108,8 @@ class Spool(Accumulator):
             order, bounds = np.arange(len(rows), dtype=np.uint32), np.array([0, len(rows)])
         else:
             order, bounds = shuffle.order_by_top_bits(self._hashes(rows), BUCKET_BITS)
-        records = np.empty((len(rows), self._words), np.int64)
-        shuffle.pack(*_as_words(rows), order, records)
+        records = allocate(len(rows), self._words)
+        shuffle.pack(rows.numbers.view, rows.codes, rows.weights, rows.identity, order, records)
         self._append(records, bounds)
 
     def _append(self, records: Array, bounds: Array) -> None:
@@ -131,8 +135,7 @@ class Spool(Accumulator):
         self._waiting = [Rows.of(*arrays) for arrays in state["waiting"]]
 
     def read_run(self, run: Run) -> Rows:
-        records = self._records([run], 0, -1)
-        return self._rows(records, np.arange(len(records), dtype=np.uint32))
+        return self._rows(self._records([run], 0, -1))
 
     def ranges(self, wanted: int | None = None) -> list[tuple[int, int]]:
         """Ranges of buckets that each fit in memory: all, or those of about `wanted` rows."""
@@ -144,34 +147,28 @@ class Spool(Accumulator):
         """The rows of these buckets in a random order, in which equal keys are adjacent."""
         records = self._records(self.runs, *buckets)
         hashes = scramble(
-            records[:, -1].astype(np.uint64), self._seed or 0, Draw.SHUFFLE + 1 + draw
+            records.view(np.uint64)[:, -1].copy(), self._seed or 0, Draw.SHUFFLE + 1 + draw
         )
         order, _ = shuffle.order_by_top_bits(hashes, max(1, len(records).bit_length()))
         shuffle.finish_sorting(hashes, order)
         return self._rows(records, order)
 
     def _records(self, runs: Sequence[Run], low: int, high: int) -> Array:
-        spans = [(run.start, int(run.bounds[low]), int(run.bounds[high])) for run in runs]
-        records = np.empty((sum(end - first for _, first, end in spans), self._words), np.int64)
-        filled = 0
-        for start, first, end in spans:
-            part = records[filled : filled + end - first]
-            self._file.read_into(part, start + 8 * self._words * first)
-            filled += len(part)
-        return records
+        size = 8 * self._words
+        spans = [(run.start, run.bounds.item(low), run.bounds.item(high)) for run in runs]
+        content = self._file.read([(at + size * a, size * (b - a)) for at, a, b in spans])
+        return content.view(np.float64).reshape(-1, self._words)
 
-    def _rows(self, records: Array, order: Array) -> Rows:
-        count, (numbers, codes, weighted) = len(records), self._shape
-        rows = Rows.of(
-            np.empty((numbers, count)),
-            np.empty((codes, count), np.int32),
-            np.empty(count * weighted),
-            np.empty(count, np.uint64),
-        )
-        shuffle.unpack(records, order, *_as_words(rows))
+    def _rows(self, records: Array, order: Array | None = None) -> Rows:
+        """Their numbers stay in the records, as most readers need them only once."""
+        width, factors, weighted = self._shape
+        numbers = Numbers.of_records(records, width)
+        if order is None:
+            order = np.arange(len(records), dtype=np.uint32)
+        else:
+            numbers = numbers.at(order)
+        codes = np.empty((factors, len(records)), np.int32)
+        shuffle.unpack_codes(records.view(np.int32), 2 * (width + weighted), order, codes)
+        weights = records[order, width] if weighted else UNWEIGHTED
+        rows = Rows(numbers, codes, weights, records.view(np.uint64)[order, -1])
         return rows.recoded(self._maps) if self._maps else rows
-
-
-def _as_words(rows: Rows) -> tuple[Array, Array, Array, Array]:
-    numbers, words = rows.numbers.matrix, np.int64
-    return numbers.view(words), rows.codes, rows.weights.view(words), rows.identity.view(words)

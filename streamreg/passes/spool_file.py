@@ -4,11 +4,15 @@ import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from streamreg.errors import StorageError
+from streamreg.kernels.compiler import Array
 from streamreg.storage import storage_errors
 
 
@@ -40,10 +44,15 @@ class SpoolFile:
                 rest = rest[self._file.write(rest) :]
         return start
 
-    def read_into(self, out: Any, start: int) -> None:
+    def read(self, spans: Sequence[tuple[int, int]]) -> Array:
+        """The bytes of each span, a start and a size, one after another."""
+        content, filled = memoryview(pa.allocate_buffer(sum(size for _, size in spans))), 0
         with storage_errors(self._what):
-            if self._read(out, start) < out.nbytes:
-                raise StorageError(f"Cannot {self._what}: the file was cut short while in use.")
+            for start, size in spans:
+                if size and self._read(content[filled : filled + size], start) < size:
+                    raise StorageError(f"Cannot {self._what}: the file was cut short while in use.")
+                filled += size
+        return np.frombuffer(content, np.uint8)
 
     def checksum(self, data: Any) -> int:
         """For `verify`. A file that ends with its process needs none."""

@@ -45,6 +45,14 @@ class Numbers:
         table[:, kernels.STRIDE] = 1
         return cls((table, _ALL, matrix.shape[1]), matrix, matrix)
 
+    @classmethod
+    def of_records(cls, records: Array, width: int) -> Self:
+        """The first `width` columns of a float64 matrix with a row for each row."""
+        table = np.zeros((width, 3), np.int64)
+        table[:, kernels.ADDRESS] = _address(records) + 8 * np.arange(width)
+        table[:, kernels.STRIDE] = records.shape[1]
+        return cls((table, _ALL, len(records)), records)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Numbers.of, (self.matrix,)  # Addresses mean nothing to a copy.
 

@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from streamreg.kernels import shuffle
+from streamreg.terms.numbers import Numbers
 
-pytestmark = pytest.mark.parametrize("count", [0, 1, 63, 64, 65, 1000])
+pytestmark = pytest.mark.parametrize("count", [0, 1, 127, 128, 129, 1000])
 
 
 @pytest.mark.parametrize("bits", [1, 7, 12])
@@ -20,16 +21,19 @@ def test_sorting_is_stable(count, bits):
     assert_array_equal(order, np.argsort(hashes, kind="stable"))
 
 
-@pytest.mark.parametrize(("factors", "weighted"), [(0, False), (2, False), (2, True)])
+@pytest.mark.parametrize(("factors", "weighted"), [(0, False), (2, False), (3, True)])
 def test_records_hold_their_rows(count, factors, weighted):
     rng = np.random.default_rng(count)
-    numbers, (weights, keys) = (rng.integers(-(2**63), 2**63, (size, count)) for size in (3, 2))
+    numbers, weights = rng.normal(size=(3, count)), rng.random(count * weighted)
     codes = rng.integers(-2, 2**31, (factors, count), np.int32)
-    parts = [numbers, codes, weights if weighted else weights[:0], keys]
-    words = np.vstack([numbers, codes, *[weights] * weighted, keys])
+    keys = rng.integers(0, 2**64, count, np.uint64)
     first, second = (rng.permutation(count).astype(np.uint32) for _ in range(2))
-    shuffle.pack(*parts, first, records := np.zeros((count, len(words)), np.int64))
-    assert_array_equal(records, words.T[first])
-    shuffle.unpack(records, second, *(found := [np.zeros_like(part) for part in parts]))
-    for column, part in zip(found, parts, strict=True):
-        assert_array_equal(column, part[..., first[second]] if part.size else part)
+    records = np.empty((count, 3 + weighted + (factors + 1) // 2 + 1))
+    shuffle.pack((columns := Numbers.of(numbers)).view, codes, weights, keys, first, records)
+    assert_array_equal(Numbers.of_records(records, 3).matrix, columns.matrix[:, first])
+    assert_array_equal(records.view(np.uint64)[:, -1], keys[first])
+    if weighted:
+        assert_array_equal(records[:, 3], weights[first])
+    found = np.zeros_like(codes)
+    shuffle.unpack_codes(records.view(np.int32), 2 * (3 + weighted), second, found)
+    assert_array_equal(found, codes[:, first[second]])

@@ -13,6 +13,7 @@ from streamreg.passes.accumulators.base import State
 from streamreg.passes.plan import Feed, Plan, Replay, drain
 from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
+from streamreg.terms.numbers import allocate
 from streamreg.terms.rows import Rows
 
 TRACE_POINTS = 20
@@ -140,19 +141,20 @@ class _Preparation:
     def __init__(self, objective: Objective, scaling: Scaling, mean_weight: float) -> None:
         self._space, self._scaling, self._mean_weight = objective.space, scaling, mean_weight
         self._factor = scaling.factor[: len(scaling.centre)]
-        self._whitening = None
+        self._whitening = np.empty((0, 0))
         if scaling.root is not None:
-            self._whitening = np.linalg.solve(scaling.root, np.diag(self._factor)).T
+            self._whitening = np.linalg.solve(scaling.root, np.diag(self._factor))
 
     def __call__(self, rows: Rows) -> tuple[Array, ...]:
         space, scaling = self._space, self._scaling
-        terms, slots = space.dense(rows), space.slots(rows)
-        values = terms[space.blocks[:, 1]] * scaling.factor[slots]
-        if self._whitening is not None:
-            dense = terms.T @ self._whitening
-        else:
-            dense = np.subtract(terms.T, scaling.centre, order="C")
-            dense *= self._factor
+        dense, basis = allocate(len(rows), len(self._factor)), space.design.basis(space.shift)
+        descent.scale_dense(
+            rows.numbers.view, basis, scaling.centre, self._factor, self._whitening, dense
+        )
+        slots = space.slots(rows)
+        values = scaling.factor[slots]
+        if space.blocks[:, 1].any():
+            values *= space.dense(rows)[space.blocks[:, 1]]
         return dense, slots, values, rows.y.copy(), rows.full_weights / self._mean_weight
 
 
