@@ -14,6 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from streamreg.sources.bags import extent_of
+
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _CLOCK_UNITS = {"h": "h", "H": "h", "min": "m", "T": "m", "s": "s", "S": "s", "ms": "ms"}
@@ -30,9 +32,21 @@ def admit(column: Any, metadata: Mapping[bytes, bytes] | None = None) -> Any:
     if isinstance(column, pa.ChunkedArray):
         return pa.chunked_array([admit(a, metadata) for a in column.chunks or [empty(column.type)]])
     column.validate()  # The sizes of its buffers.
-    if not _is_plainly_valid(column):
-        column.validate(full=True)
-    return _common(column, metadata or {})
+    _validate_values(column)
+    return as_common(column, metadata)
+
+
+def _validate_values(array: pa.Array) -> None:
+    """Of a slice of lists, only its own entries: Arrow would check those of the whole array."""
+    if isinstance(array, pa.ListArray | pa.LargeListArray):
+        offsets, entries = extent_of(array)
+        if (offsets[:-1] > offsets[1:]).any():
+            raise pa.ArrowInvalid("the offsets of its lists decrease")
+        is_struct = isinstance(entries, pa.StructArray)
+        for part in map(entries.field, range(entries.type.num_fields)) if is_struct else [entries]:
+            _validate_values(part)
+    elif not _is_plainly_valid(array):
+        array.validate(full=True)
 
 
 def _is_plainly_valid(array: pa.Array) -> bool:
@@ -67,14 +81,14 @@ def empty(type_: pa.DataType) -> pa.Array:
     return pa.nulls(0, type_)
 
 
-def _common(array: pa.Array, metadata: Mapping[bytes, bytes]) -> pa.Array:
-    type_ = array.type
+def as_common(array: pa.Array, metadata: Mapping[bytes, bytes] | None = None) -> pa.Array:
+    type_, metadata = array.type, metadata or {}
     if types.is_run_end_encoded(type_):
         from pyarrow.compute import run_end_decode  # Slow to import.
 
-        return _common(run_end_decode(array), metadata)
+        return as_common(run_end_decode(array), metadata)
     if types.is_dictionary(type_):
-        values = _common(array.dictionary, metadata)
+        values = as_common(array.dictionary, metadata)
         unsigned = type_.index_type == pa.uint64()  # With which numpy cannot index.
         if not unsigned and values.type == type_.value_type:
             return array
@@ -106,7 +120,7 @@ def _from_extension(storage: pa.Array, name: str, details: bytes) -> pa.Array:
                 return _period_starts(storage, json.loads(details)["freq"])
     except (ValueError, KeyError) as error:
         raise pa.ArrowInvalid(f"its type {name} cannot have {error}") from None
-    return _common(storage, {})
+    return as_common(storage)
 
 
 def _interval_labels(bounds: pa.Array, closed: str) -> pa.Array:

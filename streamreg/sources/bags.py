@@ -1,7 +1,7 @@
 """Bags in Arrow: which types hold them, and how they are taken apart and put together."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,9 @@ from pyarrow import types
 
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
-from streamreg.sources.base import Reading
 from streamreg.sources.values import as_plain
 
 FEATURES = "features"  # The bag of an svmlight file or of a sparse matrix.
-MOST_ENTRIES = 2**20  # Of the bags in a chunk, unless one row has more or `chunk_rows` is set.
 
 _LISTS = (
     pa.MapType,
@@ -81,20 +79,6 @@ def as_arrow(numbers: Array) -> pa.Array:
     """A view, where `pa.array` would import pandas."""
     buffers = [None, pa.py_buffer(np.require(numbers, requirements=["C", "A"]))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
-
-
-def spans(reading: Reading, rows: int, offsets: Sequence[Array]) -> Iterator[tuple[int, int]]:
-    """The first and past-the-last rows of chunks, given the `offsets` of each column of bags."""
-    if reading.chunk_rows or not offsets:
-        yield 0, rows
-        return
-    start, entries = 0, np.sum(offsets, axis=0)
-    while start < rows:
-        end = max(
-            int(np.searchsorted(entries, entries[start] + MOST_ENTRIES, "right")) - 1, start + 1
-        )
-        yield start, end
-        start = end
 
 
 def is_sparse(data: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+import math
 import numbers
 import reprlib
 import struct
@@ -11,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, dropwhile, islice
 from operator import itemgetter, length_hint
 from typing import Any, ClassVar, Self, cast
 
@@ -24,7 +25,7 @@ from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
 from streamreg.sources import dates
-from streamreg.sources.bags import as_arrow, bags_of, offsets_of, spans
+from streamreg.sources.bags import as_arrow, bags_of, offsets_of
 from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation, Place, clean, infer_kind
 from streamreg.sources.typed import chunk_rows
@@ -34,6 +35,7 @@ Record = Mapping[str, Any]
 NAME = "The record"
 
 _HEAD_RECORDS = 1000
+_CHUNK_ENTRIES = 2**19
 _NO_NUMBER = (struct.error, TypeError, ValueError, OverflowError)
 _KINDS: tuple[tuple[Any, Kind], ...] = (
     (str, Kind.TEXT),
@@ -110,12 +112,11 @@ class RecordSource(Source):
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         step, notation = chunk_rows(reading), Notation.of(self._settings)
-        bags = [name for name, kind in reading.columns if kind is Kind.BAG]
+        bags = (values_of(self.records, n) for n, kind in reading.columns if kind is Kind.BAG)
+        if entries := sum(map(length_hint, chain.from_iterable(bags))):
+            step = min(step, _CHUNK_ENTRIES * len(self.records) // entries + 1)
         for first in range(0, len(self.records), step):
-            run = self.records[first : first + step]
-            offsets = [offsets_of(map(length_hint, values_of(run, name))) for name in bags]
-            for start, end in spans(reading, len(run), offsets):
-                yield _Run(run[start:end], first + start, reading, notation)
+            yield _Run(self.records[first : first + step], first, reading, notation)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii(self.records).encode()).hexdigest()
@@ -171,6 +172,20 @@ def kind_of(value: Any, categorical: bool = False) -> Kind | None:
         isinstance(amount, numbers.Real | Decimal | np.bool_ | None) for amount in amounts or ()
     )
     return Kind.BAG if is_bag else Kind.OTHER
+
+
+def holds_maps(values: Any) -> bool:
+    """Whether a column of Python objects has maps from text to numbers, by its first values."""
+    if not isinstance(values, list | tuple) and getattr(values, "dtype", None) != np.dtype(object):
+        return False
+    head = [*filter(length_hint, islice(dropwhile(_is_missing, values), _HEAD_RECORDS))]
+    _, amounts = (head and _entries(head[0])) or ((), None)
+    return amounts is not None and all(kind_of(value) is Kind.BAG for value in head)
+
+
+def _is_missing(value: Any) -> bool:
+    """pandas marks a missing object with NaN."""
+    return kind_of(value) is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _entries(value: Any) -> tuple[Collection[Any], Collection[Any] | None] | None:
@@ -303,7 +318,7 @@ class _Values:
             if kind_of(value) is Kind.DATE:
                 aware = getattr(value, "tzinfo", None)
                 stamps[row] = value.astimezone(dt.UTC).replace(tzinfo=None) if aware else value
-            elif not (isinstance(value, float) and np.isnan(value)):
+            elif not _is_missing(value):
                 raise self._refusal(row, "is not a date.")
         return pl.Series(stamps)
 
@@ -324,9 +339,7 @@ class _Values:
         return bags_of(offsets, keys, pl.Series(floats, nan_to_null=True).to_arrow())
 
     def _no_bag(self, row: int) -> tuple[tuple[()], None]:
-        """A missing value is an empty bag. pandas marks one with NaN."""
-        value = self.values[row]
-        if kind_of(value) is None or (isinstance(value, float) and np.isnan(value)):
+        if _is_missing(self.values[row]):
             return (), None
         raise self._refusal(row, "is neither a list of text nor a map from text to numbers.")
 

@@ -12,8 +12,10 @@ import pyarrow as pa
 from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources.arrow_types import admit, first_level
-from streamreg.sources.base import Kind, Piece, Reading, Source
+from streamreg.sources.bags import entry_types, parts_of
+from streamreg.sources.base import Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation
+from streamreg.sources.records import as_column, holds_maps
 from streamreg.sources.typed import Cutter, Header, Loaded, Stored, kind_of, piece_rows, to_arrow
 
 NAME = "the data"
@@ -33,7 +35,7 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self._data = data
-        self._converted: dict[int, Stored] = {}
+        self._converted: dict[tuple[int, bool], Stored] = {}
         if isinstance(data, Mapping):
             self._keys, self.rows = list(data), _common_length(data)
         else:
@@ -41,19 +43,20 @@ class Table:
             self._keys, self.rows = list(data.column_names if arrow else data.columns), len(data)
         self.header = Header(self._keys, NAME)
 
-    def column(self, name: str) -> Stored:
+    def column(self, name: str, raw: bool = False) -> Stored:
+        """Python dicts of numbers become bags; or, if the column is wanted `raw`, structs."""
         position = self.header.position(name)
-        if position not in self._converted:
+        if (position, raw) not in self._converted:
             try:
-                self._converted[position] = self._convert(self._keys[position])
+                self._converted[position, raw] = self._convert(self._keys[position], raw)
             except (pa.ArrowException, OSError, TypeError, ValueError, OverflowError) as error:
                 raise DataError(
                     f"Column {name!r} is damaged, or is not plain values of one type: {error}."
                 ) from None
-        return self._converted[position]
+        return self._converted[position, raw]
 
-    def _convert(self, key: Any) -> Stored:
-        column, table = _stored(self._data[key]), self._data
+    def _convert(self, key: Any, raw: bool) -> Stored:
+        column, table = _stored(self._data[key], str(key), raw), self._data
         if isinstance(column, pl.Series) and isinstance(column.dtype, pl.BaseExtension):
             table = column.to_frame(key).to_arrow()
             column = table[key]
@@ -68,12 +71,13 @@ class Table:
         column = self.column(name)
         return first_level(column if isinstance(column, pa.ChunkedArray) else to_arrow(column[:0]))
 
-    def kind(self, name: str) -> Kind | None:
+    def kind(self, name: str, categorical: bool) -> Kind | None:
         column = self.column(name)
         if isinstance(column, np.ndarray):
             single = column.dtype.kind == "f" and column.itemsize < 8
             return Kind.SINGLE if single else Kind.NUMBER
-        return kind_of(to_arrow(column[:0]).type if isinstance(column, pl.Series) else column.type)
+        type_ = to_arrow(column[:0]).type if isinstance(column, pl.Series) else column.type
+        return kind_of(type_, categorical)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every column, as Arrow. One that cannot be converted is a fault only if it is used."""
@@ -105,7 +109,7 @@ def _common_length(columns: Mapping[Any, Any]) -> int:
     return next(iter(lengths), 0)
 
 
-def _stored(values: Any) -> Stored:
+def _stored(values: Any, name: str, raw: bool) -> Stored:
     if isinstance(values, pl.Series) and values.dtype == pl.Object:
         values = values.to_list()
     if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray):
@@ -118,6 +122,8 @@ def _stored(values: Any) -> Stored:
         if values.dtype.kind in "fiu":
             plain = values.dtype.isnative and values.itemsize <= 8
             return values if plain else values.astype(np.float64)
+    if not raw and holds_maps(values):
+        return as_column(values, name, Kind.BAG, Notation(), lambda row: f"{NAME}, row {row + 1}")
     return pa.array(values, from_pandas=True)
 
 
@@ -126,8 +132,10 @@ def digest_of(batches: Iterable[pa.RecordBatch]) -> str:
     for batch in batches:
         digest.update(batch.schema.serialize())
         for column in batch.columns:
-            plain = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-            digest.update(pa.record_batch({"": plain}).serialize())
+            parts = [column, parts_of(column)[1]] if entry_types(column.type) else [column]
+            for part in parts:  # A batch is serialized without its dictionaries.
+                plain = part.dictionary_decode() if pa.types.is_dictionary(part.type) else part
+                digest.update(pa.record_batch({"": plain}).serialize())
     return digest.hexdigest()
 
 
@@ -136,7 +144,7 @@ class MemorySource(Source):
 
     def __init__(self, tables: list[Table], settings: Settings) -> None:
         self._tables = [table for table in tables if table.rows] or tables
-        self._notation = Notation.of(settings)
+        self._notation, self._categorical = Notation.of(settings), settings.categorical
 
     @property
     def name(self) -> str:
@@ -151,7 +159,9 @@ class MemorySource(Source):
         return sum(table.rows for table in self._tables)
 
     def kind(self, column: str) -> Kind:
-        return next(filter(None, (table.kind(column) for table in self._tables)), Kind.NUMBER)
+        categorical = find_column(column, self._categorical) is not None
+        kinds = (table.kind(column, categorical) for table in self._tables)
+        return next(filter(None, kinds), Kind.NUMBER)
 
     def first_level(self, column: str) -> str | None:
         return self._tables[0].first_level(column)
@@ -160,9 +170,9 @@ class MemorySource(Source):
         cutter = Cutter(reading, self._notation, NAME)
         # At least eight pieces keep the threads level, unless that makes them too small to pay.
         step = max(min(piece_rows(reading), self.estimated_rows // 8 + 1), piece_rows(reading) // 4)
-        first_row = 0
+        first_row, used = 0, {name for name, kind in reading.columns if kind is not Kind.RAW}
         for table in self._tables:
-            columns = {name: table.column(name) for name, _ in reading.columns}
+            columns = {name: table.column(name, name not in used) for name, _ in reading.columns}
             yield from Loaded(cutter, columns, table.rows, first_row).split(step)
             first_row += table.rows
 

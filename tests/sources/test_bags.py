@@ -3,12 +3,18 @@ import pickle
 from collections import Counter
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 
 from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources import Kind, Reading, open_source
 from streamreg.sources.records import RecordSchema
+from streamreg.sources.targets import named_columns
 
 TAGS = [[], ["a", "é", "a"], None, ["b", None], ["c"]]
 MAPS = [{}, {"a": 2, "é": 0.5}, None, {"b": None}, {"c": -1.0}]
@@ -103,3 +109,112 @@ def test_dicts_of_lists_are_tables_unless_the_model_knows_a_bag():
     data = [{"bag": ["a", "b"]}, {"bag": ["c"]}]
     assert open_source(data, Settings()).estimated_rows == 3
     assert open_source(data, Settings(), bags=["bag"]).estimated_rows == 2
+
+
+def arrow_map(keys="string", values="float32"):
+    return pa.array(MAPS, pa.map_(pa.type_for_alias(keys), pa.type_for_alias(values)))
+
+
+def categorical(rows):
+    return pl.Series(rows, dtype=pl.List(pl.Categorical)).to_arrow()
+
+
+@pytest.fixture(params=["arrow", "polars", "pandas", "lazy", "iterator", "parquet", "ipc"])
+def stored(request, tmp_path):
+    def store(*parts):
+        table = pa.table({"bag": pa.chunked_array(parts)})
+        if request.param == "parquet":
+            pq.write_table(table, tmp_path / "data", row_group_size=3)
+        elif request.param == "ipc":
+            with pa.ipc.new_stream(tmp_path / "data", table.schema) as writer:
+                writer.write_table(table)
+        return {
+            "arrow": lambda: table,
+            "polars": lambda: pl.from_arrow(table),
+            "pandas": lambda: pa.table({"bag": pa.concat_arrays(parts)}).to_pandas(),
+            "lazy": lambda: pl.from_arrow(table).lazy(),
+            "iterator": lambda: iter(table.to_batches()),
+        }.get(request.param, lambda: tmp_path / "data")()
+
+    return store
+
+
+@pytest.mark.parametrize("chunk_rows", [None, 2])
+@pytest.mark.parametrize(
+    "make",
+    [pa.array, categorical, lambda rows: pa.array(rows, pa.large_list(pa.binary()))],
+)
+def test_stored_lists(stored, make, chunk_rows):
+    rows = [*TAGS[1:], ["z"], ["a"]]
+    data = stored(make(TAGS)[1:], make(rows[-2:]))
+    assert read_bags(data, chunk_rows=chunk_rows) == [row or [] for row in rows]
+
+
+@pytest.mark.parametrize("chunk_rows", [None, 2])
+def test_stored_maps(stored, chunk_rows):
+    assert read_bags(stored(arrow_map()[1:], arrow_map()), chunk_rows=chunk_rows) == (
+        PAIRS[1:] + PAIRS
+    )
+    structs = [row and [{"key": key, "value": value} for key, value in row] for row in PAIRS]
+    assert read_bags(stored(pa.array(structs)), chunk_rows=chunk_rows) == PAIRS
+
+
+def test_stored_lists_of_numbers(stored):
+    assert kind_in(stored(pa.array([[0.5]])), categorical=["bag"]) is Kind.OTHER
+    assert kind_in(stored(pa.array([[3, 4]]))) is Kind.OTHER
+    assert kind_in(stored(pa.array([{"city": "Oslo"}]))) is Kind.OTHER
+    assert read_bags(stored(pa.array([[3, 4], []])), categorical=["bag"]) == [[3, 4], []]
+
+
+def test_rarer_lists():
+    hiding = pa.ListArray.from_arrays([0, 1, 2], ["a", "b"], mask=pa.array([True, False]))
+    assert read_bags({"bag": hiding}) == [[], ["b"]]
+    for type_ in pa.list_(pa.string(), 1), pa.list_view(pa.string()), pa.list_(pa.string_view()):
+        assert read_bags({"bag": pa.array([["a"], None, ["b"]], type_)[1:]}) == [[], ["b"]]
+
+
+def test_a_column_of_python_objects():
+    assert read_bags(pd.DataFrame({"bag": [np.nan, *MAPS]})) == [[], *PAIRS]
+    assert read_bags({"bag": [Counter("aab"), Counter()]}) == [[("a", 2), ("b", 1)], []]
+    assert read_bags(pd.DataFrame({"bag": [{"a"}, np.nan, ("b",)]})) == [["a"], [], ["b"]]
+
+
+def test_a_bag_is_not_taken_for_anything_else(read):
+    with pytest.raises(DataError, match="row 1, column 'bag': expected lists of text"):
+        read({"bag": ["a"]}, {"bag": Kind.BAG})
+    with pytest.raises(DataError, match="row 1, column 'bag': expected labels"):
+        read({"bag": [["a"]]}, {"bag": Kind.TEXT})
+
+
+def test_damaged_lists_are_refused():
+    offsets = np.array([0, 1, 2], np.int32)
+    lists = pa.ListArray.from_arrays(offsets, pa.array(["a", "b"]))
+    offsets[1] = 10**6
+    matrix = sparse.eye_array(2, format="csr")
+    matrix.indptr[1] = 10**6
+    for data in {"bag": lists}, named_columns(matrix):
+        with pytest.raises(DataError, match="damaged"):
+            read_bags({"bag": next(iter(data.values()))})
+
+
+def test_the_fingerprint_covers_categorical_keys():
+    sources = (open_source({"bag": categorical([[key]])}, Settings()) for key in "ab")
+    assert len({source.fingerprint() for source in sources}) == 2
+
+
+@pytest.mark.parametrize("form", ["arrow", "polars", "parquet", "records"])
+def test_long_lists_come_in_small_chunks(form, tmp_path):
+    rows = [["token"] * 2000] * 2000
+    table = pa.table({"bag": rows})
+    pq.write_table(table, tmp_path / "data")
+    forms = {"arrow": table, "polars": pl.from_arrow(table), "records": records(rows)}
+    sizes = [len(column.values) for column in chunks_of(forms.get(form, tmp_path / "data"))]
+    assert sum(sizes) == 2000 * 2000
+    assert 2**17 < max(sizes) < 2**21
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "?"])
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_a_sparse_matrix_is_one_column_of_bags(form, dtype):
+    columns = named_columns(form(np.array([[0, 1, 0], [0, 0, 0], [1, 0, 1]], dtype)))
+    assert read_bags({"bag": columns["features"]}) == [[(1, 1)], [], [(0, 1), (2, 1)]]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamreg.settings import Settings
 from streamreg.sources.arrow_types import admit, first_level, is_ordered, without_pandas_intervals
-from streamreg.sources.base import Chunk, Kind, Piece, Reading
+from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
 from streamreg.sources.typed import Cutter, Header, Loaded, gather, kind_of_field, piece_rows
@@ -60,7 +60,8 @@ class IpcReader(Reader):
 
     def kind(self, column: str) -> Kind | None:
         with self.file.decoding("Arrow IPC"):
-            return kind_of_field(self._schema.field(self.header.position(column)))
+            stored = self._schema.field(self.header.position(column))
+            return kind_of_field(stored, find_column(column, self.settings.categorical) is not None)
 
     def first_level(self, column: str) -> str | None:
         position = self.header.position(column)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from streamreg.scratch import Scratch
 from streamreg.settings import Settings
 from streamreg.sources.arrow_types import first_level, is_ordered
-from streamreg.sources.base import Chunk, Kind, Piece, Reading
+from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
 from streamreg.sources.files.download import ahead, fetch_ranges
@@ -67,7 +67,8 @@ class ParquetReader(Reader):
 
     def kind(self, column: str) -> Kind | None:
         with self.file.decoding("Parquet"):
-            return kind_of_field(self._schema.field(self.header.position(column)))
+            stored = self._schema.field(self.header.position(column))
+            return kind_of_field(stored, find_column(column, self.settings.categorical) is not None)
 
     def first_level(self, column: str) -> str | None:
         """The dictionary of each row group lists the levels in their order, used or not."""
