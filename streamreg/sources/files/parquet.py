@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from streamreg.scratch import Scratch
 from streamreg.settings import Settings
 from streamreg.sources.arrow_types import first_level, is_ordered
+from streamreg.sources.bags import entry_types
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
@@ -93,6 +94,12 @@ class ParquetReader(Reader):
         encoded = sorted(names[name] for name in labels if is_text(fields[name].type))
         # A row group may have more levels than the stored type's indices can count.
         categorical = [f.name for f in fields.values() if pa.types.is_dictionary(f.type)]
+        for name in (name for name, kind in reading.columns if kind is Kind.BAG):
+            keys, _ = entry_types(fields[name].type) or (pa.null(), None)
+            if pa.types.is_dictionary(keys):
+                categorical.append(self._path_of_keys(names[name]))
+            elif is_text(keys) and (name, Kind.RAW) not in reading.columns:
+                encoded.append(self._path_of_keys(names[name]))
         step = piece_rows(reading)
         unsized = [f.name for f in fields.values() if not has_fixed_width(f.type)]
         runs = (
@@ -113,6 +120,11 @@ class ParquetReader(Reader):
                 yield from (
                     batch.split(math.ceil(batch.rows / parts)) if batch.rows > step else [batch]
                 )
+
+    def _path_of_keys(self, bag: str) -> str:
+        """Such as tags.list.element; each writer has its own names for the inner levels."""
+        paths: Iterator[str] = (leaf.path for leaf in self._footer.schema)
+        return next(p for p in paths if p.startswith(f"{bag}.") and p not in self._schema.names)
 
     @staticmethod
     def _is_shared(piece: "RowGroups", step: int) -> bool:
