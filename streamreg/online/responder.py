@@ -1,15 +1,18 @@
 """A learner that answers every record, good or bad, and then learns from it if it can."""
 
 import logging
+from collections import deque
 from collections.abc import Sequence
+from itertools import takewhile
 
-from streamreg.errors import DataError, UsageError
+from streamreg.errors import DataError, TooManyLevelsError, UsageError
 from streamreg.model.summary import listed
 from streamreg.online.learner import Learner
-from streamreg.online.lines import Parsed
 from streamreg.online.regressor import OnlineRegressor
 from streamreg.sources.base import find_column, require_column
+from streamreg.sources.cleaning import Notation
 from streamreg.sources.records import Record, RecordSchema, values_of
+from streamreg.sources.text.delimited_lines import Parsed
 
 Answer = float | str  # A prediction, or why there is none.
 
@@ -18,12 +21,16 @@ _log = logging.getLogger("streamreg")
 
 class Responder(OnlineRegressor):
     keep: Sequence[str] = ()  # Text among these is taken for an identifier, not a default feature.
+    notation: Notation | None = None
+    fault: DataError | None = None  # Why no later record can be learned.
 
     def answer(self, items: Sequence[Parsed]) -> list[Answer]:
+        """An answer for each item, or for each up to the one that showed a `fault`."""
         if str not in map(type, items):
             return self._answer(items)  # type: ignore[arg-type]
-        answers = iter(self._answer([item for item in items if isinstance(item, dict)]))
-        return [self._refuse(item) if isinstance(item, str) else next(answers) for item in items]
+        pending = deque(self._answer([item for item in items if isinstance(item, dict)]))
+        reached = takewhile(lambda item: pending or not self.fault, items)
+        return [self._refuse(i) if isinstance(i, str) else pending.popleft() for i in reached]
 
     @property
     def columns(self) -> list[str]:
@@ -44,7 +51,7 @@ class Responder(OnlineRegressor):
 
     def _answer(self, records: Sequence[Record]) -> list[Answer]:
         answers: list[Answer] = []
-        while self._learner is None and len(answers) < len(records):
+        while self._learner is None and len(answers) < len(records) and not self.fault:
             answers.append(self._answer_first(records[len(answers)]))
         if self._learner and len(answers) < len(records):
             answers += self._answer_by(self._learner, records[len(answers) :])
@@ -74,14 +81,15 @@ class Responder(OnlineRegressor):
 
     def _answer_by(self, learner: Learner, records: Sequence[Record]) -> list[Answer]:
         try:
-            batch = learner.read(records, "either")
+            batch = learner.read(records, "either", self.notation)
             answers: list[Answer] = learner.run(batch).tolist()
         except DataError as error:  # Nothing has changed, so halving finds the records at fault.
             if len(records) == 1:
+                self.fault = error if isinstance(error, TooManyLevelsError) else None
                 return [self._refuse(str(error))]
             half = len(records) // 2
             first = self._answer_by(learner, records[:half])
-            return first + self._answer_by(learner, records[half:])
+            return first if self.fault else first + self._answer_by(learner, records[half:])
         self._unlearned.add(batch)
         for row in batch.skipped.tolist():
             answers[row] = batch.marks.about_gap(row) + "."

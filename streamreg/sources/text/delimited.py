@@ -16,7 +16,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.records import scan_records
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Piece, Reading, find_column
-from streamreg.sources.cleaning import Notation, infer_kind, is_number
+from streamreg.sources.cleaning import Notation, is_number
 from streamreg.sources.file import File
 from streamreg.sources.text import dialect, totals
 from streamreg.sources.text.dialect import BLANKS, LOOKAHEAD, Record, records
@@ -27,7 +27,6 @@ from streamreg.sources.typed import Header
 _WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
 _SHORT_RUN_BYTES = 2**12
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
-_QUOTED_NA = re.compile(rb'"NA"(?!")')
 _TAIL_ROWS = 50  # Those that a last row is compared with, before the file is summed.
 
 
@@ -92,12 +91,11 @@ class CsvSyntax(Syntax):
         tidy = io.StringIO()
         writer = csv.writer(tidy, delimiter=self.separator)
         starts, used, padding = [], 0, [""] * (self.width - self.named)
-        rows = list(records(map(self._mark_quoted_na, lines), self.separator, self.file, line))
+        marked = map(dialect.mark_quoted_na, lines) if self.quotes_labels else lines
+        rows = list(records(marked, self.separator, self.file, line))
         for index, record in enumerate(rows):
             is_empty = not "".join(record.cells).strip()
-            is_ragged = (
-                len(record.cells) < self.named or "".join(record.cells[self.named :]).strip()
-            )
+            is_ragged = len(record.cells) != self.named and record.misfit(self.named)
             if is_empty or is_ragged:
                 if not final and index + LOOKAHEAD > len(rows):
                     break  # It opens the next cut, where what follows it can be seen.
@@ -110,7 +108,7 @@ class CsvSyntax(Syntax):
                     continue
                 cells = [""] * self.named
             elif is_ragged:
-                if _label(cells) in self.notation.na_values:
+                if record.label in self.notation.na_values:
                     continue
                 raise self._ragged(record, line + start)
             writer.writerow(cells[: self.named] + padding)
@@ -121,14 +119,7 @@ class CsvSyntax(Syntax):
 
     def _refuse_second_table(self, rows: list[Record], line: int) -> None:
         if first := dialect.second_table(rows, self.notation.missing):
-            raise DataError(
-                f"{self.place(line + first.start)}: a second table starts here. "
-                "Save each table as a file of its own."
-            )
-
-    def _mark_quoted_na(self, text: bytes) -> bytes:
-        """Parsers drop quotes, so a quoted NA is told from a bare one by a NUL at its end."""
-        return _QUOTED_NA.sub(b'"NA\0"', text) if self.quotes_labels else text
+            raise DataError(f"{self.place(line + first.start)}: {dialect.SECOND_TABLE}")
 
     def _check_quotes(self, record: bytes, line: int) -> None:
         """Two stray quotes would pass for one cell, and swallow the rows between them."""
@@ -143,11 +134,10 @@ class CsvSyntax(Syntax):
             )
 
     def _ragged(self, record: Record, line: int) -> DataError:
-        count = len(record.cells) if len(record.cells) < self.named else record.extent
         return DataError(
-            f"{self.file.name}, line {line}: the row has {count} field{'s' * (count != 1)}, but "
-            f"the header has {self.named}. If {self.separator!r} does not separate the fields, set "
-            f"separator; to skip the row, list {_label(record.cells)[:200]!r} in na_values."
+            f"{self.place(line)}: the row {record.misfit(self.named)} If {self.separator!r} does "
+            "not separate the fields, set separator; to skip the row, "
+            f"list {record.label[:200]!r} in na_values."
         )
 
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
@@ -155,7 +145,7 @@ class CsvSyntax(Syntax):
         if not self.quotes_labels:
             return columns
         if any(c.dtype == pl.String and (c == "NA").any() for c in columns) and b'"NA"' in data:
-            columns = self._typed_or_text(block, self._mark_quoted_na(data), numeric)
+            columns = self._typed_or_text(block, dialect.mark_quoted_na(data), numeric)
         return [_without_bare_na(c) if c.dtype == pl.String else c for c in columns]
 
     def _typed_or_text(
@@ -201,7 +191,7 @@ def _starting_lines(data: np.ndarray) -> np.ndarray:
 
 
 def _without_bare_na(cells: pl.Series) -> pl.Series:
-    for cell, meaning in (("NA", None), ("NA\0", "NA")):
+    for cell, meaning in dialect.NA_MEANINGS.items():
         if (found := cells == cell).any():
             cells = cells.set(found.fill_null(False), meaning)
     return cells
@@ -212,10 +202,6 @@ def _last_lines(data: bytes, count: int) -> list[bytes]:
     for _ in range(count):
         start = data.rfind(b"\n", 0, max(start, 0))
     return data[start + 1 :].removesuffix(b"\n").split(b"\n")
-
-
-def _label(cells: list[str]) -> str:
-    return next((cell.strip() for cell in cells if cell.strip()), "")
 
 
 class CsvReader(TextReader):
@@ -229,17 +215,14 @@ class CsvReader(TextReader):
         filled = (row for row in records(lines, separator, file, 1) if "".join(row.cells).strip())
         rows = list(islice(filled, HEAD_ROWS))
         self.head_is_all &= len(rows) < HEAD_ROWS
-        header, *self._rows = self._table(rows, lines, separator)
+        header, *self._rows = dialect.find_table(rows, lines, separator, file, settings)
         self.header = Header(header.cells, file.name)
         self._names = [cell.strip() for cell in header.cells]
         self.sample = [list(map(str.strip, row.cells)) for row in self._rows]
         self.start = offset + sum(map(len, lines[: header.stop])), header.stop + 1
         self.estimated_rows = max(self.estimated_rows - header.stop, 0)
-        usual = Counter(map(len, self.sample or [header.cells])).most_common(1)[0][0]
-        # Values under a separator that ends the header are an unnamed column, and left out.
-        named = len(header.cells) if usual == len(header.cells) else header.extent
-        if all(row.extent <= header.extent for row in self._rows):
-            named = header.extent
+        usual = dialect.usual_width(self._rows or [header])
+        named = dialect.named_fields(header, self._rows)
         notation = self.notation
         cells = chain.from_iterable(self.sample[: 20_000 // usual + 1])
         markers = Counter(filter(notation.missing.__contains__, filter(None, cells)))
@@ -254,43 +237,11 @@ class CsvReader(TextReader):
             dialect.quotes_labels(lines[header.start], body, separator),
         )
 
-    def _table(self, rows: list[Record], lines: list[bytes], separator: str) -> list[Record]:
-        """The header, made up if the file has none, and the rows below it."""
-        if rows and not self.settings.header:
-            width = max(row.extent for row in rows[:LOOKAHEAD])
-            return [Record([f"column_{i + 1}" for i in range(width)], 0, 0), *rows]
-        if dialect.has_row_names(rows, lines, separator):
-            return [rows[0]._replace(cells=["", *rows[0].cells]), *rows[1:]]
-        header, *below = rows[dialect.find_header(rows[:200], self.file) :]
-        if dialect.is_data(header, below[:LOOKAHEAD], Notation.of(self.settings).missing):
-            raise DataError(
-                f"{self.file.name}, line {header.start + 1}: the first row holds values, not "
-                "names. Set header to false, which names the columns column_1, column_2, …; or, "
-                "if it is the header, give one of its columns of numbers a name with a letter."
-            )
-        return [header, *below]
-
     def pieces(self, reading: Reading) -> Iterator[Piece]:
-        self._refuse_units(reading)
+        positions = (self.header.position(n) for n, kind in reading.columns if kind is Kind.NUMBER)
+        numeric = {position: self._names[position] for position in positions}
+        dialect.refuse_units(self._rows, numeric, self.notation, self.file)
         return super().pieces(reading)
-
-    def _refuse_units(self, reading: Reading) -> None:
-        if len(self.sample) < 2 or self._rows[0].has_numbers:
-            return
-        first, second = self.sample[:2]
-        units = {
-            position: unit
-            for position, (unit, value) in enumerate(zip(first, second, strict=False))
-            if is_number(value) and infer_kind([unit], self.notation) is Kind.TEXT
-        }
-        wanted = [self.header.position(n) for n, kind in reading.columns if kind is Kind.NUMBER]
-        for position in units.keys() & wanted:
-            spellings = ",".join(dict.fromkeys(filter(None, first)))
-            raise DataError(
-                f"{self.file.name}, line {self._rows[0].start + 1}, column "
-                f"{self._names[position]!r}: {units[position]!r} is not a number, and the row "
-                f"looks like a row of units. To skip it, set na_values to {spellings!r}."
-            )
 
     def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
         held = None  # One block behind, so as to know the last.
@@ -308,7 +259,7 @@ class CsvReader(TextReader):
         rows = [self._cells(line) for line in _last_lines(block.data, _TAIL_ROWS)]
         if len(rows[-1]) != width:  # The end of a cell with line breaks in it.
             return block
-        label = _label(rows[-1])
+        label = Record(rows[-1], 0, 0).label
         position = [cell.strip() for cell in rows[-1]].index(label)
         named = totals.is_total_label(label) and label not in self.head_cells(position)[:-1]
         if not (named or self._ends_with_sums([row for row in rows if len(row) == width])):
@@ -322,12 +273,13 @@ class CsvReader(TextReader):
             )
         if label in self.notation.na_values:
             return replace(block, lines=block.lines[:-1])
-        name = self._names[position]
-        if label.casefold() in where.casefold() or find_column(name, self.settings.categorical):
+        name, sql = self._names[position], label.replace("'", "''")
+        if sql.casefold() in where.casefold() or find_column(name, self.settings.categorical):
             return block
         raise DataError(
-            f"{place}, column {name!r}: {label!r} looks like a row of totals. To skip it, "
-            f"list {label!r} in na_values; to keep it, list the column in categorical."
+            f"{place}, column {name!r}: {label!r} looks like a row of totals. To skip it, list "
+            f"{label!r} in na_values. To keep it, list the column in categorical if the model "
+            f"uses it, or else name the label in where: \"'{sql}' = '{sql}'\"."
         )
 
     def _cells(self, line: bytes) -> list[str]:

@@ -7,24 +7,31 @@ the csv module's reader instead.
 import csv
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from streamreg.errors import DataError, UsageError
-from streamreg.sources.cleaning import MARKERS, is_number
+from streamreg.settings import Settings
+from streamreg.sources.base import Kind
+from streamreg.sources.cleaning import MARKERS, Notation, infer_kind, is_number
 from streamreg.sources.file import File
 from streamreg.sources.text.reader import LONGEST_RECORD
 from streamreg.sources.text.unpacking import decode
 
 BLANKS = " "  # As a separator, it stands for any run of spaces and tabs.
 LOOKAHEAD = 8  # The records after a gap in which a second table is looked for.
+HEADER_ROWS = 200  # Those among which the header is looked for.
+# Parsers drop quotes, so `mark_quoted_na` puts a NUL after a quoted NA. This is what each means.
+NA_MEANINGS = {"NA": None, "NA\0": "NA"}
+SECOND_TABLE = "a second table starts here. Save each table as a file of its own."
 
 _SEPARATORS = "\t;|,"  # The comma is last, as it loses ties: it may be a decimal mark.
 _YEAR = re.compile(r"(?:19|20)\d\d")  # The numbers that columns are named by.
 _NAMED = {"tab": "\t", "\\t": "\t", "space": BLANKS}
 _BARE_LABEL = re.compile(rb"(?im)^ *(?!(na|nan|inf|true|false)\s*$)[a-z\x80-\xff]")
+_QUOTED_NA = re.compile(rb'"NA"(?!")')
 _FIELD = re.compile(rb'(?:"[^"]*"?)+\S*|\S+')  # Between blanks.
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
@@ -48,8 +55,19 @@ class Record(NamedTuple):
         return count
 
     @property
+    def label(self) -> str:
+        """The first cell that is not empty."""
+        return next(filter(None, map(str.strip, self.cells)), "")
+
+    @property
     def has_numbers(self) -> bool:
         return any(is_number(cell.strip()) for cell in self.cells)
+
+    def misfit(self, named: int) -> str | None:
+        """What is wrong with it, if it has too few fields, or values beyond the `named` ones."""
+        count = len(self.cells) if len(self.cells) < named else max(self.extent, named)
+        fields = f"{count} field{'s' * (count != 1)}"
+        return None if count == named else f"has {fields}, but the header has {named}."
 
     def names_numbers(self, below: "Record", missing: Container[str]) -> bool:
         """Whether it has a word where the row below has a number, as a header does."""
@@ -62,8 +80,10 @@ def squeeze(line: bytes) -> bytes:
     return b" ".join(_FIELD.findall(line) if b'"' in line else line.split())
 
 
-def records(lines: Iterable[bytes], separator: str, file: File, line: int) -> Iterator[Record]:
-    """The complete records in these lines: not one that ends inside quotes."""
+def records(
+    lines: Iterable[bytes], separator: str, file: File, line: int, offset: int = 0
+) -> Iterator[Record]:
+    """The complete records in these lines, whose indices start at `offset`. None ends in quotes."""
     ran_out = False
 
     def decoded() -> Iterator[str]:
@@ -72,11 +92,12 @@ def records(lines: Iterable[bytes], separator: str, file: File, line: int) -> It
             yield decode(squeeze(text) + b"\n" if separator == BLANKS else text, file, number)
         ran_out = True
 
-    reader, start = csv.reader(decoded(), delimiter=separator, skipinitialspace=True), 0
+    reader, start = csv.reader(decoded(), delimiter=separator, skipinitialspace=True), offset
     for cells in reader:
+        stop = offset + reader.line_num
         if not ran_out:
-            yield Record(cells, start, reader.line_num)
-        start = reader.line_num
+            yield Record(cells, start, stop)
+        start = stop
 
 
 def find_separator(lines: list[bytes], file: File, given: str | None) -> str:
@@ -104,6 +125,53 @@ def find_separator(lines: list[bytes], file: File, given: str | None) -> str:
     if b" " in top.strip().partition(b"\n")[0] and agreement(BLANKS) >= max(agreement(best), 1):
         return BLANKS if numbers(BLANKS) > 2 * numbers(best) else best
     return best
+
+
+def find_table(
+    rows: list[Record], lines: list[bytes], separator: str, file: File, settings: Settings
+) -> list[Record]:
+    """The header, made up if the file has none, and the rows below it."""
+    if rows and not settings.header:
+        width = max(row.extent for row in rows[:LOOKAHEAD])
+        return [Record([f"column_{i + 1}" for i in range(width)], 0, 0), *rows]
+    if has_row_names(rows, lines, separator):
+        return [rows[0]._replace(cells=["", *rows[0].cells]), *rows[1:]]
+    header, *below = rows[find_header(rows[:HEADER_ROWS], file) :]
+    if is_data(header, below[:LOOKAHEAD], Notation.of(settings).missing):
+        raise DataError(
+            f"{file.name}, line {header.start + 1}: the first row holds values, not "
+            "names. Set header to false, which names the columns column_1, column_2, …; or, "
+            "if it is the header, give one of its columns of numbers a name with a letter."
+        )
+    return [header, *below]
+
+
+def named_fields(header: Record, rows: list[Record]) -> int:
+    """How many fields may hold values. A separator that ends the header may add an unnamed one."""
+    if all(row.extent <= header.extent for row in rows):
+        return header.extent
+    return len(header.cells) if usual_width(rows) == len(header.cells) else header.extent
+
+
+def usual_width(rows: list[Record]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+
+
+def refuse_units(
+    rows: list[Record], numeric: Mapping[int, str], notation: Notation, file: File
+) -> None:
+    """Refuse a first row of units. `numeric` has the names of columns to check, by position."""
+    if len(rows) < 2 or rows[0].has_numbers:
+        return
+    first, second = ([cell.strip() for cell in row.cells] for row in rows[:2])
+    for position, (unit, value) in enumerate(zip(first, second, strict=False)):
+        if position in numeric and is_number(value) and infer_kind([unit], notation) is Kind.TEXT:
+            spellings = ",".join(dict.fromkeys(filter(None, first)))
+            raise DataError(
+                f"{file.name}, line {rows[0].start + 1}, column {numeric[position]!r}: {unit!r} "
+                "is not a number, and the row looks like a row of units. "
+                f"To skip it, set na_values to {spellings!r}."
+            )
 
 
 def find_header(rows: list[Record], file: File) -> int:
@@ -156,6 +224,10 @@ def quotes_labels(header: bytes, body: bytes, separator: str) -> bool:
         return False
     bare = re.sub(rb'"[^"]*"', b"", body).replace(separator.encode(), b"\n")
     return bool(bare.strip()) and not _BARE_LABEL.search(bare)
+
+
+def mark_quoted_na(text: bytes) -> bytes:
+    return _QUOTED_NA.sub(b'"NA\0"', text)
 
 
 def second_table(after_gap: list[Record], missing: Container[str]) -> Record | None:

@@ -1,6 +1,7 @@
 """`streamreg stream`: its parts in this process, and its signals and lock in real ones."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,9 +11,8 @@ import pytest
 
 import streamreg
 from streamreg import OnlineRegressor
-from streamreg.cli import main
-from streamreg.online.lines import Lines, Parser
 from streamreg.online.responder import Responder
+from streamreg.sources.text.lines import LineReader
 
 BAD = [
     b"not json",
@@ -32,19 +32,6 @@ BAD = [
 def line(i):
     record = {"x": i % 7 / 3, "g": "abc"[i % 3], "y": i % 7 + i % 3 + i % 5 / 9}
     return json.dumps(record).encode() + b"\n"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capfd):
-    def run(data, *flags, status=0):
-        (tmp_path / "input").write_bytes(data)
-        with (tmp_path / "input").open() as stdin:
-            monkeypatch.setattr(sys, "stdin", stdin)
-            assert main(["stream", "--model", str(tmp_path / "live.json"), *flags]) == status
-        out, err = capfd.readouterr()
-        return [json.loads(text) for text in out.splitlines()], err
-
-    return run
 
 
 @pytest.fixture
@@ -76,13 +63,13 @@ def test_it_predicts_before_learning_and_resumes(run, solver, tmp_path):
 def test_bad_records_and_batching_change_nothing(solver, size):
     def answers(data, size):
         responder = Responder(target="y", solver=solver)
-        lines, parser = Lines("utf-8"), Parser(responder.settings)
+        reader = LineReader(responder.settings)
         pieces = [data[start : start + size] for start in range(0, len(data), size)]
         found = []
         for piece in [*pieces, b""]:
-            found += responder.answer(parser.parse(lines.cut(piece)))
+            found += responder.answer(reader.read(piece))
             if responder.columns:
-                parser.expect(responder.columns)
+                reader.expect(responder.columns)
         return found, responder
 
     bad = BAD if size > 100 else BAD[:-1]
@@ -166,3 +153,65 @@ def test_one_process_at_a_time_and_a_killed_one_leaves_its_model(server, run, tm
     assert "10 records" in streamreg.load(path).summary()
     run(line(10))
     assert streamreg.load(path).rows == 11
+
+
+def test_bad_records_are_reported_and_leave_a_model_as_it_was(run, tmp_path):
+    run(line(0), "--target", "y")
+    before = (tmp_path / "live.json").read_bytes()
+    answers, notes = run(b"{oops}\n" * 1200, status=1)
+    assert len(answers) == 1200
+    assert "100 records in a row were bad. The first: The line is not a JSON object." in notes
+    assert notes.count("in a row") == 2
+    assert (tmp_path / "live.json").read_bytes() == before
+    assert "in a row" not in run((b"{oops}\n" * 99 + line(1)) * 3)[1]
+
+
+def test_a_batch_model_is_kept_and_never_replaced(run, tmp_path):
+    def warm_start(slope):
+        data = {"x": [0.0, 1, 2, 3], "y": [0, slope, 2 * slope, 3.5 * slope]}
+        model = streamreg.fit(data, target="y", penalty="ridge", alpha=0.1)
+        model.save(tmp_path / "live.json")
+        return model.coef, run(b'{"x": 1, "y": 9}\n')[1]
+
+    first, notes = warm_start(1)
+    assert f"kept as {tmp_path / 'live.batch.json'}" in notes
+    assert "kept as" not in run(b'{"x": 1, "y": 9}\n')[1]
+    second, notes = warm_start(2)
+    assert "live.batch-2.json" in notes
+    assert len(list(tmp_path.glob("live.batch*.json"))) == 2
+    for name, coef in ("live.batch.json", first), ("live.batch-2.json", second):
+        assert streamreg.load(tmp_path / name).coef == coef
+        assert OnlineRegressor.load(tmp_path / name).rows == 4
+    for suffix in ".json", ".state":
+        shutil.copy(tmp_path / f"live.batch{suffix}", tmp_path / f"live{suffix}")
+    assert "live.batch.json" in run(b"")[1]
+
+
+def test_an_identifier_stops_the_stream_after_a_note_on_sgd(run, tmp_path):
+    rows = [f"u{i},{i % 7}\n" + "bad\n" * (i % 400 == 9) for i in range(1500)]
+    answers, notes = run("".join(["id,y\n", *rows]).encode(), "--target", "y", status=1)
+    assert "error: Column 'id' has 1,001 different values" in notes
+    assert notes.count("went on by sgd") == 1
+    assert len(answers) == 1004
+    assert streamreg.load(tmp_path / "live.json").rows == 1000
+
+
+@pytest.mark.parametrize("renames", [0, 1, 2])
+def test_a_kill_during_a_save_leaves_a_model_that_resumes(run, renames, tmp_path):
+    """A save renames three files. The process is killed before each."""
+    run(line(0) + line(1), "--target", "y")
+    program = f"""if True:
+        import os, signal, sys
+        from streamreg.cli import main
+        def replace(*paths, real=os.replace, left=[{renames}]):
+            if "live." in os.fspath(paths[1]):
+                if not left[0]:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                left[0] -= 1
+            real(*paths)
+        os.replace = replace
+        main(sys.argv[1:])"""
+    command = [sys.executable, "-c", program, "stream", "--model", tmp_path / "live.json"]
+    assert subprocess.run(command, input=line(2), capture_output=True).returncode == -signal.SIGKILL
+    run(line(3))
+    assert streamreg.load(tmp_path / "live.json").rows == (4 if renames == 2 else 3)
