@@ -1,17 +1,29 @@
 """Laws that hold for every accumulator."""
 
+import importlib
+import pkgutil
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from inspect import isabstract
+from itertools import filterfalse, starmap
+from typing import NamedTuple
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import streamreg
 from streamreg.families import family_named
-from streamreg.passes.accumulators.base import Folds
-from streamreg.passes.accumulators.clusters import Clusters
+from streamreg.model.comparison.joint_encoder import JointEncoder, Split
+from streamreg.model.comparison.points import PointSample
+from streamreg.model.comparison.scoreboard import Scoreboard, Scoring
+from streamreg.model.scoring import scorer
+from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
+from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
 from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
@@ -21,8 +33,10 @@ from streamreg.passes.spool import Spool
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Job
+from streamreg.sources import open_source
 from streamreg.terms.design import Design
 from streamreg.terms.factors import Category, Power
+from streamreg.terms.levels import Levels, keys_as_labels
 from streamreg.terms.recipe import Recipe, compile_terms
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
@@ -55,44 +69,167 @@ def spooled(spool):
     return Rows.concatenate([spool.read_range(span, 0) for span in spool.ranges()]).arrays
 
 
+def scores(rows):
+    return SPACE.times(rows, BETA)
+
+
+def doubled(rows):
+    return rows.weighted(2 * rows.weights)
+
+
+def by_firm(rows):
+    return replace(rows, identity=rows.groups["firm"])
+
+
+def in_pairs(rows):
+    return replace(rows, identity=rows.identity // np.uint64(2))
+
+
+@cache
+def joint_encoder():
+    """For two fits that read rows as DESIGN does."""
+    columns = dict(zip("xzygh", [*ROWS.numbers.matrix, *ROWS.codes.astype(str)], strict=True))
+    fits = [streamreg.fit(columns, target="y", degree=degree).record for degree in (1, 2)]
+    with open_source(columns, fits[0].settings) as source:
+        return JointEncoder(source, [(fit, fit.settings) for fit in fits], "all"), fits
+
+
+def scoreboard():
+    encoder, fits = joint_encoder()
+    scorings = [(fit.predictor.loss, scorer(fit, fit.settings)) for fit in fits]
+    return partial(Scoreboard, encoder, list(starmap(Scoring, scorings)), Lottery(50, 0))
+
+
+def figures(metrics):
+    return list(metrics.figures().values())
+
+
+class Kind(NamedTuple):
+    """`make` gives the function that starts a pass's accumulators, which may share a lottery."""
+
+    make: Callable
+    value: Callable
+    feed: Callable = lambda rows: rows
+    settled: bool = False  # It is made for levels that are final, and so is never recoded.
+
+
 KINDS = {
-    "tally": (lambda: Tally, lambda a: [a.rows, a.log_weight]),
-    "moments": (lambda: partial(Moments, 3), lambda a: [a.mean, a.variance, a.low, a.high]),
-    "means": (lambda: partial(Means, 3), lambda a: [a.means]),
-    "levels": (lambda: partial(LevelMoments, DESIGN), lambda a: a.sums),
-    "gram": (lambda: partial(Gram, DESIGN), products),
-    "precise gram": (lambda: partial(Gram, DESIGN, True), products),
-    "folds": (
-        lambda: partial(Folds, partial(Gram, DESIGN), 3, 0, "firm"),
-        lambda a: products(a["1"]),
+    "tally": Kind(lambda: Tally, lambda a: [a.rows, a.log_weight]),
+    "moments": Kind(lambda: partial(Moments, 3), lambda a: [a.mean, a.variance, a.low, a.high]),
+    "means": Kind(lambda: partial(Means, 3), lambda a: [a.means]),
+    "levels": Kind(lambda: partial(LevelMoments, DESIGN), lambda a: a.sums),
+    "gram": Kind(lambda: partial(Gram, DESIGN), products),
+    "precise gram": Kind(lambda: partial(Gram, DESIGN, True), products),
+    "bundle": Kind(
+        lambda: partial(Bundle, {"tally": Tally, "levels": partial(LevelMoments, DESIGN)}),
+        lambda a: [a["tally"].rows, *a["levels"].sums],
     ),
-    "sample": (lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
-    "spool": (lambda: partial(Spool, SpoolFile(), 0), spooled),
-    "metrics": (
-        lambda: partial(Metrics, family_named("huber", 1.0), lambda rows: SPACE.times(rows, BETA)),
-        lambda a: list(a.figures().values()),
+    "mapped": Kind(
+        lambda: partial(Mapped, doubled, {"gram": partial(Gram, DESIGN)}),
+        lambda a: products(a["gram"]),
     ),
-    "gradient": (
+    "folds": Kind(
+        lambda: partial(Folds, partial(Gram, DESIGN), 3, 0, "firm"), lambda a: products(a["1"])
+    ),
+    "sample": Kind(lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
+    "spool": Kind(lambda: partial(Spool, SpoolFile(), 0), spooled),
+    "clusters": Kind(lambda: partial(Clusters, ("firm",), 100), lambda a: [a.state()["keys"]]),
+    "metrics": Kind(
+        lambda: partial(Metrics, family_named("huber", 1.0), scores), figures, settled=True
+    ),
+    "gradient": Kind(
         lambda: partial(Gradient, SPACE, family_named("squared"), BETA, True),
-        lambda a: [a.gradient, a.hessian()[0]],
+        lambda a: [a.gradient, a.hessian()[0], *figures(a.metrics)],
+        settled=True,
     ),
-    "clusters": (lambda: partial(Clusters, ("firm",), 100), lambda a: [len(a.levels)]),
+    "cluster sums": Kind(
+        lambda: partial(ClusterSums, SPACE, Levels(keys_as_labels(FIRMS))),
+        lambda a: [a.sums],
+        by_firm,
+        settled=True,
+    ),
+    "meat": Kind(
+        lambda: partial(Meat, SPACE), lambda a: [a.matrix, a.count], in_pairs, settled=True
+    ),
+    "point sample": Kind(
+        lambda: partial(PointSample, joint_encoder()[0], Lottery(50, 0)),
+        lambda a: a.points(1)[:3],
+    ),
+    "scoreboard": Kind(
+        scoreboard,
+        lambda a: [*figures(a.shared(0)), *figures(a.own(1)), *a.sample.points(1)[:3]],
+        lambda rows: Split([rows], {1: doubled(rows)}),
+        settled=True,
+    ),
 }
+DISCOVERING = [name for name, kind in KINDS.items() if not kind.settled]
+# Cuts are even, as Meat needs each cluster whole.
+CUTS = st.lists(st.integers(0, COUNT // 2).map(lambda at: 2 * at), max_size=5).map(sorted)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=15)
-@given(cuts=st.lists(st.integers(0, COUNT), max_size=5), travel=st.booleans())
-def test_merged_parts_equal_the_whole(kind, cuts, travel):
-    factory, value = KINDS[kind]
-    whole, job = factory()(), Job(None, factory(), None)
-    whole.update(ROWS)
-    total = job.start()
-    for chosen in np.split(np.arange(COUNT), sorted(cuts)):
-        (part := job.start()).update(ROWS.take(chosen))
-        total.merge(unpack(job, pack(job, part)) if travel else part)
-    for found, expected in zip(value(total), value(whole), strict=True):
+def parts_of(cuts):
+    return map(ROWS.take, np.split(np.arange(COUNT), cuts))
+
+
+def assert_as_if_fed_whole(kind, total):
+    (whole := kind.make()()).update(kind.feed(ROWS))
+    for found, expected in zip(kind.value(total), kind.value(whole), strict=True):
         assert_allclose(found, expected, rtol=1e-10, atol=1e-9)
+
+
+def descendants(parent):
+    for child in parent.__subclasses__():
+        yield child
+        yield from descendants(child)
+
+
+def test_every_accumulator_is_held_to_the_laws():
+    for module in pkgutil.walk_packages(streamreg.__path__, "streamreg."):
+        if module.name != "streamreg.__main__":
+            importlib.import_module(module.name)
+    ours = {one for one in descendants(Accumulator) if one.__module__.startswith("streamreg.")}
+    assert {type(kind.make()()) for kind in KINDS.values()} == set(filterfalse(isabstract, ours))
+
+
+@pytest.mark.parametrize("name", KINDS)
+@settings(max_examples=15)
+@given(cuts=CUTS, travel=st.booleans())
+def test_merged_parts_equal_the_whole(name, cuts, travel):
+    kind = KINDS[name]
+    job = Job(None, kind.make())
+    total = job.start()
+    for rows in parts_of(cuts):
+        (part := job.start()).update(kind.feed(rows))
+        total.merge(unpack(job, pack(job, part)) if travel else part)
+    assert_as_if_fed_whole(kind, total)
+
+
+@pytest.mark.parametrize("name", DISCOVERING)
+@settings(max_examples=10)
+@given(maps=st.tuples(*(st.permutations(range(size)).map(np.int32) for size in SPACE.sizes)))
+def test_recoding_equals_feeding_the_final_codes(name, maps):
+    total = KINDS[name].make()()
+    total.update(ROWS.recoded([np.argsort(mapping).astype(np.int32) for mapping in maps]))
+    total.recode(maps)
+    assert_as_if_fed_whole(KINDS[name], total)
+
+
+@pytest.mark.parametrize("name", [name for name in DISCOVERING if name != "spool"])
+@settings(max_examples=10)
+@given(cuts=CUTS)
+def test_parts_that_numbered_their_own_levels_merge_once_recoded(name, cuts):
+    """As on a cluster, where each worker knows only the levels that it has met.
+
+    A spool is recoded only after its last merge, as none is sent to a cluster to discover levels.
+    """
+    start = KINDS[name].make()
+    total = start()
+    for rows in parts_of(cuts):
+        codes, maps = zip(*map(pandas.factorize, rows.codes), strict=True)
+        (part := start()).update(replace(rows, codes=np.array(codes, np.int32)))
+        part.recode(maps)
+        total.merge(part)
+    assert_as_if_fed_whole(KINDS[name], total)
 
 
 def test_moments_against_numpy():

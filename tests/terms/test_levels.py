@@ -1,0 +1,115 @@
+"""The level index, against a dict."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamreg.kernels.levels import MISSING, UNSEEN
+from streamreg.terms.levels import BLANK, JOIN, Levels, cross, keys_as_labels
+
+# A small alphabet makes repeats, and labels that differ only in their length or last byte.
+LABELS = st.text("a\0", max_size=18) | st.text(max_size=30)
+STEPS = st.one_of(
+    st.tuples(st.just("add"), st.lists(LABELS, max_size=40)),
+    st.tuples(st.just("find"), st.lists(LABELS | st.none(), max_size=40)),
+    st.tuples(st.just("truncate"), st.integers(0, 60)),
+    st.tuples(st.just("pickle"), st.none()),
+)
+FORMS = st.sampled_from(
+    [
+        list,
+        lambda labels: pl.Series(labels, dtype=pl.String),
+        lambda labels: pa.array(["before", *labels, "after"], pa.string())[1:-1],
+    ]
+)
+
+
+@settings(max_examples=150)
+@given(steps=st.lists(STEPS, max_size=12), form=FORMS)
+def test_it_numbers_labels_as_a_dict_does(steps, form):
+    levels, known, met = Levels(), {}, []
+    for action, argument in steps:
+        if action == "add":
+            met += argument
+            expected = [known.setdefault(label, len(known)) for label in argument]
+            assert levels.add(form(argument)).tolist() == expected
+        elif action == "find":
+            expected = [MISSING if one is None else known.get(one, UNSEEN) for one in argument]
+            assert levels.find(form(argument)).tolist() == expected
+        elif action == "truncate":
+            levels.truncate(argument)
+            known = {label: code for label, code in known.items() if code < argument}
+        else:
+            levels = pickle.loads(pickle.dumps(levels))
+        assert list(levels) == list(known) == [*map(levels.label, range(len(levels)))]
+        assert levels.find(met).tolist() == [known.get(label, UNSEEN) for label in met]
+
+
+def test_codes_outlast_growth():
+    rng, levels, known = np.random.default_rng(0), Levels(), {}
+    for size in 3 ** np.arange(11):
+        labels = [f"{'é' * (n % 13)}{n}" for n in rng.integers(0, 80_000, size).tolist()]
+        assert levels.add(labels).tolist() == [known.setdefault(one, len(known)) for one in labels]
+    assert levels.find(known).tolist() == [*range(len(known))]
+    levels.add([long := "x" * 5_000_000])
+    assert levels.find([long, long[1:]]).tolist() == [len(known), UNSEEN]
+
+
+def test_threads_share_one_numbering():
+    levels = Levels()
+
+    def work(seed):
+        rng, told = np.random.default_rng(seed), set()
+        for _ in range(60):
+            labels = [f"user {n}" for n in rng.integers(0, 20_000, 200).tolist()]
+            found, added = levels.find(labels), levels.add(labels)
+            assert ((found == UNSEEN) | (found == added)).all()
+            told |= {*zip(labels, added.tolist(), strict=True)}
+        return told
+
+    with ThreadPoolExecutor(4) as pool:
+        told = set().union(*pool.map(work, range(4)))
+    assert told == {(label, code) for code, label in enumerate(levels)}
+    assert len(dict(told)) == len(levels)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [["-1", "2", "10", BLANK], ["10", "2", "a"], [f"2{JOIN}b", f"10{JOIN}a", f"10{JOIN}b"]],
+)
+def test_sorting_is_by_number_if_all_are_numbers(expected):
+    assert list(Levels(expected[::-1]).sorted()) == expected
+
+
+def test_only_usable_rows_add_levels():
+    levels = Levels(["b"])
+    lookup = levels.look_up(pl.Series([" a", "b", None, "c", "a", "e\u0301", "é"]))
+    assert list(levels) == ["b"]
+    lookup.discover(np.array([True, True, False, False, True, True, True]))
+    assert sorted(levels) == ["a", "b", "é"]
+    a, accented = levels.find(["a", "é"])
+    assert lookup.codes.tolist() == [a, 0, MISSING, UNSEEN, a, accented, accented]
+
+
+def test_a_pair_is_missing_if_either_level_is():
+    parts, pairs = [Levels("ab"), Levels("uv")], Levels([f"b{JOIN}u"])
+    first, second = np.int32([[1, 0, UNSEEN, MISSING, UNSEEN], [0, 0, 1, 1, MISSING]])
+    codes = cross(pairs, parts, first, second).codes
+    assert codes.tolist() == [0, UNSEEN, UNSEEN, MISSING, MISSING]
+
+
+def test_keys_need_not_be_text():
+    keys = np.array([2**64 - 1, 0, 255, 0, 2**64 - 1], np.uint64)
+    levels = Levels.unpack(Levels(keys_as_labels(keys)).packed())
+    assert levels.find(keys_as_labels(keys)).tolist() == [0, 1, 2, 1, 0]
+
+
+def test_packed_labels_that_were_cut_short_are_refused():
+    with pytest.raises(pa.ArrowInvalid):
+        Levels.unpack(Levels(["north", "south"]).packed()[:-1])
