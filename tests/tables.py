@@ -68,3 +68,18 @@ def assert_same_fit(one, other, digits=10):
     np.testing.assert_allclose(values(one.coef), values(other.coef), rtol=10.0**-digits)
     if one.std_error or other.std_error:
         np.testing.assert_allclose(values(one.std_error), values(other.std_error), 10.0**-digits)
+
+
+def tagged(count, seed=0):
+    """Trips with two bags: `tags`, whose words may repeat, and `amounts`, a map."""
+    rng = np.random.default_rng([seed, count])
+    words = [rng.integers(0, 12, rng.integers(0, 5)) for _ in range(count)]
+    amounts = [{key: rng.normal() for key in "abc" if rng.random() < 0.5} for _ in range(count)]
+    effect = [
+        np.sin(own).sum() + more.get("a", 0) for own, more in zip(words, amounts, strict=True)
+    ]
+    return trips(count, seed).with_columns(
+        y=pl.col("y") + 3 * pl.Series(effect),
+        tags=pl.Series([[f"w{word}" for word in own] or None for own in words]),
+        amounts=pl.Series([[{"key": k, "value": v} for k, v in own.items()] for own in amounts]),
+    )

@@ -22,7 +22,7 @@ def spans_constant(terms: Terms, moments: Moments) -> bool:
     return (
         terms.settings.intercept
         or any(column + 1 in terms.places for column in np.flatnonzero(steady[:-1]))
-        or any(not block.multiplier for block in terms.design.wanted_blocks)
+        or any(not b.multiplier for b in terms.design.wanted_blocks - {*terms.design.bag_blocks})
     )
 
 

@@ -124,10 +124,9 @@ def _pure_level_scores(terms: Terms, objective: Objective, products: Array) -> A
     space = objective.space
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = products[space.design.target] / products[0] + space.shift[-1]
-    plain = (np.arange(space.size) >= space.design.width) & (terms.multipliers == 0)
     scores = np.zeros(space.size)
     for limit, score in zip(objective.loss.limits, (-_CERTAIN, _CERTAIN), strict=False):
-        scores[plain & (np.abs(mean - limit) < 1e-14)] = score
+        scores[terms.indicators & (np.abs(mean - limit) < 1e-14)] = score
     return scores
 
 

@@ -89,7 +89,7 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
 def _classes(task: Task) -> tuple[str, ...]:
     """Read just far enough to meet both classes of the target."""
     target, source = task.design.recipe.target, task.source
-    recipe = task.design.recipe.replace(terms=((Category(target),),))
+    recipe = task.design.recipe.replace(terms=((Category(target),),), hash_bits=None)
     settings = task.settings.replace(solver="batch", features=())  # No limit on the levels.
     encoder = Encoder(source, Design(recipe), settings, "unlabelled")
     pieces = source.pieces(Reading(encoder.needs, settings.chunk_rows))
@@ -107,8 +107,8 @@ def _classes(task: Task) -> tuple[str, ...]:
 def _means(task: Task, recipe: Recipe) -> Plan[tuple[dict[str, float], dict[str, int]]]:
     """Each number's mean, and how many gaps it has if it has any."""
     gaps_kept = dict.fromkeys(recipe.numbers, np.nan)
-    numbers = tuple((factor,) for factor in recipe.factors if not factor.gives_labels)
-    feed = task.training_feed(Design(recipe.replace(terms=numbers, fill=gaps_kept)))
+    numbers = tuple((factor,) for factor in recipe.factors if factor.gives == "numbers")
+    feed = task.training_feed(Design(recipe.replace(terms=numbers, hash_bits=None, fill=gaps_kept)))
     means = yield from fold(feed, partial(Means, len(recipe.numbers) + 1), "Finding means")
     *present, rows = means.sums[1].astype(int).tolist()  # The last column is the target.
     gaps = {name: rows - n for name, n in zip(recipe.numbers, present, strict=True) if n < rows}

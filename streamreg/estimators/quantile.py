@@ -102,6 +102,8 @@ def _closeness(objective: Objective, theta: Array, reach: Array, tiny: float, ro
         squares = space.dense(band) ** 2
         levels = reach[space.slots(band)] * squares[space.blocks[:, 1]]
         leverage[start : start + _BAND] = reach[: len(squares)] @ squares + levels.sum(axis=0)
+        for bag, first in zip(band.bags, space.bag_starts, strict=True):
+            leverage[start : start + _BAND] += bag.squared().times(reach[first:])
     distance = np.abs(objective.residuals(rows, theta)) + tiny
     closeness: Array = rows.full_weights * np.sqrt(leverage + 1e-12) / distance
     return closeness

@@ -117,7 +117,7 @@ def _by_levels(fit: Fit, totals: Bundle) -> Array:
 
 def _pure_levels(fit: Fit, totals: Bundle) -> Iterator[tuple[int, Array]]:
     design = fit.terms.design
-    for factor, size in enumerate(fit.terms.sizes):
+    for factor, size in enumerate(fit.terms.sizes[: design.first_bag]):
         if Block(factor, 0) in design.wanted_blocks:
             at = design.blocks.index(Block(factor, 0))
             above, below = (np.flatnonzero(totals[side]["levels"].sums[at][0]) for side in _SIDES)

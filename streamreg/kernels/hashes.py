@@ -5,7 +5,7 @@ They are our own, as the libraries' may change between versions and move the hol
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, helper, kernel
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 from streamreg.kernels.intrinsics import loader
 
 Labels = tuple[Array, Array]
@@ -52,6 +52,36 @@ def hash_label(labels: Labels, i: int, salt: int) -> int:
     for at in range(0, size, 8):
         value = _mix(value ^ np.uint64(word_at(text, start + at, size - at)))
     return int(np.int64(value))
+
+
+@helper
+def is_plain(labels: Labels, i: int) -> bool:
+    """Whether a label is ASCII with no blank at either end, so that it needs no normalizing."""
+    text, start, end = labels[0], labels[1][i], labels[1][i + 1]
+    bits = 0
+    for at in range(start, end, 8):
+        bits |= word_at(text, at, end - at)
+    is_ascii = np.uint64(bits) & np.uint64(0x8080808080808080) == 0
+    return bool(start < end and is_ascii and text[start] > 32 and text[end - 1] > 32)
+
+
+@borrowing_kernel
+def hash_labels(labels: Labels, salt: int, only_plain: bool, out: Array) -> None:
+    """An empty label keeps what `out` holds, as with `only_plain` does one that is not plain."""
+    for i in range(len(out)):
+        if is_plain(labels, i) if only_plain else labels[1][i] < labels[1][i + 1]:
+            out[i] = hash_label(labels, i, salt)
+
+
+@helper
+def slot_of(hashed: int, bits: int) -> int:
+    return int(np.int64(_mix(np.uint64(hashed)) >> np.uint64(64 - bits)))
+
+
+@borrowing_kernel
+def put_slots(hashes: Array, bits: int, places: Array, out: Array) -> None:
+    for i in range(len(hashes)):
+        out[np.uint64(places[i])] = slot_of(hashes[i], bits)
 
 
 @kernel

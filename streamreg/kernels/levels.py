@@ -9,7 +9,7 @@ go to the next slot (linear probing), and a match is confirmed on the text, so i
 import numpy as np
 
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
-from streamreg.kernels.hashes import Labels, hash_label, word_at
+from streamreg.kernels.hashes import Labels, hash_label, is_plain, word_at
 from streamreg.kernels.intrinsics import array_at, prefetch
 
 UNSEEN, MISSING = -2, -1  # The codes that are not levels.
@@ -128,17 +128,6 @@ def look_up_record(text: bytes, indexes: Array, add: bool, codes: Array, offsets
         codes[count], added = code, added + indexes[count, 2]
         start, count = end + 1, count + 1
     return added
-
-
-@helper
-def is_plain(labels: Labels, i: int) -> bool:
-    """Whether a label is ASCII with no blank at either end, so that it needs no normalizing."""
-    text, start, end = labels[0], labels[1][i], labels[1][i + 1]
-    bits = 0
-    for at in range(start, end, 8):
-        bits |= word_at(text, at, end - at)
-    is_ascii = np.uint64(bits) & np.uint64(0x8080808080808080) == 0
-    return bool(start < end and is_ascii and text[start] > 32 and text[end - 1] > 32)
 
 
 @borrowing_kernel

@@ -173,7 +173,7 @@ def _check_shapes(fit: Fit) -> None:
     design = space.design
     columns = (len(predictor.recipe.numbers) + 1,)
     shapes = [
-        (len(predictor.levels), len(design.factors)),
+        (len(space.sizes), len(design.factors)),
         (predictor.beta.shape, (space.size,)),
         (predictor.shift.shape, columns),
         (predictor.shares.shape, (space.size - design.width,)),

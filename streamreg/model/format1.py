@@ -7,7 +7,7 @@ import numpy as np
 
 from streamreg.model.arrays import from_plain
 from streamreg.model.record import Fit
-from streamreg.terms.factors import Category, Power
+from streamreg.terms.factors import AnyFactor, Category, Power
 from streamreg.terms.recipe import compile_terms
 
 
@@ -15,7 +15,7 @@ def decode(content: bytes) -> Fit:
     old = msgspec.json.decode(content)
     predictor, state = old["predictor"], _with_arrays(old.pop("state"))
     recipe = predictor["recipe"]
-    factors: dict[str, Power | Category] = {name: Power(name) for name in recipe["numbers"]}
+    factors: dict[str, AnyFactor] = {name: Power(name) for name in recipe["numbers"]}
     factors |= {name: Category(name) for name in recipe["categories"]}
     terms = compile_terms(factors, recipe["features"], recipe["degree"], recipe["pairs"])
     recipe["terms"] = msgspec.to_builtins(terms)

@@ -36,7 +36,8 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
 
     @cached_property
     def space(self) -> Space:
-        return Space(Design(self.recipe), [len(labels) for labels in self.levels], self.shift)
+        design = Design(self.recipe)
+        return Space(design, design.sizes(self.levels), self.shift)
 
     def score(self, rows: Rows, average_unseen: bool, beta: Array | None = None) -> Array:
         """X·beta (by default the model's own), NaN where a row cannot be scored."""
@@ -44,7 +45,8 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
         if not (average_unseen and len(space.blocks)):
             return space.times(rows, beta)
         width = space.design.width
-        average = np.add.reduceat(beta[width:] * self.shares, space.blocks[:, 2] - width)
+        starts = np.subtract(space.design.offsets(space.sizes)[:-1], width)
+        average = np.add.reduceat(np.append(beta[width:] * self.shares, 0.0), starts)
         return space.times(rows, beta, average)
 
 
@@ -157,7 +159,10 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def dropped(self) -> list[str]:
-        return self.terms.names_at(np.flatnonzero(np.isnan(self.values)))
+        lacking = np.isnan(self.values)
+        if self.predictor.recipe.hash_bits:  # A slot that nothing was hashed to is no term.
+            lacking &= self.terms.places < self.terms.bags.start
+        return self.terms.names_at(np.flatnonzero(lacking))
 
     @property
     def digest(self) -> str:

@@ -23,13 +23,14 @@ class Batch:
 
     def __init__(self, encoder: Encoder, chunk: Chunk, purpose: Purpose, state: State) -> None:
         self.encoder, self.marked = encoder, encoder.mark(chunk)
-        rows, self.marks, _, _ = self.marked
+        rows, self.marks = self.marked.rows, self.marked.marks
+        self.rows = rows  # `records` will point into their bags.
         recipe, count = encoder.design.recipe, len(rows.numbers)
         self.records = records = allocate(len(rows), state.record_size)
         records[:, 0], records[:, count + 1 : state.inputs] = 1.0, 0.0
         gather_rows(rows.numbers.view, records, 1)
         self.y, self.weights = records[:, count], records[:, state.inputs + at.WEIGHT]
-        self.codes = records[:, state.inputs + at.CODES :]
+        self.codes = records[:, state.codes]
 
         gaps = self.marks.gaps
         self.unlabelled = self.marks.lacking([recipe.target])

@@ -44,7 +44,7 @@ class FastPath:
         # The padding zeroes the target and the weight, which asks for a prediction.
         packer = struct.Struct(f"{len(recipe.numbers)}d{8 * (self._weight + 1 - self._y)}x")
         self._pack, self._head = packer.pack, memoryview(self._bytes)[8 : 8 + packer.size]
-        codes = record[state.inputs + at.CODES :]
+        codes = record[state.codes]
         self._coder = _Coder(learner, codes) if len(codes) else None
         self._classes: dict[Any, float] | None = None if learner.classes is None else {}
 
@@ -54,6 +54,7 @@ class FastPath:
         recipe = learner.design.recipe
         converted = recipe.kinds.keys() & recipe.derive or Kind.DATE in recipe.kinds.values()
         plain = all(type(factor) in (Power, Category) for factor in recipe.factors)
+        plain &= not recipe.hash_bits
         return plain and not (converted or learner.settings.na_values)
 
     def predict(self, x: Record) -> float | None:
@@ -94,7 +95,7 @@ class FastPath:
         """Note what the encoder made of a record's labels. `y` is None unless it was learned."""
         with suppress(*_UNUSUAL):
             if self._coder:
-                self._coder.remember(x, record[self._state.inputs + at.CODES :])
+                self._coder.remember(x, record[self._state.codes])
             is_settled = y is not None and len(self._learner.classes or ()) == 2
             if is_settled and self._classes is not None and len(self._classes) < _MOST_SPELLINGS:
                 self._classes[y] = float(record[self._y])

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.errors import DataError
+from streamreg.errors import DataError, UsageError
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.loop import learn_records
@@ -77,10 +77,11 @@ class Learner:
         # The kernel fills gaps, with the means so far; and the classes may still be arriving.
         fill = dict.fromkeys(recipe.numbers, np.nan) if settings.missing == "mean" else None
         self.design = design = Design(recipe.replace(fill=fill, classes=()))
-        if automatic and design.width > MOST_EXACT_TERMS and levels is None:
-            settings = settings.replace(solver="sgd")
+        if automatic and (recipe.bags or (design.width > MOST_EXACT_TERMS and levels is None)):
+            settings = settings.replace(solver="sgd", se="classical", cluster=())
+        _refuse_unlearnable(design.recipe, settings)
         self.settings, self.automatic, self.guessed = settings, automatic, guessed
-        self.levels = list(map(Levels, levels)) if levels else [Levels() for _ in design.factors]
+        self.levels = list(map(Levels, levels)) if levels else design.empty_levels()
         self.state = State(design, settings, automatic)
         self.state.reserve(self.levels)
         self.classes = Levels(recipe.classes) if self.state.family.classifies else None
@@ -107,6 +108,10 @@ class Learner:
     @property
     def class_pair(self) -> tuple[str, ...]:
         return () if self.classes is None else _pair(*self.classes)
+
+    @property
+    def sizes(self) -> list[int]:
+        return self.design.sizes(self.levels)
 
     def encoder(self, data: Schema, purpose: Purpose) -> Encoder:
         part: Any = "unlabelled" if purpose == "predict" else "all"
@@ -194,16 +199,18 @@ class Learner:
             records = records[abs(stop) :]
 
     def _code_levels(self, batch: Batch, learned: Array) -> None:
-        if not self.levels:
+        if not self.state.blocks:
             return
         sizes = list(map(len, self.levels))
-        codes = batch.encoder.coded(batch.marked, discover=True, usable=learned).codes
+        batch.rows = batch.encoder.coded(batch.marked, discover=True, usable=learned)
+        codes = batch.rows.codes
         for factor, known in enumerate(sizes):
             if self.needs_check(factor, known):
                 arrivals, firsts = _arrivals(codes[factor][learned], known)
                 self.check_arrivals(factor, known, arrivals, self.state.rows + 1 + firsts)
         self.make_room()
         batch.codes[:] = codes.T
+        self.state.attach(batch.records, batch.rows.bags)
 
     def _code_classes(self, batch: Batch, learned: Array) -> int | None:
         """Make `y` zero or one. If the guess about the first class turns out wrong, returns the
@@ -224,6 +231,18 @@ class Learner:
         if swap is not None:
             batch.y[:swap] = 1.0 - batch.y[:swap]
         return swap
+
+
+def _refuse_unlearnable(recipe: Recipe, settings: Settings) -> None:
+    if recipe.bags and settings.solver == "exact":
+        raise UsageError("Online, bags and hash_bits need solver: sgd.", "solver")
+    for names in recipe.products() if recipe.hash_bits and recipe.fill else ():
+        if {*names} & {*recipe.numbers} and {*names} - {*recipe.numbers}:
+            raise UsageError(
+                f"Online, missing: mean cannot fill a gap in the hashed term {'*'.join(names)}. "
+                "Fill it with derive and coalesce.",
+                "missing",
+            )
 
 
 def _arrivals(codes: Array, known: int) -> tuple[Array, Array]:

@@ -51,7 +51,7 @@ class LeastSquares:
             weights = given * self._growth(self.age + 1 + np.arange(size))
         self.age += size
         numbers = Numbers.of_columns([*records.T[state.columns]], size).copied()
-        codes = records.T[state.inputs + at.CODES :].astype(np.int32, order="C")
+        codes = records.T[state.codes].astype(np.int32, order="C")
         for own, ranks in zip(codes, self._ranks(), strict=True):
             own[:] = ranks.take(own, mode="clip")
         rows = Rows(numbers, codes, weights, np.zeros(size, np.uint64))

@@ -32,7 +32,8 @@ def load(path: AnyPath, given: Mapping[str, Any]) -> Resumed:
     fit = file.load(path)
     features, automatic = fit.predictor.recipe.features, given.get("solver") is None
     if "online" not in fit.private_state:
-        exact = "gram" in fit.state and not fit.settings.penalized and given.get("solver") != "sgd"
+        exact = "gram" in fit.state and not (fit.settings.penalized or fit.predictor.recipe.bags)
+        exact &= given.get("solver") != "sgd"
         saved = options.inherited(fit.settings, "exact" if exact else "sgd")
         settings = options.resumed(saved, features, given)
         unlearned = Unlearned(skipped=fit.rows_skipped, missing=fit.missing)
@@ -87,7 +88,7 @@ def _continued(fit: Fit, settings: Settings, automatic: bool, progress: Progress
 def _check(learner: Learner, progress: Progress, used: int) -> None:
     """The kernel trusts its arrays' sizes, and that each place belongs to one level."""
     state = learner.state
-    sizes = [len(learner.levels[block.factor]) for block in state.blocks]
+    sizes = [learner.sizes[block.factor] for block in state.blocks]
     places = np.concatenate([[], *(table[:, at.PLACE] for table in progress.tables)])
     if (
         [table.shape for table in progress.tables] != [(size, at.FIELDS) for size in sizes]

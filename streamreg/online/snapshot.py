@@ -22,7 +22,6 @@ from streamreg.online.state import State, figures
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
-from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
 from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.recipe import Recipe
@@ -55,6 +54,7 @@ def fit_of(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
     state, recipe = learner.state, learner.design.recipe
     levels = [own.sorted() for own in learner.levels]
     orders = list(map(Levels.find, learner.levels, levels))  # From the model's codes to ours.
+    orders = orders or [np.arange(size, dtype=np.int32) for size in learner.sizes]  # If hashed.
     by_name = dict(zip(recipe.categories, levels, strict=False))
     arrived = {  # A reference takes effect once its level has been seen.
         name: level
@@ -124,7 +124,7 @@ def progress_of(learner: Learner, orders: list[Array]) -> Progress:
 
 
 def _exact_fit(state: State, sums: Sums, settings: Settings) -> Fit:
-    fit = least_squares_fit(sums, solve(sums.about(sums.moments.centre), settings))
+    fit = least_squares_fit(sums, solve(sums, settings))
     if state.scalars[at.OVERALL + at.FIGURES_WEIGHT]:
         fit = fit.noting(f"Predicting before learning: {figures_line(state.figures(at.OVERALL))}.")
     if settings.half_life:
@@ -145,15 +145,13 @@ def _descent_fit(state: State, terms: Terms, orders: list[Array], tally: Tally) 
         order, span = orders[block.factor], terms.span(block)
         beta[span] = state.effects(k, len(order)).take(order)
         weights[span] = state.tables[k][order, at.LEVEL_WEIGHT]
-    # The learner's own shift is its first record, which a model file must not show.
-    moments, precise = state.moments(), doubled(beta[:, None])
-    space = Space(design, terms.sizes, moments.centre)
-    ChangeOfBasis.between(terms.steps, state.shift, space.shift).convert_coefficients(precise)
-    beta = precise[0, :, 0]
+    space, moments = Space(design, terms.sizes, state.shift), state.moments()
     # The learner has an effect for every level, as a new one can become the reference.
     raw = against_references(terms, space.raw(beta))
     constant = np.flatnonzero(state.array[at.VARIANCE, 1 : design.target] == 0) + 1
     kept = ~np.isin(terms.places, constant) | (raw[terms.places] != 0)
+    if design.recipe.hash_bits:
+        kept &= (terms.places < design.width) | (weights[terms.places] > 0)
     loss, metrics = state.family, state.figures(at.OVERALL)
     level_weights = weights[design.width :]
     fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)

@@ -9,11 +9,12 @@ import numpy as np
 from streamreg.families import Family, Figures, family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
-from streamreg.kernels.online.effects import FIRST_PRIOR, read_effects
+from streamreg.kernels.online.effects import FIRST_PRIOR, point_to, read_effects
 from streamreg.kernels.simd import LANES
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
 from streamreg.terms.design import Design
+from streamreg.terms.entries import Entries
 from streamreg.terms.levels import Levels
 
 MOST_EXACT_TERMS = 256  # Unless exact was asked for. Here a record takes it ten times sgd's time.
@@ -40,7 +41,11 @@ class State:
             _in_lanes(design.width),
             _in_lanes(len(design.recipe.numbers) + 2),
         )
-        self.record_size = self.inputs + at.CODES + len(design.factors)
+        # Where a record has its codes, and where each bag.
+        self.codes = slice(self.inputs + at.CODES, self.inputs + at.CODES + design.first_bag)
+        self.record_size = self.codes.stop + at.BAG_FIELDS * len(design.bag_blocks)
+        starts = range(self.codes.stop, self.record_size, at.BAG_FIELDS)
+        self.bags = [slice(start, start + at.BAG_FIELDS) for start in starts]
         self.tables = [np.zeros((0, at.FIELDS)) for _ in self.blocks]
         self._lay_out(settings)
 
@@ -69,6 +74,7 @@ class State:
             at.WIDTH: design.width,
             at.PADDED: self.padded,
             at.BLOCKS: len(self.blocks),
+            at.FIRST_BAG: len(self.blocks) - len(self.bags),
             at.MULTIPLIED: self._multiplied,
             at.EXACT: self.exact,
             at.INTERCEPT: settings.intercept,
@@ -80,8 +86,9 @@ class State:
         self.layout = layout = np.zeros((at.TABLE + 1, width), np.int64)
         layout[at.SIZES, list(sizes)] = list(sizes.values())
         layout[[at.PARENT, at.COLUMN], : design.width] = design.basis(np.empty(0))[1:]
-        for k, block in enumerate(self.blocks):
-            layout[[at.FACTOR, at.MULTIPLIER], k] = block
+        positions = [*range(self.codes.start, self.codes.stop), *(bag.start for bag in self.bags)]
+        for k, (factor, multiplier) in enumerate(self.blocks):
+            layout[[at.POSITION, at.MULTIPLIER], k] = positions[factor], multiplier
         self._point()
 
     def _point(self) -> None:
@@ -157,8 +164,9 @@ class State:
 
     def reserve(self, levels: Sequence[Levels]) -> None:
         """Make room for as many levels as their indexes have room for."""
+        capacities = self.design.sizes([range(own.capacity) for own in levels])
         for k, block in enumerate(self.blocks):
-            old, capacity = self.tables[k], levels[block.factor].capacity
+            old, capacity = self.tables[k], capacities[block.factor]
             if len(old) < capacity:
                 self.tables[k] = np.zeros((capacity, at.FIELDS))
                 self.tables[k][: len(old)] = old
@@ -167,6 +175,12 @@ class State:
             places = self.padded + sum(len(levels[block.factor]) for block in self.blocks)
             most = max(self.array[at.SETUP, at.MOST_PLACES], self.scalars[at.USED])
             self.widen(int(min(places, most + len(self.blocks))))
+
+    def attach(self, records: Array, bags: Sequence[Entries]) -> None:
+        """Point the records to their entries, which the caller must keep until it has run them."""
+        for bag, columns in zip(bags, self.bags, strict=True):
+            point_to(bag.sparse, records[:, columns])
+        self.widen(len(self.blocks) + sum(int(bag.counts.max(initial=0)) for bag in bags))
 
     def widen(self, places: int) -> None:
         height, width = self.array.shape

@@ -50,10 +50,19 @@ class Catalog:
                 self.kinds[name] = self._known.get(name) or self._data.kind(self.stored_as[name])
         if self.kinds[name] is Kind.OTHER:
             raise DataError(
-                f"Column {name!r} of {self._data.name} holds lists, records or bytes, which a "
-                "model cannot use. Leave it out with exclude or features."
+                f"Column {name!r} of {self._data.name} holds records, bytes or lists of numbers, "
+                "which a model cannot use. Leave it out with exclude or features. If its lists "
+                "are of whole numbers that stand for labels, name it in categorical."
             )
         return self.kinds[name]
+
+    def scalar_kind(self, name: str) -> Kind:
+        if (kind := self.kind(name)) is Kind.BAG:
+            raise DataError(
+                f"Column {name!r} of {self._data.name} holds lists or maps, "
+                "so it can only be a feature."
+            )
+        return kind
 
     def stored(self, name: str) -> str:
         if name in self._stored:
@@ -91,7 +100,7 @@ class Catalog:
         own = [name for name in self._known if name not in self._texts]
         others = [name for name in self._stored if find_column(name, own) is None]
         available = [name for name in own + others if name not in self._texts] + list(derived)
-        return Expression(text, available, self.kind)
+        return Expression(text, available, self.scalar_kind)
 
 
 class Columns:

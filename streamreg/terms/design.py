@@ -4,12 +4,12 @@ Kernels never form raw powers and products, which lose most of their digits on a
 timestamp. They form products of *shifted* columns, and convert between shifts exactly.
 That needs every divisor of every term, so the basis holds those too, in this order:
 
-    the constant; the dense terms, by degree; the target; each block's levels.
+    the constant; the dense terms, by degree; the target; each block's levels, the bags' last.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from functools import cached_property
-from itertools import accumulate, chain, combinations, product
+from itertools import accumulate, combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamreg.errors import TooManyLevelsError, UsageError
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.terms import Basis
 from streamreg.settings import Settings
+from streamreg.terms.levels import Levels
 from streamreg.terms.recipe import MAX_EXACT_TERMS, Recipe, too_many_terms
 
 MAX_UNNAMED_LEVELS = 10_000_000
@@ -40,28 +41,34 @@ class Design:
         self.factors: list[tuple[int, ...]] = [(f,) for f in category.values()]
         self.wanted_monomials: set[Monomial] = set()
         wanted = []
-        for term in recipe.terms:
-            for parts in product(*(factor.products() for factor in term)):
-                inputs = [*chain.from_iterable(parts)]
-                monomial = tuple(sorted(number[name] for name in inputs if name in number))
-                crossed = tuple(sorted(category[name] for name in inputs if name in category))
-                if not crossed:
-                    self.wanted_monomials.add(monomial)
-                    continue
-                if len(inputs) > 2:
-                    raise UsageError(f"A category cannot be in a product of {len(inputs)} columns.")
+        for inputs in recipe.products():
+            monomial = tuple(sorted(number[name] for name in inputs if name in number))
+            crossed = tuple(sorted(category[name] for name in inputs if name in category))
+            if len(monomial) == len(inputs):
+                self.wanted_monomials.add(monomial)
+            elif len(inputs) > 2:
+                raise UsageError(f"A category cannot be in a product of {len(inputs)} columns.")
+            elif crossed:
                 if crossed not in self.factors:
                     self.factors.append(crossed)
                 wanted.append(Block(self.factors.index(crossed), sum(1 + j for j in monomial)))
+        # The factors from here on are bags, which have entries and no row of codes.
+        self.first_bag = len(self.factors)
+        self.factors += [(len(category) + b,) for b in range(len(recipe.bags))]
+        self.bag_blocks = [Block(f, 0) for f in range(self.first_bag, len(self.factors))]
+        wanted += self.bag_blocks
 
         self.wanted_blocks = set(wanted)
         dense = _with_divisors([*((j,) for j in number.values()), *self.wanted_monomials])
         self.monomials: list[Monomial] = [*sorted(dense, key=lambda m: (len(m), m)), (len(number),)]
         self.position = {monomial: m for m, monomial in enumerate(self.monomials)}
         self.blocks = sorted({*wanted, *(Block(block.factor, 0) for block in wanted)})
-        both = combinations(enumerate(self.blocks), 2)
-        # Blocks with different factors, whose levels can meet in any combination.
-        self.pairs = [(a, b) for (a, first), (b, second) in both if first.factor != second.factor]
+        # The blocks whose levels can meet in a row: those of different factors, or a bag's own.
+        self.pairs = [
+            (a, b)
+            for (a, first), (b, second) in combinations_with_replacement(enumerate(self.blocks), 2)
+            if first.factor != second.factor or first.factor >= self.first_bag
+        ]
         self.width = len(self.monomials)
         self.target = self.width - 1
         self._parent = np.array([self.position[m[:-1]] for m in self.monomials])
@@ -80,6 +87,13 @@ class Design:
     def basis(self, shift: Array) -> Basis:
         return shift, self._parent, self._factor
 
+    def empty_levels(self) -> list[Levels]:
+        return [] if self.recipe.hash_bits else [Levels() for _ in self.factors]
+
+    def sizes(self, levels: Sequence[Sized]) -> list[int]:
+        """How many levels each factor has. Those that are hashed have no labels."""
+        return [2**bits] if (bits := self.recipe.hash_bits) else list(map(len, levels))
+
     def offsets(self, sizes: Sequence[int]) -> list[int]:
         """Where each block starts in the basis, then the basis's size, given the level counts."""
         return list(accumulate((sizes[block.factor] for block in self.blocks), initial=self.width))
@@ -90,7 +104,9 @@ class Design:
         return np.array(rows, np.int64).reshape(-1, 3)
 
     def categories(self, factor: int) -> list[str]:
-        return [self.recipe.categories[part] for part in self.factors[factor]]
+        """The names of the inputs that a factor crosses, or that of its bag."""
+        names = self.recipe.categories + self.recipe.bags
+        return [names[part] for part in self.factors[factor]]
 
     def steps(self, sizes: Sequence[int] = ()) -> Array:
         """Rows of (term, divisor, column): what a change of that column's shift adds to what.
@@ -141,6 +157,7 @@ class Design:
         largest = int(np.argmax(sizes))
         name = "*".join(self.categories(largest))
         named = settings.features is not None or name in settings.categorical
+        named |= largest >= self.first_bag
         # Reference levels are not terms.
         terms = self.offsets(sizes)[-1] - 1 - len(self.blocks)
         if settings.solver == "exact" and terms > MAX_EXACT_TERMS:

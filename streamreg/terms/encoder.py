@@ -14,9 +14,11 @@ from streamreg.kernels.levels import MISSING, UNSEEN
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind
 from streamreg.sources.values import as_group_keys, as_series
+from streamreg.terms.bags import Bagged
 from streamreg.terms.columns import Catalog, Cells, Columns, Schema
 from streamreg.terms.design import Design
 from streamreg.terms.expressions import Expression
+from streamreg.terms.hashing import Hasher
 from streamreg.terms.levels import BLANK, Levels, Lookup, cross
 from streamreg.terms.marks import Marks
 from streamreg.terms.numbers import readable
@@ -28,11 +30,12 @@ FILE_BIT = 40  # A row's identity is its file's position above this bit, and its
 
 
 class Marked(NamedTuple):
-    """Every row of a part, complete or not. `Encoder.coded` fills in the rows' codes."""
+    """Every row of a part, complete or not. `Encoder.coded` gives the rows their codes and bags."""
 
     rows: Rows
     marks: Marks
     categories: list[Lookup]
+    bags: list[tuple[Bagged, Lookup]]
     classes: Lookup | None  # Of a classifier's target.
 
 
@@ -54,11 +57,12 @@ class Encoder:
         keep: Sequence[str] = (),
         classes: Levels | None = None,
     ) -> None:
-        self.design, self.part = design, part
+        self.design, self.part, recipe = design, part, design.recipe
         self.settings = settings.replace(scheduler=None)  # An encoder is sent to workers.
-        self.discovering, self._family = levels is None, family_for(settings)
-        self.levels = [Levels() for _ in design.factors] if levels is None else list(levels)
-        recipe = design.recipe
+        self._family = family_for(settings)
+        self.discovering = levels is None and not recipe.hash_bits
+        self.hasher = Hasher(recipe) if recipe.hash_bits else None
+        self.levels = design.empty_levels() if levels is None else list(levels)
         catalog = Catalog(data, recipe.derive, recipe.kinds)
         splits = part in ("training", "holdout")
         self._where = catalog.condition(settings.where, "where")
@@ -137,14 +141,19 @@ class Encoder:
         groups = {name: marks.pick(keys) for name, keys in groups.items()}
         for name, keys in groups.items():
             marks.mark_gaps(name, keys == 0)
-        codes = np.empty((len(self.levels), len(marks)), np.int32)
-        rows = Rows(numbers, codes, weights, marks.pick(identity), groups)
-        return Marked(rows, marks, categories, classes)
+        codes = np.empty((self.design.first_bag, len(marks)), np.int32)
+        hashed = (self.hasher.entries(inputs, numbers, marks),) if self.hasher else ()
+        bags = []
+        for name, levels in zip(recipe.bags, self.levels[len(codes) :], strict=False):
+            bag = Bagged.read(name, inputs[name], marks)
+            bags.append((bag, levels.look_up(bag.keys)))
+        rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups)
+        return Marked(rows, marks, categories, bags, classes)
 
     def coded(self, marked: Marked, discover: bool, usable: Array | None = None) -> Rows:
         """The rows with their codes. New levels are added, if asked, from the `usable` rows."""
         codes, levels = marked.rows.codes, self.levels
-        for f, parts in enumerate(self.design.factors):
+        for f, parts in enumerate(self.design.factors[: len(codes)]):
             if len(parts) == 1:
                 lookup = marked.categories[f]
             else:
@@ -154,7 +163,11 @@ class Encoder:
             elif not lookup.complete:
                 self._count_unseen(marked, f, lookup.codes)
             codes[f] = lookup.codes
-        return marked.rows
+        if not marked.bags:
+            return marked.rows
+        for bag, lookup in marked.bags if discover else ():
+            lookup.discover(bag.counting(usable))
+        return replace(marked.rows, bags=tuple(bag.entries(own.codes) for bag, own in marked.bags))
 
     def _count_unseen(self, marked: Marked, factor: int, codes: Array) -> None:
         """A pair of levels counts only if each of them is known."""

@@ -1,10 +1,10 @@
 """A term is a product of factors, and each kind of factor is one class.
 
 A factor reads one column, and gives `Rows` its *inputs*: numbers that are multiplied as they are,
-or a label for each row. All that follows works on inputs, and knows nothing of the kinds.
+a label for each row, or a bag's entries. All that follows works on inputs, and not on the kinds.
 """
 
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -14,12 +14,14 @@ from streamreg.terms.columns import Cells
 if TYPE_CHECKING:
     import polars as pl
 
+Gives = Literal["numbers", "labels", "entries"]
+
 
 class Factor(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower, omit_defaults=True):
     column: str
 
     reads_labels: ClassVar[bool] = False  # Whether it takes its column as labels, not as numbers.
-    gives_labels: ClassVar[bool] = False
+    gives: ClassVar[Gives] = "numbers"
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -49,8 +51,15 @@ class Category(Factor, frozen=True):
 
     first: str | None = None  # Of an ordered categorical: its default reference level.
 
-    reads_labels = gives_labels = True
+    reads_labels = True
+    gives = "labels"
 
 
-Term = tuple[Power | Category, ...]
-"""A product of factors. The union lists the kinds that a model file may hold."""
+class Bag(Factor, frozen=True):
+    """A term for each key of a column of lists or maps. Its value is the key's count or number."""
+
+    gives = "entries"
+
+
+AnyFactor = Power | Category | Bag  # The kinds that a model file may hold.
+Term = tuple[AnyFactor, ...]

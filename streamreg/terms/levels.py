@@ -127,10 +127,9 @@ class Levels:
         self, column: "Column | pl.Series", blank: str | None = None, chosen: Array | None = None
     ) -> "Lookup":
         """The codes of a column's `chosen` rows, or of all. `blank` is an empty cell's level."""
-        positions, values = _distinct_unless_text(column)
+        positions, values = distinct_unless_text(column)
         # Text that is spelled just as a level is needs no normalizing, which is far slower.
-        is_text = values.type in _STRINGS
-        codes = self.find(values) if is_text else np.full(len(values), UNSEEN, np.int32)
+        codes = self.find(values) if is_text(values) else np.full(len(values), UNSEEN, np.int32)
         labels, odd = _NO_LABELS, np.flatnonzero(codes == UNSEEN)
         if len(odd):
             cells = as_series(values).gather(odd)
@@ -208,6 +207,10 @@ def split(labels: pl.Series) -> list[pl.Series]:
     return labels.str.splitn(JOIN, 2).struct.unnest().get_columns()
 
 
+def is_text(array: pa.Array) -> bool:
+    return array.type in _STRINGS
+
+
 def text_of(array: pa.Array) -> Labels:
     """An Arrow array of strings, as kernels take it."""
     _, offsets, text = array.buffers()
@@ -237,12 +240,12 @@ def _as_arrow(labels: Texts) -> pa.Array:
     return series.to_arrow()
 
 
-def _distinct_unless_text(column: "Column | pl.Series") -> tuple[Array | None, pa.Array]:
+def distinct_unless_text(column: "Column | pl.Series") -> tuple[Array | None, pa.Array]:
     """As `factorize`; but text is left as it is, as the index is the faster hash table."""
     array = column if isinstance(column, pa.Array) else as_series(column).to_arrow()
     if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
         array = array.dictionary_decode()
-    return (None, array) if array.type in _STRINGS else factorize(array)
+    return (None, array) if is_text(array) else factorize(array)
 
 
 def _look_up(index: Array, labels: Labels, add: bool) -> Array:

@@ -18,6 +18,7 @@ from streamreg.terms.factors import Category
 from streamreg.terms.levels import Levels, split
 
 INTERCEPT = "(intercept)"
+_MOST_CHECKED = 100_000  # Beyond this, a model file does not go by names.
 
 
 class Group(NamedTuple):
@@ -40,7 +41,7 @@ class Terms:
 
     def __init__(self, design: Design, levels: Sequence[Levels], settings: Settings) -> None:
         self.design, self.levels, self.settings = design, levels, settings
-        self.sizes = [len(labels) for labels in levels]
+        self.sizes = design.sizes(levels)
         *starts, self.size = design.offsets(self.sizes)
         self._starts = dict(zip(design.blocks, starts, strict=True))
         self.blocks = design.block_table(self.sizes)
@@ -50,7 +51,8 @@ class Terms:
         self.multipliers = np.append(np.arange(design.width), self.blocks[:, 1].repeat(lengths))
         recipe = design.recipe
         self.references = list(map(self._reference, recipe.categories, levels))
-        inputs = dict.fromkeys([*recipe.features, *recipe.numbers, *recipe.categories])
+        self.bags = slice(self.size - sum(self.sizes[design.first_bag :]), self.size)
+        inputs = dict.fromkeys(recipe.features + recipe.numbers + recipe.categories + recipe.bags)
         rank = {name: rank for rank, name in enumerate(inputs)}.__getitem__
         self._groups = sorted(
             [*self._dense(), *map(self._sparse, sorted(design.wanted_blocks))],
@@ -58,7 +60,8 @@ class Terms:
         )
         self.places = np.concatenate([[], *(g.places for g in self._groups)]).astype(np.int64)
         # Only a product of levels, or an input that is named like a term, can repeat a name.
-        if len(levels) > len(recipe.categories) or {*"".join(inputs)} & {*"=*^("}:
+        crossed = design.first_bag > len(recipe.categories)
+        if (crossed or {*"".join(inputs)} & {*"=*^("}) and len(self.places) <= _MOST_CHECKED:
             for twice in (name for name, count in Counter(self.names).items() if count > 1):
                 raise DataError(f"Two terms would be named {twice!r}. Rename or exclude one.")
 
@@ -84,7 +87,10 @@ class Terms:
         inputs, _, block = group
         if block is None:
             return [_product_name(inputs) or INTERCEPT]
-        labels = self.levels[block.factor].labels_at(places - self._starts[block])
+        codes = places - self._starts[block]
+        if self.design.recipe.hash_bits:
+            return [f"{group.name}={code}" for code in codes.tolist()]
+        labels = self.levels[block.factor].labels_at(codes)
         categories = self.design.categories(block.factor)
         parts = split(labels) if len(categories) > 1 else [labels]
         lead = _product_name(inputs[: -len(categories)])
@@ -97,6 +103,13 @@ class Terms:
         blocks, names = sorted(self.design.wanted_blocks), self.design.recipe.categories
         used = dict.fromkeys(category for block in blocks for category in self.contrasted(block))
         return [f"{names[c]}={self.levels[c].label(self.references[c])}" for c in used]
+
+    @property
+    def indicators(self) -> Array:
+        """Which places in the basis are of plain levels, whose values are zero or one."""
+        plain: Array = self.multipliers == 0
+        plain[0] = plain[self.bags] = False
+        return plain
 
     def span(self, block: Block) -> slice:
         """Where a block's levels are in the basis."""
@@ -116,7 +129,7 @@ class Terms:
         A category's is left out where the same term without that category is in the model.
         """
         design, parts = self.design, self.design.factors[block.factor]
-        if self.settings.penalized:
+        if self.settings.penalized or block in design.bag_blocks:
             return []
         if len(parts) > 1:
             rests = zip(parts, parts[::-1], strict=True)

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import chain, combinations_with_replacement, product
 from typing import Self
 
 import msgspec
@@ -14,8 +14,9 @@ from streamreg.families import family_for
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Source, find_column
 from streamreg.terms.columns import Catalog, Schema
-from streamreg.terms.factors import Category, Factor, Power, Term
+from streamreg.terms.factors import AnyFactor, Bag, Category, Factor, Gives, Power, Term
 
+HASHED = "hash"  # The one bag that stands for all the terms that are hashed.
 MAX_EXACT_TERMS = 10_000
 MAX_DENSE_TERMS = 1_000_000  # Only to refuse a runaway `degree` before listing its terms.
 
@@ -28,6 +29,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     weights: str | None = None
     fill: dict[str, float] | None = None  # With `missing: mean`, what stands in for a number.
     classes: tuple[str, ...] = ()  # A classifier's two labels, the positive one last.
+    hash_bits: int | None = None
 
     @classmethod
     def plan(cls, data: Schema, settings: Settings) -> Self:
@@ -51,6 +53,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             if catalog.kind(name) is Kind.TEXT:
                 hint = " For a target with two values, use loss: logistic." * (name == target)
                 raise DataError(f"Column {name!r} of {data.name} holds text, not numbers.{hint}")
+        for name in filter(None, [target, *weights, *settings.cluster, settings.split_by]):
+            catalog.scalar_kind(name)
         needed = catalog.ancestry([*used, target, *weights])
         catalog.ancestry(settings.derive)  # A mistake in one that goes unused is still reported.
         most = MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS
@@ -60,8 +64,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             kinds={name: catalog.kind(name) for name in needed},
             derive=settings.derive,
             weights=settings.weights,
+            hash_bits=settings.hash_bits,
         )
         _refuse_unused(catalog, recipe, settings)
+        if settings.solver == "exact" and 2 ** (settings.hash_bits or 0) > most:
+            cause = f"hash_bits gives {2 ** (settings.hash_bits or 0):,} terms"
+            raise UsageError(too_many_terms(cause, most), "hash_bits")
         return recipe
 
     @cached_property
@@ -73,21 +81,34 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 found.setdefault(factor.inputs, factor)
         return tuple(found.values())
 
+    def inputs(self, gives: Gives) -> tuple[str, ...]:
+        return tuple(name for one in self.factors if one.gives == gives for name in one.inputs)
+
+    def products(self) -> Iterator[tuple[str, ...]]:
+        """The products of inputs that the terms stand for."""
+        for term in self.terms:
+            for parts in product(*(factor.products() for factor in term)):
+                yield tuple(chain.from_iterable(parts))
+
     @cached_property
     def numbers(self) -> tuple[str, ...]:
-        """The inputs that are numbers, in the order of `Rows.numbers`."""
-        return tuple(name for one in self.factors if not one.gives_labels for name in one.inputs)
+        """In the order of `Rows.numbers`."""
+        return self.inputs("numbers")
 
     @cached_property
     def categories(self) -> tuple[str, ...]:
-        """The inputs that are labels, in the order of `Rows.codes`."""
-        return tuple(name for one in self.factors if one.gives_labels for name in one.inputs)
+        """The inputs whose labels are kept, in the order of `Rows.codes`."""
+        return () if self.hash_bits else self.inputs("labels")
+
+    @cached_property
+    def bags(self) -> tuple[str, ...]:
+        """In the order of `Rows.bags`."""
+        return (HASHED,) if self.hash_bits else self.inputs("entries")
 
     @cached_property
     def features(self) -> tuple[str, ...]:
         """The inputs that are terms by themselves."""
-        alone = (names for term in self.terms if len(term) == 1 for names in term[0].products())
-        return tuple(names[0] for names in alone if len(names) == 1)
+        return tuple(names[0] for names in self.products() if len(names) == 1)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -104,7 +125,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
 
 def compile_terms(
-    factors: Mapping[str, Power | Category],
+    factors: Mapping[str, AnyFactor],
     features: Sequence[str],
     degree: int,
     products: Iterable[Sequence[str]],
@@ -118,7 +139,9 @@ def compile_terms(
     terms: list[Term] = [(factors[name],) for name in features]
     for names in (names for group in (*powers, products) for names in group):
         counts = Counter(names).items()
-        for name in (name for name, count in counts if count > 1 and factors[name].gives_labels):
+        for name in (name for name in names if factors[name].gives == "entries"):
+            raise UsageError(f"{name!r} is a bag, which cannot interact.", "interact")
+        for name in (name for name, count in counts if count > 1 and factors[name].reads_labels):
             raise UsageError(f"The category {name!r} cannot interact with itself.", "interact")
         terms.append(tuple(Power(n, count) if count > 1 else factors[n] for n, count in counts))
     return tuple(dict.fromkeys(terms))
@@ -149,8 +172,8 @@ def _products(catalog: Catalog, features: list[str], interact: Iterable[str]) ->
     """The columns of each distinct product, spelled as the features spell them."""
     spelling = {catalog.canonical(name): name for name in features}
     products: dict[tuple[str, ...], list[str]] = {}
-    for product in interact:
-        names = filter(None, map(str.strip, product.split("*")))
+    for text in interact:
+        names = filter(None, map(str.strip, text.split("*")))
         spelled = [spelling.setdefault(catalog.canonical(name), name) for name in names]
         products.setdefault(tuple(sorted(spelled)), spelled)
     return list(products.values())
@@ -158,11 +181,13 @@ def _products(catalog: Catalog, features: list[str], interact: Iterable[str]) ->
 
 def _factors(
     data: Schema, catalog: Catalog, names: list[str], settings: Settings
-) -> dict[str, Power | Category]:
-    """Each column by itself: a category if it holds text or is named as one, or else a number."""
+) -> dict[str, AnyFactor]:
+    """Each column by itself: a bag, a category if it is text or is named as one, or a number."""
     forced = set(map(catalog.canonical, settings.categorical))
 
-    def factor(name: str) -> Power | Category:
+    def factor(name: str) -> AnyFactor:
+        if catalog.kind(name) is Kind.BAG:
+            return Bag(name)
         if catalog.kind(name) is not Kind.TEXT and catalog.canonical(name) not in forced:
             return Power(name)
         if name in catalog.derived or not isinstance(data, Source):
@@ -174,10 +199,13 @@ def _factors(
 
 def _refuse_unused(catalog: Catalog, recipe: Recipe, settings: Settings) -> None:
     """`categorical` also has a use on a column that is only read, as it decides how."""
+    if recipe.hash_bits and not (recipe.inputs("labels") or recipe.inputs("entries")):
+        raise UsageError("hash_bits has no effect, as no term is a category or a bag.", "hash_bits")
     for name in settings.reference:
         if find_column(name, recipe.categories) is None:
             is_used = catalog.canonical(name) in map(catalog.canonical, recipe.columns)
             reason = "is a number. List it in categorical" if is_used else _UNUSED
+            reason = "is a bag, and so has none" if find_column(name, recipe.bags) else reason
             raise UsageError(f"reference names {name!r}, which {reason}.", "reference")
     if settings.categorical:
         conditions = (catalog.condition(getattr(settings, n), n) for n in _CONDITIONS)

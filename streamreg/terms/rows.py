@@ -9,6 +9,7 @@ import polars as pl
 
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.hashes import scramble
+from streamreg.terms.entries import Entries
 from streamreg.terms.numbers import Numbers
 
 UNWEIGHTED = np.empty(0)
@@ -48,17 +49,21 @@ class Rows:
     """In each array the last axis is the row, and all are C-contiguous."""
 
     numbers: Numbers  # The recipe's numbers, then the target.
-    codes: Array  # int32: a row for each of the design's factors.
+    codes: Array  # int32: a row for each of the design's factors, up to the first bag.
     weights: Array  # Empty when every row weighs one.
     identity: Array  # uint64: what samples, holdouts and shuffling are drawn from.
+    bags: tuple[Entries, ...] = ()
     groups: Mapping[str, Array] = field(default_factory=dict)  # By column: its labels' hashes.
     left_out: LeftOut = field(default_factory=LeftOut)
     kept: pl.DataFrame | None = None  # Columns that are only copied to an output.
 
     @classmethod
-    def of(cls, numbers: Array, codes: Array, weights: Array, identity: Array) -> Self:
+    def of(
+        cls, numbers: Array, codes: Array, weights: Array, identity: Array, *bags: Array
+    ) -> Self:
         """The inverse of `arrays`."""
-        return cls(Numbers.of(numbers), codes, weights, identity)
+        entries = map(Entries.of_counts, bags[::3], bags[1::3], bags[2::3])
+        return cls(Numbers.of(numbers), codes, weights, identity, tuple(entries))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -83,7 +88,8 @@ class Rows:
     @property
     def arrays(self) -> list[Array]:
         """What is stored of rows that are kept for later. Their groups are not."""
-        return [self.numbers.matrix, self.codes, self.weights, self.identity]
+        bags = [array for bag in self.bags for array in (bag.counts, bag.codes, bag.values)]
+        return [self.numbers.matrix, self.codes, self.weights, self.identity, *bags]
 
     def at(self, chosen: Array) -> Self:
         """The rows at these positions. Their numbers hold on to the memory of all the rows."""
@@ -106,13 +112,16 @@ class Rows:
 
         weights = pick(self.weights) if len(self.weights) else UNWEIGHTED
         groups = {name: pick(keys) for name, keys in self.groups.items()}
-        return type(self)(numbers, pick(self.codes), weights, pick(self.identity), groups)
+        bags = tuple(bag.at(chosen) for bag in self.bags)
+        return type(self)(numbers, pick(self.codes), weights, pick(self.identity), bags, groups)
 
     def weighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)
 
     def recoded(self, maps: Sequence[Array]) -> Self:
         codes = np.empty_like(self.codes)
-        for new, old, mapping in zip(codes, self.codes, maps, strict=True):
+        for new, old, mapping in zip(codes, self.codes, maps, strict=False):
             mapping.take(old, out=new)
-        return replace(self, codes=codes)
+        pairs = zip(self.bags, maps[len(codes) :], strict=True)
+        bags = tuple(bag._replace(codes=to.take(bag.codes).astype(np.int32)) for bag, to in pairs)
+        return replace(self, codes=codes, bags=bags)

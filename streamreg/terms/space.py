@@ -23,7 +23,13 @@ class Space:
 
     @cached_property
     def blocks(self) -> Array:
-        return self.design.block_table(self.sizes)
+        """Those of the categories."""
+        table = self.design.block_table(self.sizes)
+        return table[table[:, 0] < self.design.first_bag]
+
+    @cached_property
+    def bag_starts(self) -> list[int]:
+        return self.design.offsets(self.sizes)[len(self.blocks) : -1]
 
     @cached_property
     def size(self) -> int:
@@ -33,11 +39,16 @@ class Space:
         """X·beta. In block k, a new level has the coefficient unseen[k], or else gives NaN."""
         unseen = np.full(len(self.blocks), np.nan) if unseen is None else unseen
         basis = self.design.basis(self.shift)
-        return terms.predict(rows.numbers.view, rows.codes, basis, self.blocks, beta, unseen)
+        scores = terms.predict(rows.numbers.view, rows.codes, basis, self.blocks, beta, unseen)
+        for bag, start in zip(rows.bags, self.bag_starts, strict=True):
+            scores += bag.times(beta[start:])
+        return scores
 
     def transposed_times(self, rows: Rows, vector: Array) -> Array:
         total, basis = np.zeros(self.size), self.design.basis(self.shift)
         terms.add_transposed(rows.numbers.view, rows.codes, basis, self.blocks, vector, total)
+        for bag, start in zip(rows.bags, self.bag_starts, strict=True):
+            bag.add_transposed(vector, total[start:])
         return total
 
     def dense(self, rows: Rows) -> Array:

@@ -22,7 +22,6 @@ from streamreg.passes.plan import Plan
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Source
-from streamreg.terms.factors import Term
 
 # What cannot be combined exactly, and why.
 _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
@@ -119,10 +118,12 @@ def _outline(fit: Fit) -> dict[str, object]:
     return {
         "target": recipe.target,
         "features": sorted(recipe.features),
-        "which columns are categories": sorted(recipe.categories),
+        "which columns are categories": sorted(recipe.inputs("labels")),
+        "which columns are bags": sorted(recipe.inputs("entries")),
+        "hash_bits": recipe.hash_bits,
         "which columns are dates": sorted(n for n, k in recipe.kinds.items() if k is Kind.DATE),
         "degree": settings.degree,
-        "interact": sorted({*map(_spelled, recipe.terms)} - {*recipe.features}),
+        "interact": sorted("*".join(sorted(p)) for p in recipe.products() if len(p) > 1),
         "derive": {name: sql for name, sql in recipe.derive.items() if name in recipe.kinds},
         **{
             name: getattr(settings, name)
@@ -132,12 +133,8 @@ def _outline(fit: Fit) -> dict[str, object]:
     }
 
 
-def _spelled(term: Term) -> str:
-    return "*".join(sorted(name for factor in term for name in factor.products()[0]))
-
-
 def _solve(sums: Sums, settings: Settings) -> Solution:
-    sums.design.check_size([len(labels) for labels in sums.levels], settings)
+    sums.design.check_size(sums.design.sizes(sums.levels), settings)
     return solve(sums, settings)
 
 

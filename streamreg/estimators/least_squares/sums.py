@@ -32,12 +32,12 @@ class Sums:
     ) -> Self:
         copies = [fold.copy() for fold in folds]
         total = Gram(copies[0].design)
-        total.reserve([len(labels) for labels in levels])
+        total.reserve(sizes := total.design.sizes(levels))
         for fold in copies:
             total.merge(fold)
         for fold in copies:
             fold.rebase(total.shift)
-            fold.reserve([len(labels) for labels in levels])
+            fold.reserve(sizes)
         return cls(levels, total, moments, tally, copies)
 
     @classmethod
@@ -74,15 +74,16 @@ class Sums:
         for wanted in map(design.categories, range(len(design.factors))):
             turned = wanted not in names  # A pair of categories may come in the other order.
             factors.append(names.index(wanted[::-1] if turned else wanted))
-            labels = self.levels[factors[-1]].labels
-            spelled.append(split(labels)[1] + JOIN + split(labels)[0] if turned else labels)
-        starts = own.offsets([len(labels) for labels in self.levels])
+            if not recipe.hash_bits:
+                labels = self.levels[factors[-1]].labels
+                spelled.append(split(labels)[1] + JOIN + split(labels)[0] if turned else labels)
+        starts = own.offsets(own.sizes(self.levels))
         places = list(dense)
         for factor, multiplier in design.blocks:
             k = own.blocks.index(Block(factors[factor], dense[multiplier]))
             places += range(starts[k], starts[k + 1])
         levels = [Levels(labels).sorted() for labels in spelled]
-        sizes, maps = list(map(len, levels)), list(map(Levels.find, levels, spelled))
+        sizes, maps = design.sizes(levels), list(map(Levels.find, levels, spelled))
 
         def cut(gram: Gram) -> Gram:
             matrix = submatrix(gram.matrix(), np.array(places))

@@ -10,8 +10,9 @@ Each block's prior follows the gradient of the progressive cost, so there is no 
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper
-from streamreg.kernels.intrinsics import floats_at, prefetch_address
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
+from streamreg.kernels.entries import Sparse
+from streamreg.kernels.intrinsics import array_at, floats_at, prefetch_address
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.layout import FIELDS, SCALARS, SETUP, SIZES, TERM
 
@@ -20,26 +21,54 @@ _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1e-2, 1e4
 _PRIOR_ROWS = 64  # Between the prior's steps.
 _PRIOR_RATE = 0.5
 _AHEAD = 2  # Records. A level's fields are fetched this early, as they are seldom in the cache.
+_BYTES = 8 * FIELDS
+_codes_at = array_at("int32")
 
 
 @helper
 def find_levels(records: Array, state: Array, layout: Array, i: int) -> tuple[int, float]:
     """List the record's known levels in `state`. Returns their count and their effects' sum."""
-    first, ahead = layout[SIZES, at.INPUTS] + at.CODES, min(i + _AHEAD, len(records) - 1)
-    count, score = 0, 0.0
-    for block in range(layout[SIZES, at.BLOCKS]):
-        table, column = layout[at.TABLE, block], first + layout[at.FACTOR, block]
-        prefetch_address(table + 8 * FIELDS * int(records[ahead, column]))
-        code = int(records[i, column])
+    ahead, count, score = min(i + _AHEAD, len(records) - 1), 0, 0.0
+    for block in range(layout[SIZES, at.FIRST_BAG]):
+        table, position = layout[at.TABLE, block], layout[at.POSITION, block]
+        prefetch_address(table + _BYTES * int(records[ahead, position]))
+        code = int(records[i, position])
         if code >= 0:
             value, prior = state[TERM, layout[at.MULTIPLIER, block]], _prior(state, layout, block)
-            effect, precision = _effect(state, floats_at(table + 8 * FIELDS * code, FIELDS), prior)
-            state[at.LEVEL_AT, count] = table + 8 * FIELDS * code
-            state[at.LEVEL_BLOCK, count], state[at.LEVEL_VALUE, count] = block, value
-            state[at.LEVEL_EFFECT, count], state[at.LEVEL_PRIOR, count] = effect, prior
-            state[at.LEVEL_PRECISION, count] = precision
-            count, score = count + 1, score + effect * value
+            score += _list(state, count, table + _BYTES * code, block, value, prior)
+            count += 1
+    for block in range(layout[SIZES, at.FIRST_BAG], layout[SIZES, at.BLOCKS]):
+        table, position = layout[at.TABLE, block], layout[at.POSITION, block]
+        codes = _codes_at(records[i, position], int(records[i, position + at.BAG_COUNT]))
+        later = _codes_at(records[ahead, position], int(records[ahead, position + at.BAG_COUNT]))
+        values = floats_at(records[i, position + at.BAG_VALUES], len(codes))
+        for k in range(len(codes)):
+            if k < len(later):
+                prefetch_address(table + _BYTES * later[k])
+            prior = state[at.PRIOR, block]
+            score += _list(state, count, table + _BYTES * codes[k], block, values[k], prior)
+            count += 1
     return count, score
+
+
+@helper
+def _list(state: Array, k: int, address: int, block: int, value: float, prior: float) -> float:
+    """Enter a level as the record's k-th, and return its part of the score."""
+    effect, precision = _effect(state, floats_at(address, FIELDS), prior)
+    state[at.LEVEL_AT, k], state[at.LEVEL_BLOCK, k] = address, block
+    state[at.LEVEL_VALUE, k], state[at.LEVEL_EFFECT, k] = value, effect
+    state[at.LEVEL_PRECISION, k], state[at.LEVEL_PRIOR, k] = precision, prior
+    return effect * value
+
+
+@kernel
+def point_to(entries: Sparse, bag: Array) -> None:
+    """Write where each record's entries are. `bag` is those of the records' columns."""
+    starts, codes, values = entries
+    for i in range(len(bag)):
+        bag[i, at.BAG_CODES] = np.int64(codes.ctypes.data) + 4 * starts[i]
+        bag[i, at.BAG_VALUES] = np.int64(values.ctypes.data) + 8 * starts[i]
+        bag[i, at.BAG_COUNT] = starts[i + 1] - starts[i]
 
 
 @helper

@@ -1,7 +1,8 @@
 """Where an online learner keeps things. A kernel call pays for each argument, so there are three.
 
 `records` has a row for each record: a one, the numbers and the target, padded with zeros to whole
-lanes; then the weight, the prediction, and the code of each of the design's factors.
+lanes; then the weight, the prediction, the code of each of the design's factors up to its first
+bag, and for each bag where its entries are.
 
 `state` has a column, or place, for each dense term, padded to whole lanes. With least squares, each
 level takes the next place when it is first learned.
@@ -12,6 +13,8 @@ each block's table of levels.
 
 # In a record, after the padding.
 WEIGHT, PREDICTION, CODES = range(3)
+# For a bag: the addresses of its codes and of its values, and their count.
+BAG_CODES, BAG_VALUES, BAG_COUNT, BAG_FIELDS = range(4)
 # In place of a weight: only predict this record; or pass over it, as it has a gap.
 PREDICT, SKIP = 0.0, -1.0
 
@@ -85,8 +88,8 @@ SCALAR_COUNT = RECENT + FIGURES
 ) = range(14)
 
 # The rows of `layout`: the sizes; two for each dense term, as in `kernels.terms`; and three for
-# each block.
-SIZES, PARENT, COLUMN, FACTOR, MULTIPLIER, TABLE = range(6)
+# each block, of which the first is where a record has its code or its bag.
+SIZES, PARENT, COLUMN, POSITION, MULTIPLIER, TABLE = range(6)
 # In the row SIZES.
 (
     NUMBERS,
@@ -94,6 +97,7 @@ SIZES, PARENT, COLUMN, FACTOR, MULTIPLIER, TABLE = range(6)
     WIDTH,
     PADDED,
     BLOCKS,
+    FIRST_BAG,  # The blocks from here on are bags, which only sgd takes.
     MULTIPLIED,  # Whether a number multiplies the levels of any block.
     EXACT,
     INTERCEPT,
@@ -102,7 +106,7 @@ SIZES, PARENT, COLUMN, FACTOR, MULTIPLIER, TABLE = range(6)
     ERRORS,
     LINKED,  # Whether the prediction differs from the score.
     CORNER,
-) = range(13)
+) = range(14)
 
 # A block's table has a row of these fields for each level, by its code.
 EVIDENCE, PRECISION, SEEN, LEVEL_WEIGHT = range(4)

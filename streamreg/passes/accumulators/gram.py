@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from streamreg.kernels import entries
 from streamreg.kernels import gram as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
@@ -72,6 +73,8 @@ class Gram(Accumulator):
         else:
             self._add_dense(rows.numbers, lead := np.sqrt(rows.weights))
             self._add_levels(rows, lead, kernels.sum_by_level)
+        if rows.bags:
+            self._add_bags(rows)
 
     def _add_dense(self, numbers: Numbers, lead: Array) -> None:
         basis = self.design.basis(self.shift)
@@ -87,21 +90,43 @@ class Gram(Accumulator):
 
     def _add_levels(self, rows: Rows, lead: Array, sum_by_level: Callable[..., None]) -> None:
         design, numbers = self.design, rows.numbers.view
-        if not design.blocks:
+        if not design.first_bag:
             return
-        self.reserve(sizes := (rows.codes.max(axis=1) + 1).tolist())
+        self.reserve(sizes := (rows.codes.max(axis=1) + 1).tolist() + [0] * len(rows.bags))
         starts = np.subtract(design.offsets(sizes), design.width)
         new = np.zeros((2, starts[-1], design.width))
-        sum_by_level(
-            numbers, lead, design.basis(self.shift), rows.codes, design.block_table(sizes), new
-        )
+        blocks = design.block_table(sizes)[: len(design.blocks) - len(rows.bags)]
+        sum_by_level(numbers, lead, design.basis(self.shift), rows.codes, blocks, new)
         for sums, (start, end) in zip(self.sums, pairwise(starts), strict=True):
             add_matrix(sums, new[:, start:end].copy(), 1.0, 0.0)
         for pair, cross in zip(design.pairs, self.cross, strict=True):
             both = [design.blocks[k] for k in pair]
+            if both[1] in design.bag_blocks:
+                continue
             columns = np.array([block.multiplier - 1 for block in both if block.multiplier], int)
             a, b = (rows.codes[block.factor] for block in both)
             kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
+
+    def _add_bags(self, rows: Rows) -> None:
+        design, basis = self.design, self.design.basis(self.shift)
+        sizes = design.sizes([range(bag.codes.max(initial=-1) + 1) for bag in rows.bags])
+        self.reserve([0] * design.first_bag + sizes)
+        for bag, sums in zip(rows.bags, self.sums[-len(rows.bags) :], strict=True):
+            entries.add_dense_products(bag.sparse, rows.numbers.view, rows.weights, basis, sums)
+        blocks = [self._as_entries(rows, block) for block in design.blocks]
+        for (a, b), cross in zip(design.pairs, self.cross, strict=True):
+            if design.blocks[b] in design.bag_blocks:
+                for part in blocks[a]:
+                    entries.add_sparse_products(part, blocks[b][0], rows.full_weights, cross)
+
+    def _as_entries(self, rows: Rows, block: Block) -> list[entries.Sparse]:
+        """Sparse rows that add up to a block's terms. An exact shifted multiplier takes two."""
+        if block in self.design.bag_blocks:
+            return [rows.bags[block.factor - self.design.first_bag].sparse]
+        parts, column = np.ones((1, len(rows))), block.multiplier - 1
+        if block.multiplier:
+            parts = difference(rows.numbers[column], np.full(len(rows), self.shift[column]))
+        return [(np.arange(len(rows) + 1), rows.codes[block.factor], p.copy()) for p in parts]
 
     def merge(self, other: Self) -> None:
         if not other.weight:
@@ -127,6 +152,8 @@ class Gram(Accumulator):
         self.cross = [grown(cross, size[a], size[b]) for (a, b), cross in pairs]
 
     def recode(self, maps: Sequence[Array]) -> None:
+        if not maps:  # Hashed terms keep their slots.
+            return
         to = [maps[block.factor] for block in self.design.blocks]
         self.sums = [renumbered(sums, to[k]) for k, sums in enumerate(self.sums)]
         pairs = zip(self.design.pairs, self.cross, strict=True)
@@ -158,7 +185,7 @@ class Gram(Accumulator):
         spans = [slice(start, end) for start, end in pairwise(starts)]
         full = np.zeros((2, starts[-1], starts[-1]))
         full[:, :width, :width] = self.dense
-        if blocks:
+        if self.design.first_bag:
             # A reference level's sums are the total less the other levels', so the total is
             # taken from the levels too: their sums are compensated, and the two then agree.
             full[:, 0, :width] = full[:, :width, 0] = column_sums(self.sums[0])
@@ -166,7 +193,7 @@ class Gram(Accumulator):
             full[:, span, :width], full[:, :width, span] = sums, sums.transpose(0, 2, 1)
             level = np.arange(sums.shape[1])
             for other, start in zip(blocks, starts, strict=False):
-                if other.factor == blocks[k].factor:
+                if other.factor == blocks[k].factor < self.design.first_bag:
                     full[:, span.start + level, start + level] = sums[:, :, other.multiplier]
         for (a, b), cross in zip(self.design.pairs, self.cross, strict=True):
             full[:, spans[a], spans[b]] = cross

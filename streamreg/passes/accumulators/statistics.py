@@ -124,17 +124,24 @@ class Means(Accumulator):
 
 
 class LevelMoments(Accumulator):
-    """For each block: its levels' weighted sums of the raw multiplier, and of its square."""
+    """For each block: its levels' weighted sums of their raw values, and of the squares."""
 
     saved = ("sums",)
 
     def __init__(self, design: Design) -> None:
-        self._blocks = design.blocks
+        self._design, self._blocks = design, design.blocks
         self.sums = [np.zeros((2, 0)) for _ in design.blocks]
 
     def update(self, rows: Rows) -> None:
         weights = rows.full_weights if self._blocks else rows.weights
         for k, (factor, multiplier) in enumerate(self._blocks):
+            if factor >= self._design.first_bag:
+                bag = rows.bags[factor - self._design.first_bag]
+                (size,) = self._design.sizes([range(bag.codes.max(initial=-1) + 1)])
+                self.sums[k] = grown(self.sums[k], size)
+                bag.add_transposed(weights, self.sums[k][0])
+                bag.squared().add_transposed(weights, self.sums[k][1])
+                continue
             if multiplier:
                 value = rows.numbers[multiplier - 1]
                 parts = [np.bincount(rows.codes[factor], weights * value**p) for p in (1, 2)]
