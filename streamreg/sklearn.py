@@ -3,8 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import assert_all_finite, check_array
+from sklearn.utils import Tags, assert_all_finite, check_array, gen_batches
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -14,7 +15,10 @@ from streamreg.families import family_named
 from streamreg.kernels.compiler import Array
 from streamreg.model import scoring
 from streamreg.settings import FIELDS, LOSSES, RUNNING
-from streamreg.terms.names import INTERCEPT
+from streamreg.sources.bags import FEATURES
+from streamreg.sources.targets import named_columns
+
+_DENSE_VALUES = 2**20  # How many are held at a time, when a sparse X must be made dense.
 
 
 def _can_add_rows(estimator: "StreamRegressor") -> bool:
@@ -34,6 +38,9 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     The parameters are streamreg's settings, except that `alpha` without a `penalty` means ridge.
     Once fitted, `model_` is the `Model`, whose columns are x0, x1 and so on. `coef_` has an entry
     for each name in `terms_`, zero for a term that was dropped.
+
+    A sparse X is one column of bags, `features`, whose terms a penalty does not standardize.
+    `coef_` then has an entry for each column of X, zero for a column that had no values.
     """
 
     def __init__(
@@ -70,6 +77,21 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.epochs, self.tol, self.scale, self.shuffle = epochs, tol, scale, shuffle
         self.seed, self.threads, self.chunk_rows = seed, threads, chunk_rows
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.degree == 1
+        return tags
+
+    @property
+    def terms_(self) -> list[str]:
+        if self._is_sparse:
+            return [f"{FEATURES}={at}" for at in range(self.n_features_in_)]
+        return self.model_.record.terms.names[self.model_.settings.intercept :]
+
+    @property
+    def _is_sparse(self) -> bool:
+        return bool(self.model_.record.predictor.recipe.bags)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._learn(X, y, sample_weight, None)
 
@@ -80,8 +102,16 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = np.asarray(validate_data(self, X, reset=False, ensure_all_finite=False))
-        predictions = scoring.predict_matrix(self.model_.record, X)
+        X = validate_data(self, X, reset=False, **_checks(finite=self._is_sparse))
+        record = self.model_.record
+        if self._is_sparse:
+            predictions: Array = X @ self.coef_ + self.intercept_
+        elif issparse(X):
+            batches = gen_batches(X.shape[0], _DENSE_VALUES // X.shape[1] + 1)
+            parts = [scoring.predict_matrix(record, X[rows].toarray()) for rows in batches]
+            predictions = np.concatenate(parts)
+        else:
+            predictions = scoring.predict_matrix(record, np.asarray(X))
         if not np.isfinite(predictions).all():  # As any value that is not finite makes them.
             assert_all_finite(X, input_name="X")
         return predictions
@@ -89,11 +119,15 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _learn(self, X: Any, y: Any, weights: Any, earlier: api.Model | None) -> Self:
         if self.loss in LOSSES and family_named(self.loss).classifies:
             raise UsageError("StreamRegressor is no classifier: use streamreg.fit.", "loss")
-        # The pass finds values that are not finite, which saves reading X for that alone.
+        as_bags = self._is_sparse if earlier else issparse(X)
+        if as_bags and self.degree != 1:
+            raise UsageError("degree needs a dense X; a sparse one has no products.", "degree")
         X, y = validate_data(
-            self, X, y, reset=earlier is None, y_numeric=True, ensure_all_finite=False
+            self, X, y, reset=not earlier, y_numeric=True, **_checks(finite=as_bags)
         )
-        data = _columns(X) | {"y": y}
+        if as_bags != issparse(X):  # Later rows take the form of the first.
+            X = csr_array(X) if as_bags else X.toarray()
+        data = named_columns(X if as_bags else np.asarray(X)) | {"y": y}
         if weights is not None or (earlier and earlier.settings.weights):
             data["weight"] = _weights(weights, len(y))
         try:
@@ -109,11 +143,18 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             if "weight" in data and not data["weight"].any():
                 raise DataError("Every sample_weight is zero.") from None
             raise
-        coef = self.model_.coef
-        self.terms_ = [name for name in self.model_.record.terms.names if name != INTERCEPT]
-        self.coef_ = np.array([coef.get(name, 0.0) for name in self.terms_])
-        self.intercept_ = coef.get(INTERCEPT, 0.0)
+        self.intercept_, self.coef_ = self._coefficients()
         return self
+
+    def _coefficients(self) -> tuple[float, Array]:
+        record = self.model_.record
+        values = np.where(np.isnan(record.values), 0.0, record.values)
+        intercept, slopes = (values[0], values[1:]) if record.settings.intercept else (0.0, values)
+        if not self._is_sparse:
+            return float(intercept), slopes
+        coef = np.zeros(self.n_features_in_)
+        coef[record.predictor.levels[0].labels.cast(int).to_numpy()] = slopes
+        return float(intercept), coef
 
     def _settings(self, weighted: bool) -> dict[str, Any]:
         """Only what differs from its default, as a setting without effect is an error."""
@@ -127,8 +168,12 @@ class StreamRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return {name: value for name, value in vars(self).items() if name in RUNNING}
 
 
-def _columns(X: Array) -> dict[str, Array]:
-    return {f"x{at}": column for at, column in enumerate(np.asarray(X).T)}
+def _checks(finite: bool) -> dict[str, Any]:
+    """A pass over a dense X finds values that are not finite, which saves reading it for that.
+
+    A bag would take NaN for a missing value, so `finite` asks for the check all the same.
+    """
+    return {"accept_sparse": "csr", "ensure_all_finite": finite}
 
 
 def _weights(weights: Any, rows: int) -> Array:

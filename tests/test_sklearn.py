@@ -1,19 +1,26 @@
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.linear_model import ElasticNet, LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import streamreg
 from streamreg.sklearn import StreamRegressor
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(3, [1, 10, 0.1, 2], (600, 4))
 Y = X @ [1, -0.2, 5, 0] + 7 + RNG.normal(size=600)
 WEIGHTS = RNG.uniform(0, 2, 600)
+DENSE = RNG.normal(1, 2, (600, 14)) * (RNG.random((600, 14)) < 0.2) * (np.arange(14) != 11)
+SPARSE = sparse.csr_array(DENSE)
+SPARSE_Y = DENSE @ RNG.normal(size=14) + 3 + RNG.normal(size=600)
 
 
 @parametrize_with_checks([StreamRegressor()])
@@ -73,3 +80,47 @@ def test_x_is_not_copied(order, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < large.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "peer"),
+    [
+        ({}, LinearRegression()),
+        ({"intercept": False}, LinearRegression(fit_intercept=False)),
+    ],
+)
+def test_a_sparse_matrix(settings, peer):
+    ours = StreamRegressor(**settings).fit(SPARSE.tocsc(), SPARSE_Y, WEIGHTS)
+    peer.fit(DENSE, SPARSE_Y, WEIGHTS)
+    assert ours.coef_ == pytest.approx(peer.coef_, abs=1e-7)
+    assert ours.intercept_ == pytest.approx(peer.intercept_)
+    assert ours.coef_[ours.terms_.index("features=12")] == ours.model_.coef["features=12"]
+    assert ours.model_.predict(SPARSE) == pytest.approx(peer.predict(DENSE))
+
+
+@pytest.mark.parametrize(("first", "later"), [(SPARSE, SPARSE), (SPARSE, DENSE), (DENSE, SPARSE)])
+def test_sparse_and_dense_rows_may_follow_each_other(first, later):
+    learner = StreamRegressor().partial_fit(first[:2], SPARSE_Y[:2])
+    learner.partial_fit(later[2:], SPARSE_Y[2:])
+    expected = LinearRegression().fit(DENSE, SPARSE_Y).predict(DENSE)
+    assert learner.predict(later) == pytest.approx(expected)
+
+
+def test_a_sparse_matrix_is_never_made_dense():
+    columns = RNG.choice(RNG.integers(0, 10**7, 30), 5000)
+    wide = sparse.csr_array((np.ones(5000), columns, np.arange(5001)), (5000, 10**7))
+    model = streamreg.fit(wide, columns % 7, intercept=False)
+    assert model.coef == pytest.approx({f"features={key}": key % 7 for key in columns})
+
+
+def test_nan_in_a_sparse_matrix_is_refused():
+    with pytest.raises(ValueError, match="NaN"):
+        StreamRegressor().fit(SPARSE * np.nan, SPARSE_Y)
+
+
+def test_sources_do_not_import_scipy_sparse():
+    code = (
+        "import sys; from streamreg.sources.targets import named_columns; named_columns({});"
+        "sys.exit('scipy.sparse' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
