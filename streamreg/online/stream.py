@@ -88,6 +88,7 @@ class _Stream:
         self._next_save = time.monotonic() + _SAVE_SECONDS
         self._records, self._before = 0, (learner.rows, learner.rows_skipped)
         self._bad_run, self._first_reason = 0, ""  # Of the bad records since the last good one.
+        self._longest_run, self._main_reason = 0, ""
         self._settle()
 
     def run(self) -> None:
@@ -124,6 +125,8 @@ class _Stream:
             raise DataError(
                 f"Every record was bad, so nothing was learned. The first: {self._first_reason}"
             )
+        if bad:
+            _log.warning("One of the bad records: %s", self._main_reason)
         self._reader.csv.note_total()
 
     @property
@@ -167,6 +170,8 @@ class _Stream:
                 continue
             self._first_reason = self._first_reason if self._bad_run else answer
             self._bad_run += 1
+            if self._bad_run > self._longest_run:
+                self._longest_run, self._main_reason = self._bad_run, self._first_reason
             if self._bad_run in _REPORTED_RUNS:
                 run = count_of(self._bad_run, "record")
                 _log.warning("%s in a row were bad. The first: %s", run, self._first_reason)

@@ -92,7 +92,7 @@ class CsvLines:
         self._separator = dialect.find_separator(lines[first:], INPUT, settings.separator)
         split = self._split(head, first)
         rows = [row for row in split if isinstance(row, Record) and row.filled]
-        faults = [row for row in split if isinstance(row, str)]
+        faults = [why for why in (*map(unreadable, head), *split) if isinstance(why, str)]
         naming = next((r for r in rows if any(find_column(c, wanted) for c in r.cells)), None)
         is_followed = naming is not None and any(map(bytes.strip, head[naming.stop - first :]))
         has_data = any(row.has_numbers for row in rows[1:]) or (rows and not settings.header)
@@ -125,9 +125,8 @@ class CsvLines:
 
     def _split(self, lines: list[bytes], first: int) -> Sequence[Record | str]:
         """A row for each line, or why it has none. Halving finds the lines at fault."""
-        text = b"".join(lines)
-        if max(map(len, lines), default=0) <= LONGEST_LINE and b"\0" not in text:
-            is_marked = self._quotes_labels and b'"NA"' in text
+        if max(map(len, lines), default=0) <= LONGEST_LINE:
+            is_marked = self._quotes_labels and b'"NA"' in b"".join(lines)
             marked = map(dialect.mark_quoted_na, lines) if is_marked else lines
             with suppress(DataError):
                 rows = list(dialect.records(marked, self._separator, INPUT, 1, first))

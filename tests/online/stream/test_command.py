@@ -163,7 +163,9 @@ def test_bad_records_are_reported_and_leave_a_model_as_it_was(run, tmp_path):
     assert "100 records in a row were bad. The first: The line is not a JSON object." in notes
     assert notes.count("in a row") == 2
     assert (tmp_path / "live.json").read_bytes() == before
-    assert "in a row" not in run((b"{oops}\n" * 99 + line(1)) * 3)[1]
+    _, notes = run(b"{oops}\n" + (line(1) + b'{"y": 1}\n' * 99) * 3)
+    assert "in a row" not in notes
+    assert "One of the bad records: The record, column 'x'" in notes
 
 
 def test_a_batch_model_is_kept_and_never_replaced(run, tmp_path):

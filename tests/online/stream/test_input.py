@@ -109,6 +109,7 @@ def test_a_decimal_mark_that_was_used_stays():
         (b'[{"x": 1, "y": 2}, {"x": 2, "y": 4}]', "of an array"),
         ("é,y\n1,2\n2,4\n".encode("cp1252"), "Set encoding"),
         ("x,y\n1,2\n2,4\n".encode("utf-16"), "Set encoding"),
+        ("x,y\n1,2\n2,4\n".encode("utf-16-le"), "Set encoding"),
         (b"x,z\n1,2\n", "no column 'y'"),
         (b"x,y\n1,5%\n2,6%\n", "Every record was bad"),
     ],
