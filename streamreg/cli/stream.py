@@ -16,7 +16,7 @@ def add_commands(commands: Any) -> None:
 
 
 def stream(options: Options) -> None:
-    """Predict each NDJSON or CSV record on standard input, then learn from it."""
+    """Predict each NDJSON, CSV or svmlight record on standard input, then learn from it."""
     from streamreg.online.stream import serve  # Here, so that --help loads no numba or polars.
 
     serve(options.model, split_lists(options.keep), given_settings(options))

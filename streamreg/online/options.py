@@ -7,12 +7,7 @@ from streamreg.errors import UsageError
 from streamreg.settings import LOSSES, ONLINE, TEXT_FILES, Settings, convert_all
 
 _CHANGEABLE = ("half_life", *TEXT_FILES)
-_LAYOUT = (
-    "format",
-    "header",
-    "separator",
-    "encoding",
-)  # Never carried to the next input.
+_LAYOUT = ("format", "header", "separator", "encoding")  # Never carried to the next input.
 
 
 def parse(values: Mapping[str, Any]) -> Settings:
@@ -23,8 +18,8 @@ def parse(values: Mapping[str, Any]) -> Settings:
         raise UsageError(f"Online, loss: {given['loss']} needs solver: sgd.", "loss")
     if given.get("solver", "exact") not in ("exact", "sgd"):
         raise UsageError("Online, the solver is exact or sgd.", "solver")
-    if given.get("format", "csv") not in ("csv", "ndjson"):
-        raise UsageError("A stream's format is csv or ndjson.", "format")
+    if given.get("format", "csv") not in ("csv", "ndjson", "svmlight"):
+        raise UsageError("A stream's format is csv, ndjson or svmlight.", "format")
     return Settings.parse(given)
 
 

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import msgspec
@@ -24,6 +24,7 @@ from streamreg.sources.text.delimited_lines import (
     unreadable,
 )
 from streamreg.sources.text.reader import HEAD_ROWS
+from streamreg.sources.text.svmlight import looks_like_svmlight, svmlight_records
 
 _SAMPLE_CELLS = 20_000
 _MOST_NOTED_KEYS = 5
@@ -72,7 +73,7 @@ class Lines:
 
 
 class LineReader:
-    """Unless `format` says, the first line that may be a JSON object or a CSV header decides."""
+    """Unless `format` says, the first line that may be a record or a CSV header decides."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -107,6 +108,10 @@ class LineReader:
             self._format, lines = "ndjson", self.csv.held + lines
         if self._format == "csv":
             items += self.csv.read(lines, first + start, self._wanted, final=not data)
+        elif self._format == "svmlight":
+            for fault, group in groupby(filter(bytes.strip, lines), unreadable):
+                run = list(group)
+                items += [fault] * len(run) if fault else svmlight_records(run)
         else:
             items += self._objects(list(filter(bytes.strip, lines)), as_dicts=bool(items))
         self._learn_notation(items)
@@ -146,6 +151,8 @@ class LineReader:
     def _format_of(self, line: bytes) -> str | None:
         if _JSON.fullmatch(line):
             return "ndjson"
+        if looks_like_svmlight(line):
+            return "svmlight"
         text = line.decode(errors="replace").replace('"', "")
         is_split = (
             self._settings.separator or not self._settings.header or re.search("[,;|\t]", text)
