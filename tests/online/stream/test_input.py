@@ -168,3 +168,16 @@ def test_svmlight(format):
     assert "not a pair" in bad
     assert "longer than" in long
     assert good == {"label": "-1", "features": {2: 1}}
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        b"1 3:1\n0 2:1\n",
+        b'{"label": 1, "tags": ["a", "b"]}\n{"label": 0, "tags": ["b"]}\n',
+        b'{"label": 1, "counts": {"a": 2}}\n{"label": 0, "counts": {"b": 1}}\n',
+    ],
+)
+def test_it_learns_from_bags(run, pair):
+    answers, _ = run(pair * 200, "--target", "label", "--loss", "logistic")
+    assert answers[-2]["prediction"] > 0.8 > 0.2 > answers[-1]["prediction"]
