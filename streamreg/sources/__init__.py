@@ -34,7 +34,7 @@ def open_source(data: Any, settings: Settings, bags: Collection[str] = ()) -> So
         if all(isinstance(item, str | os.PathLike) for item in data):
             return open_paths([os.fspath(item) for item in data], settings)
         if is_record(data[0], bags):
-            return RecordSource(data, settings)
+            return RecordSource(data, settings, bags)
         if all(map(is_table, data)):
             return MemorySource([Table(item) for item in data], settings)
     if isinstance(data, Iterable) and not hasattr(data, "shape") and not hasattr(data, "read"):

@@ -85,10 +85,13 @@ class RecordSchema:
 
 
 class RecordSource(Source):
-    """A list of records. A column has the kind of most of its values in the first of them."""
+    """A list of records. A column has the kind of most of its values in the first of them.
 
-    def __init__(self, records: Iterable[Any], settings: Settings) -> None:
-        self.records, self._settings = list(map(as_record, records)), settings
+    `bags` are columns even if every record lacks them, as that is how an empty bag may be given.
+    """
+
+    def __init__(self, records: Iterable[Any], settings: Settings, bags: Collection[str] = ()):
+        self.records, self._settings, self._bags = list(map(as_record, records)), settings, bags
 
     @property
     def name(self) -> str:
@@ -100,7 +103,8 @@ class RecordSource(Source):
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for schema in self._head for name in schema.kinds))
+        names = list(dict.fromkeys(name for schema in self._head for name in schema.kinds))
+        return names + [name for name in self._bags if find_column(name, names) is None]
 
     @property
     def estimated_rows(self) -> int:
@@ -272,7 +276,9 @@ class _Values:
 
     def converted(self) -> Column:
         if self.kind is Kind.RAW:
-            return pl.Series(self.values, strict=False).to_arrow()
+            kept = pl.Series(self.values, strict=False)
+            is_bag = kept.dtype == pl.Object and Kind.BAG in map(kind_of, self.values)
+            return self._bags() if is_bag else kept.to_arrow()  # polars has no type for a set.
         if self.kind in (Kind.TEXT, Kind.CODE):
             return self._labels().to_arrow()
         if self.kind is Kind.DATE:

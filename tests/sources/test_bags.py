@@ -218,3 +218,14 @@ def test_long_lists_come_in_small_chunks(form, tmp_path):
 def test_a_sparse_matrix_is_one_column_of_bags(form, dtype):
     columns = named_columns(form(np.array([[0, 1, 0], [0, 0, 0], [1, 0, 1]], dtype)))
     assert read_bags({"bag": columns["features"]}) == [[(1, 1)], [], [(0, 1), (2, 1)]]
+
+
+def test_every_record_may_lack_a_bag_that_the_model_knows():
+    assert open_source([{"x": 1}], Settings(), bags=["bag"]).columns == ["x", "bag"]
+
+
+def test_bags_can_be_kept(read):
+    assert read(records([{"a"}, {"b"}]), {"bag": Kind.RAW})["bag"].to_list() == [["a"], ["b"]]
+    places = [{"lat": 1.0, "lon": 2.0}]
+    for data in records(places), {"bag": places}:
+        assert read(data, {"bag": Kind.RAW})["bag"].to_list() == places

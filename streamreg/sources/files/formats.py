@@ -34,17 +34,26 @@ _EMPTY_PACKED_BYTES = {"gz": 20, "bz2": 14, "zst": 9}  # No file of this size ho
 
 def reader_of(file: File, settings: Settings) -> type[Reader]:
     """By the `format` setting, else by the file's name, else by its first bytes."""
-    suffix = _PACKED.sub("", file.name.lower()).rpartition(".")[2]
-    if format := settings.format or _SUFFIXES.get(suffix):
+    if format := settings.format or _format_by_name(file):
         return READERS[format]
     start = first_bytes(file)
-    if settings.header and not settings.separator and looks_like_svmlight(start):
-        raise DataError(f"{file.name} looks like an svmlight file. Set format to svmlight.")
     return READERS[next((f for mark, f in _OPENINGS.items() if re.match(mark, start)), "csv")]
 
 
+def _format_by_name(file: File) -> str | None:
+    return _SUFFIXES.get(_PACKED.sub("", file.name.lower()).rpartition(".")[2])
+
+
 def open_reader(file: File, settings: Settings) -> Reader:
-    return reader_of(file, settings)(file, settings)
+    reader = reader_of(file, settings)
+    assumed = (
+        reader is CsvReader and settings.header and not (settings.format or settings.separator)
+    )
+    # Looking costs a request if the file is remote, which one that is named as CSV is spared.
+    worth_a_look = assumed and not file.number and not (file.remote and _format_by_name(file))
+    if worth_a_look and looks_like_svmlight(first_bytes(file)):
+        raise DataError(f"{file.name} looks like an svmlight file. Set format to svmlight.")
+    return reader(file, settings)
 
 
 def is_text(file: File, settings: Settings) -> bool:

@@ -33,7 +33,7 @@ _REASONS = {
     kernels.NO_PAIR: "is not a pair of an index and a value, such as 12:0.5.",
     kernels.MULTILABEL: (
         "is several labels, and a model has one target. Write a file for each label, "
-        "with 1 where a row has it and 0 where it does not."
+        "with 1 where a row has it and 0 where it does not. If the file is CSV, set format."
     ),
 }
 

@@ -95,8 +95,9 @@ def test_a_malformed_line_is_named(read, write, small_blocks, line, message):
 
 
 @pytest.mark.parametrize("text", ["+1 1:0.5 7:1\n-1 2:1\n", "# note\n0\n2.5 qid:1 3:1e-3\n"])
-def test_another_name_needs_the_format(read, write, text):
-    path = write(text, "train.txt")
+@pytest.mark.parametrize("name", ["train", "train.txt", "train.csv"])
+def test_another_name_needs_the_format(read, write, text, name):
+    path = write(text, name)
     with pytest.raises(DataError, match="Set format to svmlight"):
         read(path)
     assert read(path, format="svmlight").height == 2
