@@ -27,7 +27,7 @@ from streamreg.settings import Settings
 from streamreg.sources import dates
 from streamreg.sources.bags import as_arrow, bags_of, offsets_of
 from streamreg.sources.base import Chunk, Column, Kind, Piece, Reading, Source, find_column
-from streamreg.sources.cleaning import Notation, Place, clean, infer_kind
+from streamreg.sources.cleaning import Notation, Place, clean, infer_kind, is_number
 from streamreg.sources.typed import chunk_rows
 from streamreg.sources.values import as_labels
 
@@ -62,7 +62,7 @@ class RecordSchema:
             if not isinstance(key, str):
                 raise DataError(f"{NAME}'s keys must be column names, and {key!r} is not text.")
             categorical = find_column(key, settings.categorical) is not None
-            kind = kind_of(value, categorical)
+            kind = kind_of(value, categorical, parsed)
             if isinstance(value, str) and (parsed or not value.strip()):
                 kind = infer_kind([value.strip()], notation, categorical)
             elif kind is None and categorical:
@@ -162,8 +162,11 @@ def as_record(x: Any) -> Record:
     return x if isinstance(x, dict) else dict(x)
 
 
-def kind_of(value: Any, categorical: bool = False) -> Kind | None:
-    """A list of integers is a bag only if it is `categorical`, as it could be a vector."""
+def kind_of(value: Any, categorical: bool = False, parsed: bool = False) -> Kind | None:
+    """A list of integers is a bag only if it is `categorical`, as it could be a vector.
+
+    With `parsed`, the value was text, so a map's strings may be numbers.
+    """
     if value is None or type(value).__name__ in ("NAType", "NaTType"):  # The last two are pandas'.
         return None
     if kind := next((kind for types, kind in _KINDS if isinstance(value, types)), None):
@@ -172,10 +175,13 @@ def kind_of(value: Any, categorical: bool = False) -> Kind | None:
         return Kind.OTHER
     keys, amounts = entries
     allowed = str | numbers.Integral | None if categorical or amounts is not None else str | None
-    is_bag = all(isinstance(key, allowed) and not isinstance(key, bool) for key in keys) and all(
-        isinstance(amount, numbers.Real | Decimal | np.bool_ | None) for amount in amounts or ()
+    has_keys = all(isinstance(key, allowed) and not isinstance(key, bool) for key in keys)
+    has_amounts = all(
+        isinstance(amount, numbers.Real | Decimal | np.bool_ | None)
+        or (parsed and isinstance(amount, str) and is_number(amount.strip()))
+        for amount in amounts or ()
     )
-    return Kind.BAG if is_bag else Kind.OTHER
+    return Kind.BAG if has_keys and has_amounts else Kind.OTHER
 
 
 def holds_maps(values: Any) -> bool:

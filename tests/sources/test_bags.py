@@ -229,3 +229,7 @@ def test_bags_can_be_kept(read):
     places = [{"lat": 1.0, "lon": 2.0}]
     for data in records(places), {"bag": places}:
         assert read(data, {"bag": Kind.RAW})["bag"].to_list() == places
+
+
+def test_a_map_in_a_text_file_may_quote_its_numbers(write):
+    assert read_bags(write('{"bag": {"a": "2.5"}}', "data.ndjson")) == [[("a", 2.5)]]

@@ -253,12 +253,13 @@ class NdjsonReader(TextReader):
         held = {type(record.get(key)) for record in self._objects} - {type(None)}
         if held and held <= {str, bool}:  # Numbers are text here.
             return super().kind(column)
-        values = self._first_values(key)
+        if not (values := self._first_values(key)):
+            return None
         nested = [value for value in values if isinstance(value, list | dict)]
         if 2 * len(nested) <= len(values):
             return super().kind(column)
         categorical = find_column(column, self.settings.categorical) is not None
-        kinds = Counter(kind_of(value, categorical) for value in nested)
+        kinds = Counter(kind_of(value, categorical, parsed=True) for value in nested)
         return max(kinds, key=kinds.__getitem__)
 
     def _first_values(self, key: str) -> list[Any]:
