@@ -11,6 +11,7 @@ from streamreg.families import Family, family_for
 from streamreg.passes.accumulators.base import Bundle, Starts
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.passes.budget import Need
 from streamreg.passes.plan import Feed, Plan, Replay, Request
 from streamreg.passes.spool import Quota, Spool, buckets_for
 from streamreg.passes.spool_file import SpoolFile
@@ -24,6 +25,9 @@ from streamreg.terms.rows import Rows
 _SAMPLE_BYTES = 12 << 20
 _SAMPLE_ROWS = 1 << 17
 _JUDGING_ROWS = 1 << 13  # Textbook descent needs a sample only to say how far off it has ended.
+# Measured peaks. An exact fit holds matrices of terms² entries, and descent only vectors and names.
+_SOLVE_BYTES, _FOLD_BYTES, _SANDWICH_BYTES, _NEWTON_BYTES = 56, 20, 32, 56  # For each entry.
+_TERM_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -75,23 +79,39 @@ class Task:
         encoder = Encoder(self.source, design, settings, "training")
         return Feed(self.source, encoder, not settings.closed_form, lean=settings.solver != "exact")
 
-    def survey(self, starts: Starts, purpose: Any = None) -> Plan[Survey]:
+    def survey(self, starts: Starts, purpose: Any = None, folds: int = 0) -> Plan[Survey]:
         """The first pass: it finds the levels and the running statistics, and fills `starts`.
 
-        Fits share the pass if their rows, accumulators' names and `purpose` are all the same.
+        Fits share the pass if their rows, accumulators' names, `purpose` and `folds` are the same.
         """
         recipe, settings = self.design.recipe, self.settings
-        key = msgspec.json.encode([recipe, settings.rows_key, list(starts), purpose])
+        key = msgspec.json.encode([recipe, settings.rows_key, list(starts), purpose, folds])
         if key not in self.requests:
             feed = self.training_feed(self.design)
             always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
-            self.requests[key] = Request(feed, partial(Bundle, {**always, **starts}), "Reading")
+            start, need = partial(Bundle, {**always, **starts}), partial(self._need, feed, folds)
+            self.requests[key] = Request(feed, start, "Reading", need)
         request = self.requests[key]
         totals = yield request
         assert request.feed.encoder
         if "spool" in totals.parts:
             totals["spool"].flush()
         return Survey(totals, request.feed.encoder.levels, request.feed, self.sample_size)
+
+    def _need(self, feed: Feed, folds: int) -> Need:
+        """The memory for the terms that `feed` has met so far."""
+        assert feed.encoder
+        settings = self.settings
+        terms = self.design.offsets(list(map(len, feed.encoder.levels)))[-1] - 1
+        if settings.solver != "exact":
+            return Need(_TERM_BYTES * terms, f"A fit of {terms:,} terms", ", or use fewer levels")
+        entry = _SOLVE_BYTES + _FOLD_BYTES * folds
+        if not settings.closed_form:
+            entry += _NEWTON_BYTES
+        elif settings.se == "robust" or settings.cluster:
+            entry += _SANDWICH_BYTES
+        remedy = ", give alpha a number" * bool(folds) + ", or use solver: sgd, which needs less"
+        return Need(entry * terms**2, f"An exact fit of {terms:,} terms", remedy)
 
     def for_iterating(self, sample: bool, wanted: int | None = None) -> Starts:
         """The accumulators that make later passes cheap: a sample, and a spool if it pays.

@@ -53,11 +53,17 @@ class SavedPass(msgspec.Struct):
     finished: bool
     totals: list[bytes]
     layout: int
+    reader_bytes: int = 0
 
 
 class Checkpoint:
-    def __init__(self, folder: str, settings: str, data: str, cleanup: ExitStack) -> None:
-        """`settings` and `data` are digests of what the passes depend on."""
+    def __init__(
+        self, folder: str, settings: str, data: str, reader_bytes: int, cleanup: ExitStack
+    ) -> None:
+        """`settings` and `data` are digests of what the passes depend on.
+
+        Where pieces are cut depends on `reader_bytes` too, which is the `Reading.memory`.
+        """
         from filelock import FileLock, Timeout
 
         if is_remote(folder):
@@ -65,6 +71,7 @@ class Checkpoint:
         self._folder = Path(local_path(folder))
         self._what = f"use {folder} as a checkpoint folder"
         self._manifest = Manifest.of(settings, data)
+        self._cuts = LAYOUT, reader_bytes
         self._lock = FileLock(self._folder / _LOCK, timeout=0)
         with storage_errors(self._what):
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -118,8 +125,8 @@ class Checkpoint:
         with suppress(ChecksumError):  # From the spool, to which the totals may refer.
             if content[:4] == self._checksum(self._number, content[4:]):
                 saved = msgspec.msgpack.decode(content[4:], type=SavedPass)
-                if not saved.finished and saved.layout != LAYOUT:  # It counted other pieces.
-                    return None
+                if not saved.finished and (saved.layout, saved.reader_bytes) != self._cuts:
+                    return None  # It counted other pieces.
                 return list(map(unpack, jobs, saved.totals)), saved.pieces, saved.finished
         _log.info("Pass %d in %s is damaged, so it is made again.", self._number, self._folder)
         return None
@@ -129,7 +136,7 @@ class Checkpoint:
             self._writes.popleft().result()
         began = time.monotonic()
         if finished or (began >= self._due and not self._writes):
-            saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)), LAYOUT)
+            saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)), *self._cuts)
             # If a power cut damages a short pass, making it again costs less than a sync would.
             sync = began - self._pass_began >= SAVE_SECONDS
             self._writes.append(self._writer.submit(self._write, self._number, saved, sync))

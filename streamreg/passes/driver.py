@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 from types import TracebackType
@@ -13,9 +13,19 @@ import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
 from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.budget import Budget, BudgetError, Gauge
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
-from streamreg.passes.plan import AnyRequest, Feed, OrderedRequest, Plan, Replay, Result, resume
+from streamreg.passes.plan import (
+    AnyRequest,
+    Feed,
+    OrderedRequest,
+    Plan,
+    Replay,
+    Request,
+    Result,
+    resume,
+)
 from streamreg.passes.progress import Progress
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.passes.transfer import Stateful
@@ -33,6 +43,7 @@ class Driver:
 
     def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
         self._settings = settings
+        self._budget = Budget(settings.memory)
         self._progress = Progress()
         self.passes = 0
         watched = [source for source in sources if source.paths or settings.checkpoint]
@@ -44,7 +55,9 @@ class Driver:
             if settings.checkpoint:
                 request = _digest([settings.record(), settings.chunk_rows, purpose])
                 data = _digest(list(self._fingerprints.values()))
-                self._checkpoint = Checkpoint(settings.checkpoint, request, data, cleanup)
+                self._checkpoint = Checkpoint(
+                    settings.checkpoint, request, data, self._budget.per_reader, cleanup
+                )
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -95,6 +108,8 @@ class Driver:
         """Each request's accumulator, sink or error."""
         try:
             return self._pass(requests)
+        except BudgetError:
+            raise
         except StreamregError as error:
             if len(requests) == 1:
                 return [error]
@@ -102,6 +117,10 @@ class Driver:
 
     def _pass(self, requests: list[AnyRequest]) -> list[Any]:
         data, jobs = requests[0].feed.data, list(map(_job, requests))
+        reading = self._reading([request.feed for request in requests])
+        needs = [each.need for each in requests if isinstance(each, Request) and each.need]
+        gauge = Gauge(self._budget, needs, len(reading.columns))
+        gauge.check()
         totals, done, finished = [job.start() for job in jobs], 0, False
         checkpoint = self._checkpoint
         if checkpoint and not all(isinstance(total, Stateful) for total in totals):
@@ -109,13 +128,14 @@ class Driver:
         if checkpoint and (saved := checkpoint.begin_pass(jobs)):
             totals, done, finished = saved
         if not finished:
-            with closing(self._fold(requests, jobs, done)) as messages:
+            with closing(self._fold(requests[0], reading, jobs, done, gauge)) as messages:
                 for message in messages:
                     if isinstance(message, Prepared):
                         for at, prepared in message.inputs.items():
                             totals[at].consume(prepared)
                         continue
                     _merge(totals, message, first=not done)
+                    del message  # Its accumulators are spent, and the budget counts them no more.
                     done += 1
                     if checkpoint:
                         checkpoint.save(jobs, totals, done, finished=False)
@@ -125,6 +145,7 @@ class Driver:
             self._check_unchanged(data)
             if checkpoint:
                 checkpoint.save(jobs, totals, done, finished=True)
+        gauge.check()  # Levels may have come from a checkpoint or a cluster.
         encoders = dict.fromkeys(job.encoder for job in jobs)
         maps = {
             encoder: encoder.settle() for encoder in encoders if encoder and encoder.discovering
@@ -136,37 +157,34 @@ class Driver:
         return totals
 
     def _fold(
-        self, requests: list[AnyRequest], jobs: list[Job], skip: int
+        self, request: AnyRequest, reading: Reading, jobs: list[Job], skip: int, gauge: Gauge
     ) -> Generator[Any, None, None]:
-        data, threads = requests[0].feed.data, self._settings.threads or usable_cores()
-        pieces = self._pieces([request.feed for request in requests])
+        data, threads = request.feed.data, self._settings.threads or usable_cores()
+        pieces = data.pieces() if isinstance(data, Replay) else data.pieces(reading)
         local = isinstance(data, Replay) or any(job.prepare for job in jobs)
-        with self._progress.of_pass(requests[0].label, lambda: data.estimated_rows) as advance:
+        with self._progress.of_pass(request.label, lambda: data.estimated_rows) as advance:
             if self._cluster and not local:
                 yield from self._cluster.fold(islice(pieces, skip, None), jobs, advance)
                 return
             first = deque(islice(pieces, 2))
             if len(first) == 1 and not skip:
-                yield from alone(first[0], jobs, threads, advance)
+                yield from alone(first[0], jobs, threads, advance, gauge)
             else:
                 every = chain((first.popleft() for _ in range(len(first))), pieces)
-                yield from on_threads(islice(every, skip, None), jobs, threads, advance)
+                yield from on_threads(islice(every, skip, None), jobs, threads, advance, gauge)
 
-    def _pieces(self, feeds: list[Feed]) -> Iterator[Any]:
-        data = feeds[0].data
-        if isinstance(data, Replay):
-            return data.pieces()
+    def _reading(self, feeds: list[Feed]) -> Reading:
         encoders = [feed.encoder for feed in feeds if feed.encoder]
-        reading = Reading(
+        return Reading(
             tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs)),
             self._settings.chunk_rows,
-            keep_empty=encoders[0].part == "unlabelled",
+            keep_empty=any(encoder.part == "unlabelled" for encoder in encoders[:1]),
             copied=any(feed.copied for feed in feeds),
             lean=any(feed.lean for feed in feeds),
+            memory=self._budget.per_reader,
             parallel=self._settings.threads != 1,
             distributed=self._cluster is not None,
         )
-        return data.pieces(reading)
 
     def _check_unchanged(self, data: Source | Replay) -> None:
         if (

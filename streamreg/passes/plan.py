@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamreg.passes.accumulators.base import Accumulator
+from streamreg.passes.budget import Need
 from streamreg.passes.sink import Sink
 from streamreg.passes.spool import Spool
 from streamreg.sources.base import Source
@@ -72,6 +73,7 @@ class Request:
     feed: Feed
     start: Callable[[], Accumulator]
     label: str
+    need: Callable[[], Need] | None = None  # It is asked again as the pass finds more levels.
 
 
 @dataclass(frozen=True, eq=False)

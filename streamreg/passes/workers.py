@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from threadpoolctl import ThreadpoolController
 
 from streamreg.passes.accumulators.base import Accumulator
-from streamreg.sources.files.download import ahead
+from streamreg.passes.budget import Gauge
 from streamreg.terms.encoder import Encoder
 from streamreg.terms.rows import Rows
 
@@ -40,7 +40,10 @@ class Folded(NamedTuple):
 
 
 def fold_chunks(
-    chunks: Iterable[Any], jobs: Sequence[Job], advance: Callable[[int], object]
+    chunks: Iterable[Any],
+    jobs: Sequence[Job],
+    advance: Callable[[int], object],
+    gauge: Gauge | None = None,
 ) -> Iterator[Prepared | Folded]:
     """Each chunk's prepared inputs, if any, and then the filled accumulators."""
     parts = {at: job.start() for at, job in enumerate(jobs) if job.prepare is None}
@@ -51,16 +54,24 @@ def fold_chunks(
         inputs = {}
         for encoder, positions in sharing.items():
             rows = encoder.encode(chunk) if encoder else chunk
+            if gauge:  # Before the accumulators make room for new levels.
+                gauge.check()
             for at in positions:
                 if prepare := jobs[at].prepare:
                     inputs[at] = prepare(rows)
                 else:
                     parts[at].update(rows)
+        if gauge:
+            gauge.measure(chunk, parts, inputs, _backlog(jobs))
         advance(len(chunk) if isinstance(chunk, Rows) else chunk.rows)
         del rows, chunk  # The next chunk then reuses this memory, which is still in the cache.
         if inputs:
             yield Prepared(inputs)
     yield Folded(parts)
+
+
+def _backlog(jobs: Sequence[Job]) -> int:
+    return min(job.backlog for job in jobs)
 
 
 def _read_by_idle_threads(
@@ -115,16 +126,21 @@ def blas_threads(count: int) -> Iterator[None]:
 
 
 def alone(
-    piece: Any, jobs: Sequence[Job], threads: int, advance: Callable[[int], None]
+    piece: Any, jobs: Sequence[Job], threads: int, advance: Callable[[int], None], gauge: Gauge
 ) -> Iterator[Prepared | Folded]:
     """A pass of one piece needs no workers. If it has many terms, BLAS can use the cores."""
     with blas_threads(threads):
-        yield from fold_chunks(piece.chunks(), jobs, advance)
+        yield from fold_chunks(piece.chunks(), jobs, advance, gauge)
 
 
 def on_threads(
-    pieces: Iterable[Any], jobs: Sequence[Job], threads: int, advance: Callable[[int], None]
+    pieces: Iterable[Any],
+    jobs: Sequence[Job],
+    threads: int,
+    advance: Callable[[int], None],
+    gauge: Gauge,
 ) -> Iterator[Prepared | Folded]:
+    """Two more pieces than threads are in flight, or as many as the `gauge` admits."""
     stopped = threading.Event()
     mailboxes: deque[Queue[Any]] = deque()
 
@@ -135,25 +151,33 @@ def on_threads(
 
         try:
             chunks = _read_by_idle_threads(piece.chunks(), pool, stopped)
-            for message in fold_chunks(chunks, jobs, advance):
+            for message in fold_chunks(chunks, jobs, advance, gauge):
+                if isinstance(message, Prepared):
+                    mailbox.maxsize = gauge.backlog(message.inputs, _backlog(jobs))
                 deliver(message)
         except BaseException as error:
             deliver(error)
+        finally:
+            gauge.measured.set()  # The piece may have had no chunk to measure.
 
-    def start(piece: Any) -> Queue[Any]:
-        mailboxes.append(mailbox := Queue[Any](maxsize=min(job.backlog for job in jobs)))
-        pool.submit(work, piece, mailbox)
-        return mailbox
+    def collect_oldest() -> Iterator[Prepared | Folded]:
+        while isinstance(message := mailboxes[0].get(), Prepared):
+            yield message
+        if isinstance(message, BaseException):
+            raise message
+        mailboxes.popleft()
+        yield message
 
     with blas_threads(1), ThreadPoolExecutor(threads) as pool:
         try:
-            for mailbox in ahead(map(start, pieces), threads + 1):
-                while isinstance(message := mailbox.get(), Prepared):
-                    yield message
-                if isinstance(message, BaseException):
-                    raise message
-                mailboxes.popleft()
-                yield message
+            for piece in pieces:
+                mailboxes.append(Queue(_backlog(jobs)))
+                pool.submit(work, piece, mailboxes[-1])
+                del piece  # It may hold rows, which should go when its worker is done.
+                while len(mailboxes) > threads + 1 or not gauge.admits(len(mailboxes)):
+                    yield from collect_oldest()
+            while mailboxes:
+                yield from collect_oldest()
         finally:
             stopped.set()
             for mailbox in mailboxes:  # Release any worker that waits to deliver.

@@ -221,9 +221,9 @@ def test_sound_passes_are_not_made_again(interrupted, tmp_path, monkeypatch):
     fit, expected = interrupted
     fold, made = driver.Driver._fold, []
 
-    def note_then_fold(self, requests, jobs, skip):
-        made.append((requests[0].label, skip > 0))
-        return fold(self, requests, jobs, skip)
+    def note_then_fold(self, request, reading, jobs, skip, gauge):
+        made.append((request.label, skip > 0))
+        return fold(self, request, reading, jobs, skip, gauge)
 
     monkeypatch.setattr(driver.Driver, "_fold", note_then_fold)
     monkeypatch.delattr(os, "preadv", raising=False)  # As on Windows.

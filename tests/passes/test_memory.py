@@ -14,7 +14,7 @@ ROWS, COLUMNS = 400_000, 8
 # Linux's ru_maxrss would start at the size of the process that runs the tests.
 SCRIPT = """
 import re, sys, streamreg
-model = streamreg.fit(sys.argv[1], target="y", threads=1)
+model = streamreg.fit(sys.argv[1], target="y", threads=int(sys.argv[2]), memory=sys.argv[3])
 print(model.rows, re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1])
 """
 
@@ -28,8 +28,9 @@ def write(path, part, copies):
             file.writelines([header + b"\n", *[body] * copies])
 
 
-def peak_bytes(path, rows):
-    printed = subprocess.check_output([sys.executable, "-c", SCRIPT, path], text=True)
+def peak_bytes(path, rows, threads=1, memory="4GB"):
+    command = [sys.executable, "-c", SCRIPT, path, str(threads), memory]
+    printed = subprocess.check_output(command, text=True)
     fitted, kilobytes = map(int, printed.split())
     assert fitted == rows
     return 1024 * kilobytes
@@ -45,6 +46,7 @@ def test_ten_times_the_rows_take_the_same_memory(name, tmp_path):
     small = peak_bytes(path, ROWS)
     write(path, part, 10)
     large = peak_bytes(path, 10 * ROWS)
+    assert peak_bytes(path, 10 * ROWS, threads=32, memory="450MB") < 450e6
     path.unlink()
     # The extra rows are 230 MB of values. The allocators' spare pages level off at about 35 MB.
     assert large - small < 9 * values.nbytes / 4

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamreg.errors import DataError
 from streamreg.passes.accumulators.statistics import Tally
+from streamreg.passes.budget import Budget, Gauge
 from streamreg.passes.workers import Job, Prepared, blas_threads, on_threads
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
@@ -17,7 +18,7 @@ def rows_of(count):
 
 def fold(chunks, prepare):
     jobs, pieces = [Job(None, Tally, prepare)], [SimpleNamespace(chunks=chunks)]
-    messages = on_threads(pieces, jobs, 2, lambda rows: None)
+    messages = on_threads(pieces, jobs, 2, lambda rows: None, Gauge(Budget(None)))
     return [message.inputs[0] for message in messages if isinstance(message, Prepared)]
 
 

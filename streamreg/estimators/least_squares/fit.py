@@ -62,7 +62,7 @@ def first_pass(task: Task, more: Starts, folds: int = 0) -> Plan[tuple[Sums, Sur
     design, rows = task.design, task.source.estimated_rows
     precise = rows <= _SMALL_ROWS and rows * design.width**2 <= _SMALL_PRODUCTS
     starts = {"gram": _grams(task, folds, precise), **cluster_finders(task), **more}
-    survey = yield from task.survey(starts, folds)
+    survey = yield from task.survey(starts, folds=folds)
     totals = survey.totals
     return _sums(totals["gram"], survey.levels, totals["moments"], totals["tally"]), survey
 
