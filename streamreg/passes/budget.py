@@ -27,7 +27,7 @@ from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import Rows
 
 _PROGRAM_BYTES = 300 * 10**6  # Python, the libraries and the compiled kernels.
-_LEAST_BYTES = 390 * 10**6  # With one small piece.
+_LEAST_BYTES = 440 * 10**6  # With one small piece.
 _LEAST_DEFAULT = 512 * 10**6
 _READER_BYTES = 2**25  # Such as a block of text while it is parsed.
 _COLUMN_BYTES = 26 * 10**5  # A decoder's page and dictionary.
@@ -96,6 +96,10 @@ class Gauge:
         """Refuse to go on if the levels found so far are too many."""
         with self._lock:
             self._budget.reserve([need() for need in self._needs])
+
+    def threads(self, wanted: int) -> int:
+        """No more than have room for a reader, as each thread's allocator keeps what it freed."""
+        return max(1, min(wanted, self._budget.for_pieces // self._reader))
 
     def backlog(self, prepared: Any, wanted: int) -> int:
         """How many prepared chunks like this one may wait for their turn in each piece."""

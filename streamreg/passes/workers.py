@@ -168,7 +168,7 @@ def on_threads(
         mailboxes.popleft()
         yield message
 
-    with blas_threads(1), ThreadPoolExecutor(threads) as pool:
+    with blas_threads(1), ThreadPoolExecutor(gauge.threads(threads)) as pool:
         try:
             for piece in pieces:
                 mailboxes.append(Queue(_backlog(jobs)))

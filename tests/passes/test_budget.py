@@ -37,7 +37,7 @@ def test_sizes(text, size):
 
 @pytest.mark.parametrize("memory", ["lots", "2", 2, "", "-1GB", "GB", "1e400GB", "0GB", "100MB"])
 def test_a_bad_size_is_refused(memory):
-    with pytest.raises(UsageError, match=r"memory cannot be|at least 390MB") as caught:
+    with pytest.raises(UsageError, match=r"memory cannot be|at least 440MB") as caught:
         streamreg.fit({"x": [1, 2, 4], "y": [1, 2, 3]}, target="y", memory=memory)
     assert caught.value.setting == "memory"
 
@@ -69,7 +69,7 @@ def test_what_is_measured():
 
 
 @pytest.mark.parametrize(
-    ("memory", "need", "most"), [("400MB", 0, 1), ("1GB", 0, 3), ("1GB", 3e8, 2), ("99GB", 0, 10)]
+    ("memory", "need", "most"), [("450MB", 0, 1), ("1GB", 0, 3), ("1GB", 3e8, 2), ("99GB", 0, 10)]
 )
 def test_only_the_pieces_that_fit_are_in_flight(memory, need, most):
     made, in_flight = [], []
@@ -94,11 +94,11 @@ def test_large_results_have_a_shorter_backlog():
 def test_a_refusal_names_what_would_do(options):
     levels = pl.Series(np.arange(3000) % 600).cast(pl.String)
     table = pl.DataFrame({"g": levels, "y": RNG.normal(size=3000)})
-    with pytest.raises(UsageError, match=r"exact fit of 601 terms .* is 400MB.* sgd") as caught:
-        streamreg.fit(table, target="y", memory="400MB", **options)
+    with pytest.raises(UsageError, match=r"exact fit of 601 terms .* is 450MB.* sgd") as caught:
+        streamreg.fit(table, target="y", memory="450MB", **options)
     enough = re.search(r"at least (\w+)", str(caught.value))[1]
     assert streamreg.fit(table, target="y", memory=enough, **options).rows == 3000
-    assert streamreg.fit(table, target="y", memory="400MB", solver="sgd", **options).rows == 3000
+    assert streamreg.fit(table, target="y", memory="450MB", solver="sgd", **options).rows == 3000
 
 
 def test_too_many_terms_are_refused_before_a_row_is_read(monkeypatch):
@@ -108,7 +108,7 @@ def test_too_many_terms_are_refused_before_a_row_is_read(monkeypatch):
         streamreg.fit(table, target="column_0", degree=2, memory="1GB")
 
 
-@pytest.mark.parametrize("later", ["400MB", "2GB", "8GB"])
+@pytest.mark.parametrize("later", ["450MB", "2GB", "8GB"])
 def test_a_checkpoint_resumes_under_another_budget(later, tmp_path, monkeypatch):
     """The pieces of a lone row group are cut by the bytes of its texts, and so by the budget."""
     count, path = 300_000, tmp_path / "data.parquet"
@@ -124,10 +124,11 @@ def test_a_checkpoint_resumes_under_another_budget(later, tmp_path, monkeypatch)
             raise KeyboardInterrupt
         merged.append(merge(totals, piece, first))
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "SAVE_SECONDS", 0)
         patch.setattr(driver, "_merge", interrupted)
-        streamreg.fit(path, memory="8GB", checkpoint=tmp_path / "saved", **options)
+        with pytest.raises(KeyboardInterrupt):
+            streamreg.fit(path, memory="8GB", checkpoint=tmp_path / "saved", **options)
     assert (tmp_path / "saved/streamreg-pass-1").exists()
     model = streamreg.fit(path, memory=later, checkpoint=tmp_path / "saved", **options)
     assert model.rows == count

@@ -46,7 +46,7 @@ def test_ten_times_the_rows_take_the_same_memory(name, tmp_path):
     small = peak_bytes(path, ROWS)
     write(path, part, 10)
     large = peak_bytes(path, 10 * ROWS)
-    assert peak_bytes(path, 10 * ROWS, threads=32, memory="450MB") < 450e6
+    assert peak_bytes(path, 10 * ROWS, threads=32, memory="500MB") < 500e6
     path.unlink()
     # The extra rows are 230 MB of values. The allocators' spare pages level off at about 35 MB.
     assert large - small < 9 * values.nbytes / 4

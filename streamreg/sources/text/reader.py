@@ -164,16 +164,15 @@ class TextReader(Reader):
             "A quote may be left open, or the file may not be a table."
         )
 
-    def blocks(self, keep_empty: bool = False, memory: int = Reading.memory) -> Iterator[Block]:
+    def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
         (offset, line), data = self.start, b""
-        largest = min(BLOCK_BYTES, memory // 16)  # Parsing takes several times a block's size.
         with self.open() as text:
             text.stream.read(offset)
             while data or not text.at_end:
                 if len(data) >= LONGEST_RECORD:
                     raise self._too_long(line)
                 # The first blocks are small, so that the workers have something to start on.
-                size = min(max(BLOCK_BYTES // 8, offset + len(data)), largest)
+                size = min(max(BLOCK_BYTES // 8, offset + len(data)), BLOCK_BYTES)
                 data += text.lines(min(size, LONGEST_RECORD - len(data)))
                 cut = self.syntax.cut(data, line, text.at_end, keep_empty)
                 if cut.lines and cut.rewritten is not None:
@@ -261,6 +260,6 @@ class TextReader(Reader):
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         fields, first_row = self.fields(reading), 0
-        for block in self.blocks(reading.keep_empty, reading.memory):
+        for block in self.blocks(reading.keep_empty):
             yield TextPiece(self.syntax, block, first_row, reading, fields)
             first_row += len(block.lines)
