@@ -45,32 +45,44 @@ def word_at(text: Array, start: int, size: int) -> int:
 
 
 @helper
+def extent(labels: Labels, i: int) -> tuple[int, int]:
+    """Where a label starts, and its size. An unsigned index saves a test for a negative one."""
+    start = labels[1][np.uint64(i)]
+    return start, labels[1][np.uint64(i + 1)] - start
+
+
+@helper
 def hash_label(labels: Labels, i: int, salt: int) -> int:
-    text, offsets = labels
-    start, size = offsets[i], offsets[i + 1] - offsets[i]
+    (start, size), at = extent(labels, i), 0
     value = np.uint64(salt) + np.uint64(size) * np.uint64(0x9E3779B97F4A7C15)
-    for at in range(0, size, 8):
-        value = _mix(value ^ np.uint64(word_at(text, start + at, size - at)))
+    while at < size:
+        value = _mix(value ^ np.uint64(word_at(labels[0], start + at, size - at)))
+        at += 8
     return int(np.int64(value))
 
 
 @helper
 def is_plain(labels: Labels, i: int) -> bool:
     """Whether a label is ASCII with no blank at either end, so that it needs no normalizing."""
-    text, start, end = labels[0], labels[1][i], labels[1][i + 1]
-    bits = 0
-    for at in range(start, end, 8):
-        bits |= word_at(text, at, end - at)
-    is_ascii = np.uint64(bits) & np.uint64(0x8080808080808080) == 0
-    return bool(start < end and is_ascii and text[start] > 32 and text[end - 1] > 32)
+    (start, size), text, bits, at = extent(labels, i), labels[0], 0, 0
+    while at < size:
+        bits |= word_at(text, start + at, size - at)
+        at += 8
+    if size == 0 or np.uint64(bits) & np.uint64(0x8080808080808080):
+        return False
+    return bool(text[np.uint64(start)] > 32 and text[np.uint64(start + size - 1)] > 32)
 
 
 @borrowing_kernel
-def hash_labels(labels: Labels, salt: int, only_plain: bool, out: Array) -> None:
-    """An empty label keeps what `out` holds, as with `only_plain` does one that is not plain."""
-    for i in range(len(out)):
-        if is_plain(labels, i) if only_plain else labels[1][i] < labels[1][i + 1]:
-            out[i] = hash_label(labels, i, salt)
+def hash_labels(labels: Labels, chosen: Array, salt: int, normalized: bool, out: Array) -> None:
+    """Hash the `chosen` labels, or if that is empty all.
+
+    An empty label gets zero; as does one that is not plain, unless they are `normalized` already.
+    """
+    for k in range(len(out)):
+        i = chosen[k] if len(chosen) else k
+        is_ready = extent(labels, i)[1] > 0 if normalized else is_plain(labels, i)
+        out[k] = hash_label(labels, i, salt) if is_ready else 0
 
 
 @helper

@@ -9,7 +9,7 @@ go to the next slot (linear probing), and a match is confirmed on the text, so i
 import numpy as np
 
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
-from streamreg.kernels.hashes import Labels, hash_label, is_plain, word_at
+from streamreg.kernels.hashes import Labels, extent, hash_label, is_plain, word_at
 from streamreg.kernels.intrinsics import array_at, prefetch
 
 UNSEEN, MISSING = -2, -1  # The codes that are not levels.
@@ -33,11 +33,11 @@ def _parts(index: Array) -> tuple[Array, Labels]:
 
 @helper
 def _same(a: Labels, i: int, b: Labels, j: int) -> bool:
-    start, other = a[1][i], b[1][j]
-    size = a[1][i + 1] - start
-    same = size == b[1][j + 1] - other
-    for at in range(0, size if same else 0, 8):
-        same &= word_at(a[0], start + at, size - at) == word_at(b[0], other + at, size - at)
+    (start, size), (other, other_size) = extent(a, i), extent(b, j)
+    same, at = size == other_size, 0
+    while same and at < size:
+        same = word_at(a[0], start + at, size - at) == word_at(b[0], other + at, size - at)
+        at += 8
     return bool(same)
 
 
@@ -59,8 +59,8 @@ def code_of(index: Array, labels: Labels, i: int, hashed: int, add: bool) -> int
     """The code of label i. With `add`, a new label takes the next code, if there is room for it."""
     slots, (text, offsets) = _parts(index)
     at = _probe(slots, (text, offsets), labels, i, hashed)
-    if slots[at]:
-        return int((slots[at] & _CODE) - 1)
+    if slots[np.uint64(at)]:
+        return int((slots[np.uint64(at)] & _CODE) - 1)
     code, start = index[COUNT], labels[1][i]
     size, end = labels[1][i + 1] - start, offsets[code]
     if not add or code == index[CAPACITY] or end + size > len(text):
@@ -74,18 +74,22 @@ def code_of(index: Array, labels: Labels, i: int, hashed: int, add: bool) -> int
 
 
 @borrowing_kernel
-def look_up(index: Array, labels: Labels, add: bool, codes: Array, scratch: Array) -> None:
-    """`code_of` for each label. `scratch` has two rows of BAND integers.
+def look_up(
+    index: Array, labels: Labels, chosen: Array, add: bool, codes: Array, scratch: Array
+) -> bool:
+    """`code_of` for the `chosen` labels, or if that is empty for all.
 
+    Returns whether all that have no code are plain. `scratch` has three rows of BAND integers.
     A large table misses the cache three times for a label: at its slot, its offset and its text.
     So each of these is fetched for a whole band of labels before the next is needed.
     """
     slots, (text, offsets) = _parts(index)
-    hashes, guesses = scratch[0], scratch[1]
+    which, hashes, guesses, plain = scratch[0], scratch[1], scratch[2], True
     for start in range(0, len(codes), BAND):
         count = min(BAND, len(codes) - start)
         for k in range(count):
-            hashes[k] = hash_label(labels, start + k, 0)
+            which[k] = chosen[start + k] if len(chosen) else start + k
+            hashes[k] = hash_label(labels, which[k], 0)
             prefetch(slots, hashes[k] & (len(slots) - 1))
         if len(slots) > _CACHED_SLOTS:
             for k in range(count):
@@ -96,7 +100,9 @@ def look_up(index: Array, labels: Labels, add: bool, codes: Array, scratch: Arra
             for k in range(count):
                 prefetch(text, offsets[guesses[k]])
         for k in range(count):
-            codes[start + k] = code_of(index, labels, start + k, hashes[k], add)
+            codes[start + k] = code = code_of(index, labels, which[k], hashes[k], add)
+            plain = plain and (code >= 0 or is_plain(labels, which[k]))
+    return plain
 
 
 @kernel

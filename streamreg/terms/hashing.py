@@ -12,12 +12,11 @@ import polars as pl
 from streamreg.kernels import hashes as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Column
-from streamreg.sources.values import as_labels, as_series, nulls_of
 from streamreg.terms.bags import Bagged
 from streamreg.terms.entries import Entries
-from streamreg.terms.levels import BLANK, distinct_unless_text, is_text, text_of
+from streamreg.terms.levels import BLANK, Distinct, is_text, normalized, text_of
 from streamreg.terms.marks import Marks
-from streamreg.terms.numbers import Numbers
+from streamreg.terms.numbers import Numbers, allocate
 from streamreg.terms.recipe import Recipe
 
 
@@ -35,7 +34,8 @@ class Hasher:
         hashes = {name: self._labels(name, inputs[name], marks) for name in recipe.inputs("labels")}
         bags = {name: Bagged.read(name, inputs[name], marks) for name in recipe.inputs("entries")}
         starts = len(self.products) * np.arange(count + 1) + sum(b.starts for b in bags.values())
-        codes, values = np.empty(starts[-1], np.int32), np.ones(starts[-1])
+        codes, values = np.empty(starts[-1], np.int32), allocate(1, starts[-1])[0]
+        values.fill(1.0)
         for at, names in enumerate(self.products):
             first, *others = (hashes.get(name, self.salts[name]) for name in names)
             kernels.put_slots(sum(others, first), self.bits, starts[:-1], codes[at:])
@@ -65,20 +65,21 @@ class Hasher:
 
 def label_hashes(column: "Column | pl.Series", salt: int) -> Array:
     """A hash of each row's label, as a level would spell it; zero where there is none."""
-    positions, values = distinct_unless_text(column)
-    hashes = np.zeros(len(values), np.int64)
-    if is_text(values):
-        kernels.hash_labels(text_of(values), salt, True, hashes)
+    cells = Distinct.of(column)
+    hashes = np.zeros(cells.size, np.int64)
+    if is_text(cells.values):
+        kernels.hash_labels(text_of(cells.values), cells.chosen, salt, False, hashes)
+    if cells.nulls is not None:
+        hashes[cells.nulls] = 0
     if not hashes.all():
-        odd = np.flatnonzero(hashes == 0)
-        hashes[odd] = _hashed(as_labels(as_series(values).gather(odd)), salt)
-    if (nulls := nulls_of(values)) is not None:
-        hashes[nulls] = 0
-    return hashes if positions is None else np.append(hashes, 0).take(positions, mode="clip")
+        odd = np.flatnonzero(hashes == 0 if cells.nulls is None else (hashes == 0) & ~cells.nulls)
+        which, labels = normalized(cells.values, cells.positions(odd))
+        hashes[odd] = _hashed(pl.Series(labels), salt).take(which)
+    return cells.by_row(hashes, 0)
 
 
 def _hashed(labels: pl.Series, salt: int) -> Array:
-    hashes = np.zeros(len(labels), np.int64)
-    text = labels.fill_null("").to_arrow()
-    kernels.hash_labels(text_of(text), salt, False, hashes)
+    hashes = np.empty(len(labels), np.int64)
+    text = text_of(labels.cast(pl.String).fill_null("").to_arrow())
+    kernels.hash_labels(text, np.empty(0, np.int32), salt, True, hashes)
     return hashes

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,7 @@ BLANK = "(missing)"  # The level of an empty cell, with `missing: mean`.
 Texts: TypeAlias = "Iterable[str | None] | pl.Series | pa.Array"
 
 _STRINGS = {pa.string(): np.int32, pa.large_string(): np.int64}  # With their offsets' types.
-_NO_LABELS = pl.Series(dtype=pl.String)
+_NONE = np.empty(0, np.int32)
 
 
 class Levels:
@@ -88,7 +88,7 @@ class Levels:
     def find(self, labels: Texts) -> Array:
         """The code of each label, just as it is spelled: UNSEEN if it has none, MISSING if null."""
         array = _as_arrow(labels)
-        codes = _look_up(self.index, text_of(array), add=False)
+        _look_up(self.index, text_of(array), _NONE, False, codes := np.empty(len(array), np.int32))
         if (nulls := nulls_of(array)) is not None:
             codes[nulls] = MISSING
         return codes
@@ -96,9 +96,24 @@ class Levels:
     def add(self, labels: Texts) -> Array:
         """The code of each label, after the new ones have taken the next codes."""
         text, offsets = text_of(_as_arrow(labels))
+        codes = np.empty(len(offsets) - 1, np.int32)
         with self._lock:
-            self.reserve(len(offsets) - 1, int(offsets[-1] - offsets[0]))
-            return _look_up(self.index, (text, offsets), add=True)
+            self.reserve(len(codes), int(offsets[-1] - offsets[0]))
+            _look_up(self.index, (text, offsets), _NONE, True, codes)
+        return codes
+
+    def add_among(self, labels: pa.Array, chosen: Array) -> Array:
+        """As `add` for the `chosen` labels. They may be mostly repeats, so it grows as it must."""
+        text, offsets = text_of(labels)
+        codes = np.empty(len(chosen), np.int32)
+        with self._lock:
+            _look_up(self.index, (text, offsets), chosen, True, codes)
+            while len(left := np.flatnonzero(codes == UNSEEN)):
+                some = chosen[left[: len(self) + 1]]
+                self.reserve(len(some), int(np.sum(offsets[some + 1] - offsets[some])))
+                _look_up(self.index, (text, offsets), chosen[left], True, more := codes[left])
+                codes[left] = more
+        return codes
 
     def reserve(self, levels: int, size: int) -> None:
         """Make room for this many more levels, whose labels take `size` bytes."""
@@ -106,7 +121,7 @@ class Levels:
         levels, size = levels + len(self), size + int(offsets[-1])
         if levels > self.capacity or size > len(text):
             larger = _empty_index(levels, size)
-            _look_up(larger, _read_only(text, offsets), add=True)
+            _look_up(larger, _read_only(text, offsets), _NONE, True, np.empty(len(self), np.int32))
             self.index = larger
 
     def truncate(self, count: int) -> None:
@@ -127,27 +142,25 @@ class Levels:
         self, column: "Column | pl.Series", blank: str | None = None, chosen: Array | None = None
     ) -> "Lookup":
         """The codes of a column's `chosen` rows, or of all. `blank` is an empty cell's level."""
-        positions, values = distinct_unless_text(column)
-        # Text that is spelled just as a level is needs no normalizing, which is far slower.
-        codes = self.find(values) if is_text(values) else np.full(len(values), UNSEEN, np.int32)
-        labels, odd = _NO_LABELS, np.flatnonzero(codes == UNSEEN)
-        if len(odd):
-            cells = as_series(values).gather(odd)
-            which, distinct = factorize(cells) if positions is None else (slice(None), cells)
-            labels = as_labels(as_series(distinct))
-            codes[odd] = self._find_or_number(labels, 0)[which]
-        if positions is not None:
-            codes = np.append(codes, np.int32(MISSING)).take(positions, mode="clip")
+        cells = Distinct.of(column)
+        labels, codes, plain = cells.values, np.full(cells.size, UNSEEN, np.int32), False
+        if is_text(labels):
+            plain = _look_up(self.index, text_of(labels), cells.chosen, False, codes)
+        if cells.nulls is not None:
+            codes[cells.nulls] = MISSING
+        new = np.flatnonzero(codes == UNSEEN)
+        which = cells.positions(new)
+        if len(new) and not plain:  # Normalizing is far slower, and a level's label needs none.
+            which, labels = normalized(labels, which)
+            codes[new] = self.find(labels).take(which)
+        codes[new] = np.where(codes[new] == UNSEEN, UNSEEN - which, codes[new])
+        codes = cells.by_row(codes, MISSING)
         codes = codes if chosen is None else codes.take(chosen)
         if blank is not None and (empty := codes == MISSING).any():
-            labels = pl.concat([labels, pl.Series([blank])])
-            codes[empty] = self._find_or_number(labels[-1:], len(labels) - 1)
+            (code,), earlier = self.find([blank]), [pl.Series(labels)] if len(new) else []
+            labels = pl.concat([*earlier, pl.Series([blank])]).to_arrow()
+            codes[empty] = UNSEEN - (len(labels) - 1) if code == UNSEEN else code
         return Lookup(self, codes, labels)
-
-    def _find_or_number(self, labels: pl.Series, first: int) -> Array:
-        """As `find`, with new labels coded as `Lookup` takes them, from position `first`."""
-        codes = self.find(labels)
-        return np.where(codes == UNSEEN, UNSEEN - first - np.arange(len(codes)), codes)
 
     def _stored(self) -> Labels:
         """The text, with its room to spare, and the offsets of the labels in it."""
@@ -165,11 +178,11 @@ class Levels:
 class Lookup:
     """One chunk of a category. New levels are added only for rows that turn out to be usable."""
 
-    def __init__(self, levels: Levels, codes: Array, labels: pl.Series) -> None:
+    def __init__(self, levels: Levels, codes: Array, labels: pa.Array) -> None:
         """A row whose label is new has the code UNSEEN − k, where that label is labels[k]."""
         self._levels, self._labels, self.codes = levels, labels, codes
         self.complete = bool(codes.min(initial=0) >= 0)
-        self._new_rows = np.flatnonzero(codes <= UNSEEN) if len(labels) else np.empty(0, int)
+        self._new_rows = _NONE if self.complete else np.flatnonzero(codes <= UNSEEN)
         self._which = UNSEEN - codes[self._new_rows]
         codes[self._new_rows] = UNSEEN
 
@@ -177,9 +190,52 @@ class Lookup:
         """Add the new levels of the rows that `usable` marks, or of all, and fill in `codes`."""
         wanted = self._which if usable is None else self._which[usable[self._new_rows]]
         if len(wanted):
-            wanted = np.flatnonzero(np.bincount(wanted))
-            self._levels.add(self._labels.gather(wanted))
-            self.codes[self._new_rows] = self._levels.find(self._labels).take(self._which)
+            codes = self._levels.add_among(self._labels, wanted)
+            if len(wanted) < len(self._which):
+                codes = self._levels.find(self._labels).take(self._which)
+            self.codes[self._new_rows] = codes
+
+
+class Distinct(NamedTuple):
+    """A column as the values that need looking at: its distinct ones, where those are few.
+
+    The work is done for the `chosen` of the `values`, or if that is empty for all of them. `rows`
+    gives each row's position among the results, unless there is one for each row already.
+    """
+
+    values: pa.Array
+    chosen: Array
+    nulls: Array | None  # Among the results.
+    rows: Array | None  # One past the end for a null.
+
+    @classmethod
+    def of(cls, column: "Column | pl.Series") -> Self:
+        array = column if isinstance(column, pa.Array) else as_series(column).to_arrow()
+        if is_text(array):  # The index is the faster hash table.
+            return cls(array, _NONE, nulls_of(array), None)
+        rows, values = factorize(array)
+        if len(values) > len(rows) > 0 and not (array.null_count or values.null_count):
+            return cls(values, rows.astype(np.int32), None, None)
+        return cls(values, _NONE, nulls_of(values), rows)
+
+    @property
+    def size(self) -> int:
+        return len(self.chosen) or len(self.values)
+
+    def positions(self, results: Array) -> Array:
+        """Where the values of these results are."""
+        return self.chosen.take(results) if len(self.chosen) else results
+
+    def by_row(self, results: Array, null: int) -> Array:
+        if self.rows is None:
+            return results
+        return np.append(results, results.dtype.type(null)).take(self.rows, mode="clip")
+
+
+def normalized(values: pa.Array, positions: Array) -> tuple[Array, pa.Array]:
+    """The labels of the values at these positions: each one's place among them, and themselves."""
+    which, distinct = factorize(values.take(pl.Series(positions).to_arrow()))
+    return which, as_labels(as_series(distinct)).to_arrow()
 
 
 def cross(crossed: Levels, parts: Sequence[Levels], a: Array, b: Array) -> Lookup:
@@ -192,9 +248,9 @@ def cross(crossed: Levels, parts: Sequence[Levels], a: Array, b: Array) -> Looku
         pl.Series(levels._arrow().take(codes.to_arrow()))
         for levels, codes in zip(parts, (keys // 2**32, keys % 2**32), strict=True)
     )
-    labels = first + JOIN + second
-    codes = crossed._find_or_number(labels, 0).astype(np.int32).take(positions)
-    lookup = Lookup(crossed, codes, labels)
+    codes = crossed.find(labels := (first + JOIN + second).to_arrow())
+    codes[codes == UNSEEN] -= np.flatnonzero(codes == UNSEEN)
+    lookup = Lookup(crossed, codes := codes.take(positions), labels)
     if not lookup.complete:
         codes[lacking & (a != MISSING) & (b != MISSING)] = UNSEEN
     return lookup
@@ -240,19 +296,9 @@ def _as_arrow(labels: Texts) -> pa.Array:
     return series.to_arrow()
 
 
-def distinct_unless_text(column: "Column | pl.Series") -> tuple[Array | None, pa.Array]:
-    """As `factorize`; but text is left as it is, as the index is the faster hash table."""
-    array = column if isinstance(column, pa.Array) else as_series(column).to_arrow()
-    if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
-        array = array.dictionary_decode()
-    return (None, array) if is_text(array) else factorize(array)
-
-
-def _look_up(index: Array, labels: Labels, add: bool) -> Array:
-    codes = np.empty(len(labels[1]) - 1, np.int32)
-    if len(codes):
-        kernels.look_up(index, labels, add, codes, np.empty((2, kernels.BAND), np.int64))
-    return codes
+def _look_up(index: Array, labels: Labels, chosen: Array, add: bool, codes: Array) -> bool:
+    scratch = np.empty((3, kernels.BAND), np.int64)
+    return not len(codes) or kernels.look_up(index, labels, chosen, add, codes, scratch)
 
 
 def _empty_index(levels: int, size: int) -> Array:

@@ -12,7 +12,8 @@ import numpy as np
 
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 from streamreg.kernels.entries import Sparse
-from streamreg.kernels.intrinsics import array_at, floats_at, prefetch_address
+from streamreg.kernels.formulas import Triple
+from streamreg.kernels.intrinsics import array_at, floats_at, larger, prefetch_address
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.layout import FIELDS, SCALARS, SETUP, SIZES, TERM
 
@@ -29,36 +30,47 @@ _codes_at = array_at("int32")
 def find_levels(records: Array, state: Array, layout: Array, i: int) -> tuple[int, float]:
     """List the record's known levels in `state`. Returns their count and their effects' sum."""
     ahead, count, score = min(i + _AHEAD, len(records) - 1), 0, 0.0
+    clock = _clock(state)
     for block in range(layout[SIZES, at.FIRST_BAG]):
-        table, position = layout[at.TABLE, block], layout[at.POSITION, block]
+        table, position = layout[at.TABLE, block], np.uint64(layout[at.POSITION, block])
         prefetch_address(table + _BYTES * int(records[ahead, position]))
         code = int(records[i, position])
         if code >= 0:
             value, prior = state[TERM, layout[at.MULTIPLIER, block]], _prior(state, layout, block)
-            score += _list(state, count, table + _BYTES * code, block, value, prior)
+            score += _list(state, count, table + _BYTES * code, block, value, prior, clock)
             count += 1
     for block in range(layout[SIZES, at.FIRST_BAG], layout[SIZES, at.BLOCKS]):
         table, position = layout[at.TABLE, block], layout[at.POSITION, block]
         codes = _codes_at(records[i, position], int(records[i, position + at.BAG_COUNT]))
         later = _codes_at(records[ahead, position], int(records[ahead, position + at.BAG_COUNT]))
         values = floats_at(records[i, position + at.BAG_VALUES], len(codes))
+        prior = state[at.PRIOR, block]
         for k in range(len(codes)):
             if k < len(later):
                 prefetch_address(table + _BYTES * later[k])
-            prior = state[at.PRIOR, block]
-            score += _list(state, count, table + _BYTES * codes[k], block, values[k], prior)
+            score += _list(state, count, table + _BYTES * codes[k], block, values[k], prior, clock)
             count += 1
     return count, score
 
 
 @helper
-def _list(state: Array, k: int, address: int, block: int, value: float, prior: float) -> float:
-    """Enter a level as the record's k-th, and return its part of the score."""
-    effect, precision = _effect(state, floats_at(address, FIELDS), prior)
-    state[at.LEVEL_AT, k], state[at.LEVEL_BLOCK, k] = address, block
-    state[at.LEVEL_VALUE, k], state[at.LEVEL_EFFECT, k] = value, effect
-    state[at.LEVEL_PRECISION, k], state[at.LEVEL_PRIOR, k] = precision, prior
+def _list(
+    state: Array, count: int, address: int, block: int, value: float, prior: float, clock: Triple
+) -> float:
+    """Add a level to the record's list, and return its part of the score."""
+    level = floats_at(*listed(state, count))
+    effect, precision, variance = _effect(floats_at(address, FIELDS), prior, clock)
+    level[at.ADDRESS], level[at.BLOCK], level[at.VALUE] = address, block, value
+    level[at.EFFECT], level[at.OWN_PRIOR] = effect, prior
+    level[at.TOTAL_PRECISION], level[at.DIRECTION] = precision, value * variance
     return effect * value
+
+
+@helper
+def listed(state: Array, k: int) -> tuple[int, int]:
+    """Where the k-th level of the record at hand is, as `floats_at` takes it."""
+    first = int(np.int64(state.ctypes.data)) + at.LISTED * state.strides[0]
+    return first + 8 * at.LISTED_FIELDS * k, at.LISTED_FIELDS
 
 
 @kernel
@@ -82,17 +94,25 @@ def _prior(state: Array, layout: Array, block: int) -> float:
 
 
 @helper
-def _effect(state: Array, fields: Array, prior: float) -> tuple[float, float]:
-    """A level's effect now, and its precision with the prior's.
+def _clock(state: Array) -> Triple:
+    """The rows so far, their inverse, and the rate of forgetting."""
+    now = state[SCALARS, at.ROWS]
+    return now, 1.0 / (now + 1.0), state[SETUP, at.HALVINGS]
+
+
+@helper
+def _effect(fields: Array, prior: float, clock: Triple) -> Triple:
+    """A level's effect now, its precision with the prior's, and the inverse of that.
 
     Even without a half-life, early rows fade a little, as they met a model that knew less.
     """
-    now = state[SCALARS, at.ROWS]
-    kept = 0.5 + 0.5 * (fields[at.SEEN] + 1.0) * (1.0 / (now + 1.0))
-    if state[SETUP, at.HALVINGS]:
-        kept *= np.exp2(max((fields[at.SEEN] - now) * state[SETUP, at.HALVINGS], -200.0))
+    now, inverse, halvings = clock
+    kept = 0.5 + 0.5 * (fields[at.SEEN] + 1.0) * inverse
+    if halvings:
+        kept *= np.exp2(max((fields[at.SEEN] - now) * halvings, -200.0))
     precision = kept * fields[at.PRECISION] + prior
-    return kept * fields[at.EVIDENCE] / precision, precision
+    variance = 1.0 / precision
+    return kept * fields[at.EVIDENCE] * variance, precision, variance
 
 
 @borrowing_kernel
@@ -100,7 +120,7 @@ def read_effects(state: Array, layout: Array, block: int, table: Array, out: Arr
     """The effect of each level in a block's table."""
     prior = _prior(state, layout, block)
     for code in range(len(out)):
-        out[code] = _effect(state, table[code], prior)[0]
+        out[code] = _effect(table[code], prior, _clock(state))[0]
 
 
 @helper
@@ -108,7 +128,8 @@ def uncertainty(state: Array, count: int) -> float:
     """The variance of the levels' part of the score, in units of the noise's."""
     variance = 0.0
     for k in range(count):
-        variance += state[at.LEVEL_VALUE, k] ** 2 / state[at.LEVEL_PRECISION, k]
+        level = floats_at(*listed(state, k))
+        variance += level[at.VALUE] * level[at.DIRECTION]
     return variance
 
 
@@ -128,14 +149,14 @@ def learn_levels(
     """
     now, weight = state[SCALARS, at.ROWS], 0.0 if layout[SIZES, at.EXACT] else weight
     for k in range(count):
-        fields, block = floats_at(state[at.LEVEL_AT, k], at.FIELDS), int(state[at.LEVEL_BLOCK, k])
-        value, effect = state[at.LEVEL_VALUE, k], state[at.LEVEL_EFFECT, k]
-        precision, prior = state[at.LEVEL_PRECISION, k], state[at.LEVEL_PRIOR, k]
-        direction = value / precision
-        step, others = slope * direction, max(reach - direction * value, 0.0)
+        level = floats_at(*listed(state, k))
+        fields, block = floats_at(level[at.ADDRESS], FIELDS), np.uint32(level[at.BLOCK])
+        value, effect, direction = level[at.VALUE], level[at.EFFECT], level[at.DIRECTION]
+        precision, prior = level[at.TOTAL_PRECISION], level[at.OWN_PRIOR]
+        step, others = slope * direction, larger(reach - direction * value, 0.0)
         precision += curvature * value * value / (1.0 + curvature * others)
         fields[at.EVIDENCE] = (effect - step) * precision
-        fields[at.PRECISION], fields[at.SEEN] = max(precision - prior, 0.0), now
+        fields[at.PRECISION], fields[at.SEEN] = larger(precision - prior, 0.0), now
         fields[at.LEVEL_WEIGHT] += weight
         state[at.PRIOR_GRADIENT, block] -= step * effect * prior
         state[at.PRIOR_SQUARES, block] += (step * effect) ** 2 * prior * precision

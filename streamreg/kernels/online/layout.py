@@ -43,9 +43,10 @@ PREDICT, SKIP = 0.0, -1.0
 LEARNED_ROWS = 19
 # These follow from the settings, or are scratch.
 SETUP, MOVABLE, WANTED, TERM, WORK, OLD_MEAN, OLD_VARIANCE = range(19, 26)
-# These have an entry for each level in the record at hand.
-LEVEL_AT, LEVEL_BLOCK, LEVEL_VALUE, LEVEL_EFFECT, LEVEL_PRECISION, LEVEL_PRIOR = range(26, 32)
-INVERSE = 32  # With least squares, (XᵀX + prior)⁻¹ takes all the rows from here.
+# The next rows are one list, with these fields for each level of the record at hand.
+LISTED, LISTED_FIELDS = 26, 7
+ADDRESS, BLOCK, VALUE, EFFECT, OWN_PRIOR, TOTAL_PRECISION, DIRECTION = range(LISTED_FIELDS)
+INVERSE = LISTED + LISTED_FIELDS  # With least squares, (XᵀX + prior)⁻¹ takes all the other rows.
 
 # In the row SCALARS.
 (

@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.intrinsics import floats_at
 from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.effects import listed
 from streamreg.kernels.online.layout import HUGE, MAIN, SCALARS, SETUP, SIZES, TERM, TINY, WORK
 from streamreg.kernels.simd import LANES, fused, get, put, split, total, zeros
 
@@ -21,7 +22,8 @@ def level_score(state: Array, count: int) -> float:
 
 @helper
 def _level(state: Array, k: int) -> tuple[int, float]:
-    return int(floats_at(state[at.LEVEL_AT, k], at.FIELDS)[at.PLACE]), state[at.LEVEL_VALUE, k]
+    level = floats_at(*listed(state, k))
+    return int(floats_at(level[at.ADDRESS], at.FIELDS)[at.PLACE]), level[at.VALUE]
 
 
 @helper
@@ -31,11 +33,9 @@ def least_squares(state: Array, layout: Array, count: int, weight: float, residu
     state[SCALARS, at.GROWTH] *= state[SETUP, at.GROWTH_RATE]
     weight *= state[SCALARS, at.GROWTH]
     for k in range(count):
-        _admit(
-            state,
-            floats_at(state[at.LEVEL_AT, k], at.FIELDS),
-            layout[at.MULTIPLIER, int(state[at.LEVEL_BLOCK, k])],
-        )
+        level = floats_at(*listed(state, k))
+        multiplier = layout[at.MULTIPLIER, int(level[at.BLOCK])]
+        _admit(state, floats_at(level[at.ADDRESS], at.FIELDS), multiplier)
     used = int(state[SCALARS, at.USED])
 
     for j in range(0, used, LANES):

@@ -12,7 +12,7 @@ from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 from streamreg.kernels.formulas import Triple, call_formula
 from streamreg.kernels.intrinsics import floats_at
 from streamreg.kernels.online import layout as at
-from streamreg.kernels.online.effects import find_levels, learn_levels, uncertainty
+from streamreg.kernels.online.effects import find_levels, learn_levels, listed, uncertainty
 from streamreg.kernels.online.layout import FAST, HUGE, MAIN, SCALARS, SETUP, SIZES, WORK
 from streamreg.kernels.online.least_squares import least_squares, level_score
 from streamreg.kernels.online.scales import forgets, review, set_aside, shrink, standardize, watch
@@ -109,7 +109,8 @@ def _learn(
     length, jumped = standardize(state, layout, share)
     if jumped and not exact and set_aside(state, layout, share):
         for k in range(count):
-            floats_at(state[at.LEVEL_AT, k], at.FIELDS)[at.LEVEL_WEIGHT] += weight
+            level = floats_at(*listed(state, k))
+            floats_at(level[at.ADDRESS], at.FIELDS)[at.LEVEL_WEIGHT] += weight
         return False
     if not is_first:  # Neither model had anything to go by then.
         _contest(state, layout, importance, fast_cost, main_cost)
