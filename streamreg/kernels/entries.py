@@ -7,6 +7,8 @@ from streamreg.kernels.compiler import Array, helper, kernel
 from streamreg.kernels.double import add, multiply
 from streamreg.kernels.terms import TILE, Basis, expand_precisely
 
+LARGEST = 1e45  # Of a value, so that sums of products of four stay within float64.
+
 Sparse = tuple[Array, Array, Array]  # starts, codes, values
 
 

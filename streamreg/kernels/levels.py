@@ -8,7 +8,7 @@ go to the next slot (linear probing), and a match is confirmed on the text, so i
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 from streamreg.kernels.hashes import Labels, extent, hash_label, is_plain, word_at
 from streamreg.kernels.intrinsics import array_at, prefetch
 
@@ -103,37 +103,6 @@ def look_up(
             codes[start + k] = code = code_of(index, labels, which[k], hashes[k], add)
             plain = plain and (code >= 0 or is_plain(labels, which[k]))
     return plain
-
-
-@kernel
-def look_up_record(text: bytes, indexes: Array, add: bool, codes: Array, offsets: Array) -> int:
-    """Look up one record's labels, which a zero byte ends, each in its own index.
-
-    `indexes` has a row for each: the index's address and length, and a mark that is set where a
-    level was added. Returns how many were; or −1 for a new label that might need normalizing.
-    """
-    labels, count = (np.frombuffer(text, np.uint8), offsets), 0
-    start = added = 0
-    indexes[:, 2] = 0
-    for end in range(len(text)):
-        if text[end] != 0:
-            continue
-        if count == len(codes):
-            return -1
-        offsets[0], offsets[1] = start, end
-        index = _words_at(indexes[count, 0], indexes[count, 1])
-        before, hashed = index[COUNT], hash_label(labels, 0, 0)
-        code = code_of(index, labels, 0, hashed, False)
-        if code == UNSEEN:
-            if not is_plain(labels, 0):
-                return -1
-            code = code_of(index, labels, 0, hashed, add)
-            if add and code == UNSEEN:
-                return -1
-        indexes[count, 2] = index[COUNT] - before
-        codes[count], added = code, added + indexes[count, 2]
-        start, count = end + 1, count + 1
-    return added
 
 
 @borrowing_kernel

@@ -13,18 +13,14 @@ from streamreg.kernels.compiler import Array
 from streamreg.sources.cleaning import is_number
 from streamreg.terms.design import identifier_advice
 
+MOST_LEVELS_A_ROW = 0.9  # A column with more, and over a thousand, is taken for an identifier.
 FIRST_LEVELS = 16  # Those that `refuse_numbers` needs to see.
 _FEWEST_LEVELS = 3  # Two levels fit as well as a number would.
 
 
-def most_levels(rows: "int | Array") -> "float | Array":
-    """A column with more levels than this, after so many rows, is taken for an identifier."""
-    return np.maximum(1000, 0.9 * rows)
-
-
 def refuse_identifier(name: str, sizes: Array, rows: Array) -> None:
     """`sizes` are the column's level counts at each arrival, and `rows` the row counts."""
-    for at in np.flatnonzero(sizes > most_levels(rows))[:1]:
+    for at in np.flatnonzero(sizes > np.maximum(1000, MOST_LEVELS_A_ROW * rows))[:1]:
         found = f"Column {name!r} has {sizes[at]:,} different values in {rows[at]:,} rows."
         raise TooManyLevelsError(f"{found} {identifier_advice(name)}")
 

@@ -160,10 +160,14 @@ class Learner:
 
     def needs_check(self, factor: int, known: int) -> bool:
         """Whether `check_arrivals` could refuse a category that has grown from `known` levels."""
-        is_young = self.guessed and known < checks.FIRST_LEVELS
+        if factor not in self.unnamed:
+            return False
+        if self.guessed and known < checks.FIRST_LEVELS:
+            return len(self.levels[factor]) > known
+        if self.settings.features:
+            return False
         size = len(self.levels[factor])
-        is_crowded = not self.settings.features and size > checks.most_levels(self.state.rows)
-        return bool(is_young or is_crowded) and size > known and factor in self.unnamed
+        return size > known and size > checks.MOST_LEVELS_A_ROW * self.state.rows
 
     def make_room(self) -> None:
         """For the levels that have been added to the indexes, unless they are too many."""

@@ -7,11 +7,10 @@ import polars as pl
 import pyarrow as pa
 
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.entries import LARGEST
 from streamreg.sources.values import as_floats, as_plain
 from streamreg.terms.entries import Entries
 from streamreg.terms.marks import Marks
-
-_LARGEST = 1e45  # Of a value, so that sums of products of four stay within float64.
 
 
 class Bagged(NamedTuple):
@@ -32,9 +31,9 @@ class Bagged(NamedTuple):
             return cls(starts, items, np.ones(len(items)))
         keys, values = items.flatten()
         values = np.array(as_floats(values))
-        if not -_LARGEST <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST:
-            rows = np.arange(len(marks)).repeat(np.diff(starts))[np.abs(values) > _LARGEST]
-            reason = f"a value is out of range; the limit is {_LARGEST:g}"
+        if not -LARGEST <= values.min(initial=0) <= values.max(initial=0) <= LARGEST:
+            rows = np.arange(len(marks)).repeat(np.diff(starts))[np.abs(values) > LARGEST]
+            reason = f"a value is out of range; the limit is {LARGEST:g}"
             marks.refuse(name, np.isin(np.arange(len(marks)), rows), reason)
             values[np.isnan(values)] = 0.0
         return cls(starts, keys, values)
