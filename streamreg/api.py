@@ -313,7 +313,8 @@ def opened(
     """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
     if fit is not None:  # Only a source that knows the features offers every partition key.
         settings = settings.replace(features=fit.predictor.recipe.columns)
-    with open_source(data, settings) as source:
+    bags = fit.predictor.recipe.inputs("entries") if fit else ()
+    with open_source(data, settings, bags) as source:
         for name in TEXT_FILES[1:]:
             if given.get(name) not in (None, (), []) and not source.parsed:
                 raise UsageError(

@@ -37,5 +37,5 @@ def progressive(job: Job, learner: Any) -> Facts:
 
 def _load(job: Job) -> list[tuple[dict[str, Any], float]]:
     table = pl.read_parquet(job.path, columns=job.columns)
-    table = table.with_columns(pl.col(*job.numbers, job.target).cast(pl.Float64))
+    table = table.with_columns(pl.col([*job.numbers, job.target]).cast(pl.Float64))
     return list(zip(table.select(job.features).to_dicts(), table[job.target], strict=True))

@@ -81,6 +81,10 @@ def _cell(value: object, separator: str) -> str:
 
 
 def _csv_body(table: pl.DataFrame, separator: str) -> bytes:
+    for name in (name for name, dtype in table.schema.items() if dtype.is_nested()):
+        wrapped = table[name].to_frame("v").to_struct().struct.json_encode()  # {"v":…}
+        cells = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
+        table = table.with_columns(cells.alias(name))
     if texts := [at for at, dtype in enumerate(table.dtypes) if dtype in _TEXT_TYPES]:
         text = pl.nth(texts).cast(pl.String)
         risky = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED)

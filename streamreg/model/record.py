@@ -159,7 +159,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def dropped(self) -> list[str]:
-        lacking = np.isnan(self.values)
+        lacking = np.isnan(self.values) & (self.rows > 0)
         if self.predictor.recipe.hash_bits:  # A slot that nothing was hashed to is no term.
             lacking &= self.terms.places < self.terms.bags.start
         return self.terms.names_at(np.flatnonzero(lacking))

@@ -122,7 +122,7 @@ class OnlineRegressor:
 
     def learn_many(self, data: Any, y: Any = None) -> None:
         """Learn from the rows of `data`, in order. It takes the `data` and `y` that `fit` takes."""
-        with self._lock, _opened(*with_y(data, y, self._settings)) as (source, settings):
+        with self._lock, self._opened(data, y) as (source, settings):
             if not source.columns:
                 return
             learner, gaps = (self._learner, {}) if self._learner else self._plan(source, settings)
@@ -148,13 +148,24 @@ class OnlineRegressor:
 
     def predict_many(self, data: Any) -> Array:
         """A value for each row, NaN where a missing value leaves none."""
-        with self._lock, _opened(*with_y(data, None, self._settings)) as (source, _):
+        with self._lock, self._opened(data, None) as (source, _):
             if self._learner is None or not source.columns:
                 first = tuple((name, Kind.RAW) for name in source.columns[:1])
                 chunks = _chunks(source, Reading(first, keep_empty=True))
                 return np.full(sum(chunk.rows for chunk in chunks), self._first_guess)
             chunks, read = _reading(self._learner, source, "predict")
             return np.concatenate([[], *map(self._learner.run, map(read, chunks))])
+
+    @contextmanager
+    def _opened(self, data: Any, y: Any) -> Iterator[tuple[Source, Settings]]:
+        """An empty list is no error here, but a batch of no records."""
+        data, settings = with_y(data, y, self._settings)
+        is_empty = isinstance(data, list | tuple) and not data
+        bags = self._learner.design.recipe.inputs("entries") if self._learner else ()
+        with (
+            RecordSource([], settings) if is_empty else open_source(data, settings, bags) as source
+        ):
+            yield source, settings
 
     def __repr__(self) -> str:
         return f"<streamreg.OnlineRegressor: {self.settings.solver}, {count_of(self.rows, 'row')}>"
@@ -250,14 +261,6 @@ class OnlineRegressor:
 def _require_target(settings: Settings) -> None:
     if settings.target is None:
         raise UsageError("Give y, or name the column that holds it with target.", "target")
-
-
-@contextmanager
-def _opened(data: Any, settings: Settings) -> Iterator[tuple[Source, Settings]]:
-    """An empty list is no error here, but a batch of no records."""
-    is_empty = isinstance(data, list | tuple) and not data
-    with RecordSource([], settings) if is_empty else open_source(data, settings) as source:
-        yield source, settings
 
 
 def _reading(

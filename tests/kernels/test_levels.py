@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from streamreg.kernels import levels as kernels
 from streamreg.kernels.levels import BAND, COUNT, UNSEEN
+from streamreg.kernels.online.labels import code_categories
 from streamreg.terms.levels import Levels, text_of
 
 
@@ -17,15 +18,15 @@ def empty_index(levels=0, size=0):
 
 
 def look_up(index, labels, add):
-    codes, scratch = np.empty(len(labels), np.int32), np.empty((2, BAND), np.int64)
-    kernels.look_up(index, text_of(pa.array(labels, pa.string())), add, codes, scratch)
+    codes, scratch = np.empty(len(labels), np.int32), np.empty((3, BAND), np.int64)
+    kernels.look_up(index, text_of(pa.array(labels, pa.string())), codes[:0], add, codes, scratch)
     return codes.tolist()
 
 
 def look_up_record(labels, indexes, add):
     table = np.array([[index.ctypes.data, len(index), 0] for index in indexes])
     codes, text = np.empty(len(indexes), np.int32), "".join(f"{one}\0" for one in labels).encode()
-    added = kernels.look_up_record(text, table, add, codes, np.empty(2, np.int64))
+    added = code_categories(text, table, add, codes, np.zeros(2 * len(codes) + 1, np.int64))
     return None if added < 0 else (added, codes.tolist(), table[:, 2].tolist())
 
 

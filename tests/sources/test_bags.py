@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
+import streamreg
 from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources import Kind, Reading, open_source
@@ -233,3 +234,18 @@ def test_bags_can_be_kept(read):
 
 def test_a_map_in_a_text_file_may_quote_its_numbers(write):
     assert read_bags(write('{"bag": {"a": "2.5"}}', "data.ndjson")) == [[("a", 2.5)]]
+
+
+def test_a_model_takes_dicts_of_lists_for_records_of_its_bags():
+    rows, y = [{"bag": ["a"]}, {"bag": ["a", "b"]}, {"bag": []}], [1.0, 3.0, 0.0]
+    learner = streamreg.OnlineRegressor()
+    learner.learn_many(rows * 5, y * 5)
+    assert streamreg.fit(rows, y).predict(rows) == pytest.approx(y)
+    assert learner.predict_many(rows) == pytest.approx([learner.predict_one(x) for x in rows])
+
+
+def test_a_bag_is_kept_in_csv_as_json(tmp_path):
+    table = pl.DataFrame({"bag": [["a"], ["a", 'b"'], None], "y": [1, 3, 0]})
+    streamreg.fit(table, target="y").predict_to(table, tmp_path / "out.csv", keep=["bag"])
+    kept = pl.read_csv(tmp_path / "out.csv")["bag"]
+    assert [cell and json.loads(cell) for cell in kept] == table["bag"].to_list()

@@ -83,7 +83,7 @@ def test_parquet_text_of_digits_is_a_category_for_a_learner_too(solver, tmp_path
     assert list(learner.coef) == list(streamreg.fit(path, target="y").coef) == expected
 
 
-@pytest.mark.parametrize("levels", [20])
+@pytest.mark.parametrize("levels", [2, 20])
 @pytest.mark.parametrize("half_life", [2000, 8000])
 def test_sgd_on_categories_alone_forgets_at_its_half_life(half_life, levels):
     rng = np.random.default_rng(0)

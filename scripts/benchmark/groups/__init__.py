@@ -1,8 +1,8 @@
 """Every case, by subject."""
 
-from . import descent, exact, experiments, inference, online, scale, tables, untuned
+from . import descent, exact, experiments, ids, inference, online, scale, tables, untuned
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module.CASES
-    for module in (exact, tables, descent, online, inference, experiments, scale, untuned)
+    for module in (exact, tables, descent, online, ids, inference, experiments, scale, untuned)
 }

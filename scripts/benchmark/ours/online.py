@@ -20,3 +20,9 @@ def learn_many(job: Job, **settings: Any) -> None:
     learner = OnlineRegressor(**settings)
     with job.timed():
         learner.learn_many(frame, y)
+
+
+def learn_file(job: Job, **settings: Any) -> Facts:
+    learner = OnlineRegressor(**job.request, **settings)
+    learner.learn_many(job.path)
+    return {"log_loss": learner.metrics["log_loss"]}

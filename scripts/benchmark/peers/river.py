@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from types import SimpleNamespace
 
 from river import compose, linear_model, preprocessing
 
@@ -11,6 +12,13 @@ from ..job import Facts, Job
 
 def one_at_a_time(job: Job, task: str) -> Facts | None:
     return getattr(records, task)(job, _learner(job))
+
+
+def classify(job: Job, task: str) -> Facts | None:
+    """Its classifier's `predict_one` gives a class, so the probability is asked for instead."""
+    model = preprocessing.OneHotEncoder(drop_zeros=True) | linear_model.LogisticRegression()
+    learner = SimpleNamespace(learn_one=model.learn_one, predict_one=model.predict_proba_one)
+    return getattr(records, task)(job, learner)
 
 
 def stream(job: Job) -> None:

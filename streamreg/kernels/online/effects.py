@@ -31,6 +31,7 @@ def find_levels(records: Array, state: Array, layout: Array, i: int) -> tuple[in
     """List the record's known levels in `state`. Returns their count and their effects' sum."""
     ahead, count, score = min(i + _AHEAD, len(records) - 1), 0, 0.0
     clock = _clock(state)
+    state[SETUP, at.LISTED_AT] = state[SCALARS, at.ROWS]
     for block in range(layout[SIZES, at.FIRST_BAG]):
         table, position = layout[at.TABLE, block], np.uint64(layout[at.POSITION, block])
         prefetch_address(table + _BYTES * int(records[ahead, position]))
@@ -147,7 +148,7 @@ def learn_levels(
 
     A row tells a level the less, the more uncertain the rest of its score is.
     """
-    now, weight = state[SCALARS, at.ROWS], 0.0 if layout[SIZES, at.EXACT] else weight
+    now, weight = state[SETUP, at.LISTED_AT], 0.0 if layout[SIZES, at.EXACT] else weight
     for k in range(count):
         level = floats_at(*listed(state, k))
         fields, block = floats_at(level[at.ADDRESS], FIELDS), np.uint32(level[at.BLOCK])
@@ -160,7 +161,7 @@ def learn_levels(
         fields[at.LEVEL_WEIGHT] += weight
         state[at.PRIOR_GRADIENT, block] -= step * effect * prior
         state[at.PRIOR_SQUARES, block] += (step * effect) ** 2 * prior * precision
-    if int(now) % _PRIOR_ROWS == 0:
+    if int(state[SCALARS, at.ROWS]) % _PRIOR_ROWS == 0:
         _move_priors(state, layout)
 
 

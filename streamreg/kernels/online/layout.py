@@ -86,7 +86,8 @@ SCALAR_COUNT = RECENT + FIGURES
     RECENT_DECAY,
     SCALE_RATE,  # The least share of a row in the scales; zero if they are never forgotten.
     HALVINGS,  # Of a row's weight, for each later row.
-) = range(14)
+    LISTED_AT,  # The row count up to which the listed levels have been faded.
+) = range(15)
 
 # The rows of `layout`: the sizes; two for each dense term, as in `kernels.terms`; and three for
 # each block, of which the first is where a record has its code or its bag.

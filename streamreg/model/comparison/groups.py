@@ -77,7 +77,7 @@ class FitGroup:
             at: place[numbers[0]]
             for numbers, ats in by_numbers.items()
             for at in ats
-            if len(numbers) == 1 and not union.categories
+            if len(numbers) == 1 and not (union.categories or union.bags)
         }
         self._views = list(map(view, by_numbers.values(), recipes))
         self._stacked = _StackedScorer(union.numbers, fits)
@@ -162,7 +162,8 @@ def _key(fit: Fit, settings: Settings) -> bytes:
     predictor, design = fit.predictor, fit.predictor.space.design
     recipe = predictor.recipe
     factors = list(map(design.categories, range(len(design.factors))))
-    columns = [recipe.target, recipe.weights, recipe.derive, recipe.fill, recipe.classes]
+    hashed = [recipe.hash_bits, recipe.terms] if recipe.hash_bits else []  # They make one bag.
+    columns = [hashed, recipe.target, recipe.weights, recipe.derive, recipe.fill, recipe.classes]
     # Columns that had gaps in training will have them here, and would cost the others their rows.
     rows = [settings.rows_key, settings.unseen, sorted(fit.missing)]
     levels = [hashlib.sha256(own.packed()).digest() for own in predictor.levels]

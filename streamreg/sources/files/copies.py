@@ -22,6 +22,7 @@ from streamreg.sources.base import Source
 from streamreg.sources.file import File
 from streamreg.sources.files.fileset import FileSet
 from streamreg.sources.files.listing import list_files
+from streamreg.sources.records import is_record
 from streamreg.sources.tables import NAME, Table, is_table
 
 _PART_BYTES = 2**25
@@ -111,6 +112,8 @@ def open_tables(tables: Iterable[Any], settings: Settings) -> Source:
         raise DataError("The data has no rows: the iterable is empty, or has been used up.")
     if isinstance(first, str | os.PathLike):
         return open_paths(sorted(str(path) for path in chain([first], items)), settings)
+    if is_record(first):
+        raise UsageError("Give records as a list. An iterator may yield only tables or paths.")
     with _new_folder() as folder:
         files = list(_write_parts(_batches(chain([first], items)), folder.name))
         if not files:
