@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.linear_model import ElasticNet, LinearRegression
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -87,9 +87,11 @@ def test_x_is_not_copied(order, dtype):
     [
         ({}, LinearRegression()),
         ({"intercept": False}, LinearRegression(fit_intercept=False)),
+        ({"alpha": 0.1}, Ridge(0.1 * WEIGHTS.sum())),
+        ({"penalty": "lasso", "alpha": 0.1}, Lasso(0.1, tol=1e-12)),
     ],
 )
-def test_a_sparse_matrix(settings, peer):
+def test_a_sparse_matrix_is_not_standardized(settings, peer):
     ours = StreamRegressor(**settings).fit(SPARSE.tocsc(), SPARSE_Y, WEIGHTS)
     peer.fit(DENSE, SPARSE_Y, WEIGHTS)
     assert ours.coef_ == pytest.approx(peer.coef_, abs=1e-7)

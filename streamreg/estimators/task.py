@@ -93,7 +93,7 @@ class Task:
             self.requests[key] = Request(feed, start, "Reading", need)
         request = self.requests[key]
         totals = yield request
-        assert request.feed.encoder
+        assert isinstance(request.feed.encoder, Encoder)
         if "spool" in totals.parts:
             totals["spool"].flush()
         return Survey(totals, request.feed.encoder.levels, request.feed, self.sample_size)

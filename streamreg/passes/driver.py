@@ -146,13 +146,11 @@ class Driver:
             if checkpoint:
                 checkpoint.save(jobs, totals, done, finished=True)
         gauge.check()  # Levels may have come from a checkpoint or a cluster.
-        encoders = dict.fromkeys(job.encoder for job in jobs)
-        maps = {
-            encoder: encoder.settle() for encoder in encoders if encoder and encoder.discovering
-        }
-        for job, total in zip(jobs, totals, strict=True):
-            if job.encoder in maps and isinstance(total, Accumulator):
-                total.recode(maps[job.encoder])
+        encoders = [job.discoverer for job in jobs]
+        maps = {encoder: encoder.settle() for encoder in dict.fromkeys(encoders) if encoder}
+        for encoder, total in zip(encoders, totals, strict=True):
+            if encoder and isinstance(total, Accumulator):
+                total.recode(maps[encoder])
         self.passes += 1
         return totals
 

@@ -7,7 +7,7 @@ and returns its result. It knows nothing of threads, clusters or checkpoints.
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from streamreg.passes.accumulators.base import Accumulator
 from streamreg.passes.budget import Need
 from streamreg.passes.sink import Sink
 from streamreg.passes.spool import Spool
-from streamreg.sources.base import Source
-from streamreg.terms.encoder import Encoder
+from streamreg.sources.base import Chunk, Kind, Source
+from streamreg.terms.encoder import Part
 from streamreg.terms.rows import Rows
 
 Result = TypeVar("Result")
@@ -53,12 +53,23 @@ class ReplayPiece:
         yield self.read()
 
 
+class ChunkEncoder(Protocol):
+    """What a pass needs of an encoder: the columns to read, and what to make of each chunk."""
+
+    part: Part
+
+    @property
+    def needs(self) -> tuple[tuple[str, Kind], ...]: ...
+
+    def encode(self, chunk: Chunk) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Feed:
     """Where rows come from: a source with its encoder, or rows that are encoded already."""
 
     data: Source | Replay
-    encoder: Encoder | None = None
+    encoder: ChunkEncoder | None = None
     copied: bool = False  # Whether the plan keeps copies of rows, and so wants smaller chunks.
     lean: bool = False  # Whether the plan was chosen for its small memory.
 

@@ -7,6 +7,7 @@ from msgspec import msgpack
 
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.workers import Job
+from streamreg.terms.encoder import Encoder
 from streamreg.terms.levels import Levels
 
 _ARRAY = 1
@@ -20,7 +21,7 @@ class Stateful(Protocol):
 
 
 def pack(job: Job, total: Stateful) -> bytes:
-    levels = job.encoder.levels if job.encoder and job.encoder.discovering else []
+    levels = job.discoverer.levels if job.discoverer else []
     return to_bytes([[own.packed() for own in levels], total.state()])
 
 
@@ -28,7 +29,7 @@ def unpack(job: Job, packed: bytes) -> Any:
     levels, state = from_bytes(packed)
     total = job.start()
     total.restore(state)
-    if job.encoder and levels and isinstance(total, Accumulator):
+    if isinstance(job.encoder, Encoder) and levels and isinstance(total, Accumulator):
         maps = job.encoder.adopt(list(map(Levels.unpack, levels)))
         if any((mapping != np.arange(len(mapping))).any() for mapping in maps):
             total.recode(maps)

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from streamreg.passes.accumulators.base import Accumulator
 from streamreg.passes.budget import Gauge
+from streamreg.passes.plan import ChunkEncoder
 from streamreg.terms.encoder import Encoder
 from streamreg.terms.rows import Rows
 
@@ -21,10 +22,16 @@ from streamreg.terms.rows import Rows
 class Job(NamedTuple):
     """As much of a request as a worker needs."""
 
-    encoder: Encoder | None
+    encoder: ChunkEncoder | None
     start: Callable[[], Any]  # It makes an accumulator or, with `prepare`, a sink.
     prepare: Callable[[Rows], Any] | None = None
     backlog: int = 2
+
+    @property
+    def discoverer(self) -> Encoder | None:
+        """Its encoder, if that is still discovering levels."""
+        encoder = self.encoder
+        return encoder if isinstance(encoder, Encoder) and encoder.discovering else None
 
 
 class Prepared(NamedTuple):
@@ -47,7 +54,7 @@ def fold_chunks(
 ) -> Iterator[Prepared | Folded]:
     """Each chunk's prepared inputs, if any, and then the filled accumulators."""
     parts = {at: job.start() for at, job in enumerate(jobs) if job.prepare is None}
-    sharing: dict[Encoder | None, list[int]] = {}
+    sharing: dict[ChunkEncoder | None, list[int]] = {}
     for at, job in enumerate(jobs):
         sharing.setdefault(job.encoder, []).append(at)
     for chunk in chunks:

@@ -1,5 +1,7 @@
 """Bags and hashed terms in exact fits, against the same terms as plain columns."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -136,3 +138,26 @@ def test_merging_repeats(rows):
         own = merged.at(np.array([at]))
         found = list(zip(own.codes, own.values, strict=True))
         assert found == [(code, row.count(code)) for code in dict.fromkeys(row) if code >= 0]
+
+
+def test_runs_with_bags_and_hashing_equal_their_own_fits(tmp_path):
+    (table := tagged(600)).write_parquet(tmp_path / "data.parquet")
+    runs = {
+        "tags": {"features": ["x", "tags"]},
+        "both": {"features": ["x", "g", "tags", "amounts"]},
+        "hashed-tags": {"features": ["x", "tags"], "hash_bits": 5},
+        "hashed-g": {"features": ["x", "g"], "hash_bits": 5},
+    }
+    config = {"data": "data.parquet", "target": "y", "holdout": 0.2, "output": "out", "runs": runs}
+    (tmp_path / "runs.yaml").write_text(json.dumps(config))
+    models = streamreg.run(tmp_path / "runs.yaml").models
+    for name, settings in runs.items():
+        alone = streamreg.fit(table, target="y", holdout=0.2, **settings)
+        assert_same_fit(models[name], alone)
+        assert models[name].holdout_metrics == pytest.approx(alone.holdout_metrics)
+
+
+def test_a_key_that_is_the_rounded_sum_of_others_is_dropped():
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    records = [{"m": {"a": a, "b": b, "c": a + b}, "y": y} for a, b, y in rows.tolist()]
+    assert streamreg.fit(records, target="y").dropped == ["m=c"]

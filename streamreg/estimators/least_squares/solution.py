@@ -79,9 +79,11 @@ def solve(sums: Sums, settings: Settings) -> Solution:
 
 
 def term_variances(gram: Gram, terms: Terms) -> Array:
-    """The population variance of each raw term of the basis, for a penalized fit."""
+    """For a penalty: each raw term's population variance. A bag's terms are not standardized."""
     frame = Frame(terms, gram.shift, np.append(0, terms.places), centred=True)
-    return variances(frame.products(gram)[0])
+    variance = variances(frame.products(gram)[0])
+    variance[terms.bags] = variance[terms.bags] > 0
+    return variance
 
 
 def _ordinary(sums: Sums, terms: Terms) -> Solution:
@@ -129,9 +131,8 @@ def _ordinary(sums: Sums, terms: Terms) -> Solution:
 
 def _compensated(terms: Terms) -> Array:
     """The terms whose sums with any other lose nothing in the adding: levels, and their total."""
-    plain = np.zeros(terms.size, bool)
-    if len(terms.blocks) and terms.design.recipe.weights is None:
-        plain[0], plain[terms.design.width :] = True, terms.multipliers[terms.design.width :] == 0
+    plain = terms.indicators & (terms.design.recipe.weights is None)
+    plain[0] = plain.any()
     return plain
 
 
@@ -145,7 +146,9 @@ def _rounding(sums: Sums, terms: Terms, norm: Array) -> Array:
     whole = (moments.fractional == 0) & (size < np.where(single, 2.0**24, 2.0**53))
     stored = np.where(whole, 0.0, np.where(single, _SINGLE_ROUNDING, _ROUNDING)) * size
     term, divisor, column = terms.steps.T
-    return np.bincount(term, stored[column] * norm[divisor], terms.size)
+    rounding = np.bincount(term, stored[column] * norm[divisor], terms.size)
+    rounding[terms.bags] = _ROUNDING * norm[terms.bags]
+    return rounding
 
 
 def _summing_error(sums: Sums, terms: Terms) -> Array:

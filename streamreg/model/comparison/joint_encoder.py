@@ -27,8 +27,6 @@ class Split(NamedTuple):
 class JointEncoder:
     """Encodes each chunk once for each group of fits. A fit is known by its position."""
 
-    discovering = False  # Every fit has its levels already.
-
     def __init__(self, source: Source, candidates: Sequence[Candidate], part: Part) -> None:
         self.size, self.part = len(candidates), part
         self.groups = groups_of(source, candidates, part)

@@ -110,5 +110,4 @@ def compare(source: Source, candidates: Sequence[Candidate], part: Part) -> Plan
     encoder = JointEncoder(source, candidates, part)
     scorings = [Scoring(fit.predictor.loss, scorer(fit, settings)) for fit, settings in candidates]
     start = partial(Scoreboard, encoder, scorings, lottery_for(encoder))
-    feed = Feed(source, encoder)  # type: ignore[arg-type]
-    return (yield from fold(feed, start, "Scoring"))
+    return (yield from fold(Feed(source, encoder), start, "Scoring"))
