@@ -1,5 +1,7 @@
 """The exact solver for losses other than the squared: a fit on a sample, then a few passes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamreg.estimators.assembly import assemble, training_figures
@@ -10,6 +12,7 @@ from streamreg.estimators.covariance import (
     sandwich,
     with_errors,
 )
+from streamreg.estimators.cross_validation import cross_validate, with_choice
 from streamreg.estimators.least_squares.fit import first_pass, needs_second_pass, second_pass
 from streamreg.estimators.least_squares.solution import solve, term_variances
 from streamreg.estimators.notes import with_outcome
@@ -20,6 +23,7 @@ from streamreg.estimators.task import Survey, Task
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit
 from streamreg.passes.plan import Plan
+from streamreg.solvers.lbfgs import Curvature
 from streamreg.solvers.newton import newton
 from streamreg.solvers.orthogonal import factor_terms
 from streamreg.solvers.quadratic import Penalty
@@ -39,11 +43,13 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     settings = task.settings
     sums, survey = yield from first_pass(task, task.for_iterating(sample=True))
     check_data(task, sums.tally, sums.moments, sums.levels)
-    solution = solve(sums, settings)  # Least squares says which terms are independent.
+    # Least squares says which terms are independent, and for that any alpha will do.
+    screening = settings.replace(alpha=1.0) if settings.cross_validated else settings
+    solution = solve(sums, screening)
     if needs_second_pass(sums, solution.sure_of_rank):
         sums = yield from second_pass(task, survey, sums)
-        solution = solve(sums, settings)
-    terms = solution.terms
+        solution = solve(sums, screening)
+    terms = Terms(task.design, sums.levels, settings)
     places = terms.places[solution.kept]
     shift = sums.gram.shift * terms.movable(places, raw_products=settings.penalized)
     space = Space(terms.design, terms.sizes, shift)
@@ -60,15 +66,23 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         objective, scale = objective.orthonormal(gram), np.ones(len(places))
 
     sample = survey.sample()
-    feed = sample if sums.tally.rows <= task.sample_size else survey.again
+    feed = sample if len(sample) == sums.tally.rows else survey.again
     start = objective.start(sums.moments)
     unbounded = bool(objective.loss.limits) and not settings.penalized
+    row_ridge, choice = np.where(sparse, 1.0, scale * (places != 0)), None
+    if settings.cross_validated:
+        if objective.loss.needs_scale:
+            scaled, _ = yield from _fit_sample(objective.penalized_by(0), sample, start, row_ridge)
+            objective = replace(objective, loss=scaled.loss)
+        own = products[np.ix_(places, places)]
+        moments = Curvature(np.arange(len(places)), own, mass[places], quadratic=False)
+        choice = yield from cross_validate(objective, survey, sample, moments, start, settings)
+        objective, start = objective.penalized_by(choice.alpha), choice.theta
     if objective.loss.has_corner:
         outcome = yield from fit_quantile(
             objective, feed, sample, start, mass, scale, settings.seed
         )
     else:
-        row_ridge = np.where(sparse, 1.0, scale * (places != 0))
         objective, start = yield from _fit_sample(objective, sample, start, row_ridge)
         if unbounded:
             start = start + objective.theta(_pure_level_scores(terms, objective, products))
@@ -81,7 +95,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     metrics = training_figures(point.details.metrics, terms, sums.moments)
     fit = assemble(terms, kept, space, beta, loss, sums.tally, sums.moments, level_weights, metrics)
     if settings.penalized or not (loss.has_standard_errors or unbounded):
-        return with_outcome(fit, outcome, _GAVE_UP)
+        return with_outcome(with_choice(fit, choice), outcome, _GAVE_UP)
 
     assert point.hessian is not None
     root = factor_terms(doubled(point.hessian), 1e-15).root()[:-1]  # Of the inverse Hessian.

@@ -47,12 +47,31 @@ class Objective:
 
     @classmethod
     def of(cls, space: Space, places: Array, variance: Array, settings: Settings) -> Self:
-        """`variance` is that of each raw term of the basis: a penalty is on standardized terms."""
-        alpha = float(settings.alpha) if settings.penalized else 0.0
-        scale = np.sqrt(np.where(variance > 0, variance, 1.0))[places] * (places != 0)
+        """`variance` is that of each raw term of the basis: a penalty is on standardized terms.
+
+        A bag's terms are left as they are. While alpha is still to be chosen, it is one.
+        """
+        alpha = (
+            1.0
+            if settings.cross_validated
+            else float(settings.alpha)
+            if settings.penalized
+            else 0.0
+        )
+        standardized = (variance[places] > 0) & (places < min([space.size, *space.bag_starts]))
+        scale = np.sqrt(np.where(standardized, variance[places], 1.0)) * (places != 0)
         share = settings.lasso_share
         penalty = Penalty(alpha * share * scale, alpha * (1 - share) * scale**2)
         return cls(space, places, family_for(settings), penalty)
+
+    def penalized_by(self, factor: float) -> Self:
+        """With its penalty multiplied."""
+        return replace(self, penalty=Penalty(*(factor * part for part in self.penalty)))
+
+    def among(self, chosen: Array) -> Self:
+        """With only the coefficients at these positions in θ free."""
+        penalty = Penalty(*(part[chosen] for part in self.penalty))
+        return replace(self, places=self.places[chosen], penalty=penalty)
 
     def orthonormal(self, gram: Gram) -> Self:
         """On axes whose terms are uncorrelated, for those too alike for float64 to tell apart."""

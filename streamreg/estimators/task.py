@@ -1,7 +1,7 @@
 """One fit to be made, and the first pass that every solver's plan begins with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.passes.budget import Need
 from streamreg.passes.plan import Feed, Plan, Replay, Request
-from streamreg.passes.spool import Quota, Spool, buckets_for
+from streamreg.passes.spool import Quota, Spool
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
@@ -44,15 +44,16 @@ class Survey:
         if "sample" in self.totals.parts:
             rows: Rows = self.totals["sample"].rows()
         else:
-            spool = self.totals["spool"]
-            rows = spool.read_range((0, buckets_for(self.sample_size, spool.offered)), 0)
+            rows = self.totals["spool"].sample(self.sample_size)
         return rows
 
     @property
     def again(self) -> Feed:
         """The cheapest way to the rows, without their grouping columns."""
         spool = self.totals.parts.get("spool")
-        return Feed(Replay(spool)) if isinstance(spool, Spool) and not spool.quota else self.feed
+        if isinstance(spool, Spool) and spool.complete:
+            return Feed(Replay(spool))
+        return replace(self.feed, copied=False)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class Task:
     @property
     def sample_size(self) -> int:
         words = len(self.design.recipe.numbers) + len(self.design.factors) + 4
-        only_judges = self.settings.optimizer != "auto" and not self.loss.needs_scale
+        tunes = self.loss.needs_scale or self.settings.cross_validated
+        only_judges = self.settings.optimizer != "auto" and not tunes
         return min(_JUDGING_ROWS if only_judges else _SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words))
 
     def training_feed(self, design: Design) -> Feed:
@@ -102,7 +104,7 @@ class Task:
         """The memory for the terms that `feed` has met so far."""
         assert feed.encoder
         settings = self.settings
-        terms = self.design.offsets(list(map(len, feed.encoder.levels)))[-1] - 1
+        terms = self.design.offsets(self.design.sizes(feed.encoder.levels))[-1] - 1
         if settings.solver != "exact":
             return Need(_TERM_BYTES * terms, f"A fit of {terms:,} terms", ", or use fewer levels")
         entry = _SOLVE_BYTES + _FOLD_BYTES * folds
@@ -125,6 +127,7 @@ class Task:
             return {"spool": partial(Spool, self.spool_file(), settings.seed, quota)}
         if sample:
             starts["sample"] = partial(Sample, Lottery(self.sample_size, settings.seed))
-        if self.source.parsed and settings.scheduler is None:
+        costly = self.source.parsed or self.design.bag_blocks
+        if costly and settings.scheduler is None:
             starts["spool"] = partial(Spool, self.spool_file(), None)
         return starts

@@ -14,6 +14,7 @@ View = tuple[Array, Array, int]
 """Those three integers for each column; the rows' positions (empty for all); the rows' count."""
 
 _BAND = 1024  # Rows described at a time, in the first-level cache.
+_CACHED_VALUES = 1 << 15  # In the second-level cache.
 
 
 def _reader(dtype: str) -> Callable[..., None]:
@@ -130,12 +131,52 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
     return out
 
 
+@summing_kernel
+def add_squared_gradient(
+    numbers: View, weights: Array, shift: Array, beta: Array, total: Array
+) -> Array:
+    """total += Xᵀ·W·(X·beta − y), and returns X·beta. X is the constant and the shifted columns.
+
+    The last column is y. A band of rows is read from memory once, for both products.
+    """
+    width, scores = len(numbers[0]) - 1, np.zeros(numbers[2])
+    band = min(_BAND, _CACHED_VALUES // (width + 1) + 64) | 8
+    room, slopes = np.empty((width, band)), np.empty(band)
+    for start in range(0, len(scores), band):
+        part = scores[start : start + band]
+        for j in range(width):
+            values = _in_place_or_read(numbers, j, start, room[j, : len(part)])
+            centre, coefficient = shift[j], beta[1 + j]
+            for i in range(len(part)):
+                part[i] += coefficient * _minus(values[i], centre)
+        read(numbers, width, start, 0.0, slopes[: len(part)])
+        intercept, summed, own = beta[0], 0.0, weights[start:]
+        for i in range(len(part)):
+            part[i] += intercept
+            slopes[i] = _minus(part[i], slopes[i]) * (own[i] if len(own) else 1.0)
+            summed += slopes[i]
+        total[0] += summed
+        for j in range(width):
+            values, centre, summed = room[j, : len(part)], shift[j], 0.0
+            if _is_in_place(numbers, j):
+                values = _in_place_or_read(numbers, j, start, values)
+            for i in range(len(part)):
+                summed += _minus(values[i], centre) * slopes[i]
+            total[1 + j] += summed
+    return scores
+
+
+@helper
+def _is_in_place(numbers: View, column: int) -> bool:
+    table, rows, _ = numbers
+    return bool(table[column, TYPE] == 0 and table[column, STRIDE] == 1 and not len(rows))
+
+
 @helper
 def _in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Array) -> Array:
     """A first read waits on memory, and without a copy the arithmetic fits into that wait."""
-    table, rows, _ = numbers
-    if table[column, TYPE] == 0 and table[column, STRIDE] == 1 and not len(rows):
-        return floats_at(table[column, ADDRESS] + 8 * start, len(room))
+    if _is_in_place(numbers, column):
+        return floats_at(numbers[0][column, ADDRESS] + 8 * start, len(room))
     read(numbers, column, start, 0.0, room)
     return room
 

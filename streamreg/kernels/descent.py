@@ -6,6 +6,7 @@ import numpy as np
 
 from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
+from streamreg.kernels.entries import Sparse
 from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.simd import LANES, fused, get, put, zeros
 from streamreg.kernels.solve import soft_threshold
@@ -107,22 +108,19 @@ def _whiten(tile: Array, whitening: Array) -> None:
 @summing_kernel
 def descend(
     rule: Rule,
-    dense: Array,
-    slots: Array,
-    values: Array,
-    y: Array,
-    weights: Array,
+    rows: tuple[Array, Sparse, Array, Array],
     terms: Array,
     state: Array,
     clock: Array,
     touched: Array,
     trace: Array,
 ) -> None:
-    """Learn from rows in order: `dense` is rows × terms; `slots` and `values` are blocks × rows.
+    """Learn from rows in order: their dense terms (rows × terms), levels, targets and weights.
 
     The weights have mean one. Each row's cost before its step, and its weight, are added to the
     column of `trace` for its part of the epoch.
     """
+    dense, (starts, slots, values), y, weights = rows
     width, theta, gradient = dense.shape[1], state[THETA], state[GRADIENT]
     seen, filled, count = clock[SEEN], clock[FILLED], clock[TOUCHED]
     position, parts_per_row = seen % rule.epoch_rows, trace.shape[1] / rule.epoch_rows
@@ -133,8 +131,8 @@ def descend(
             length += row[j] * row[j]
         rate = _rate(rule, seen - filled, 1.0)
         reach = rate * length
-        for k in range(len(slots)):
-            slot, value = slots[k, i], values[k, i]
+        for k in range(starts[i], starts[i + 1]):
+            slot, value = slots[k], values[k]
             if terms[MASS, slot] > 0:
                 score += value * theta[slot]
                 reach += value * value * _rate(rule, seen - filled, terms[MASS, slot])
@@ -149,14 +147,14 @@ def descend(
             weighted_slope /= 1.0 + weight * curvature * reach
         for j in range(width):
             gradient[j] += weighted_slope * row[j]
-        for k in range(len(slots)):
-            slot = slots[k, i]
+        for k in range(starts[i], starts[i + 1]):
+            slot = slots[k]
             if terms[MASS, slot] > 0:
                 if state[PRESENCE, slot] == 0:
                     touched[count] = slot
                     count += 1
-                state[PRESENCE, slot] += weight * values[k, i] ** 2 + 1e-300
-                gradient[slot] += weighted_slope * values[k, i]
+                state[PRESENCE, slot] += weight * values[k] ** 2 + 1e-300
+                gradient[slot] += weighted_slope * values[k]
         seen, filled, position = seen + 1, filled + 1, position + 1
         if filled < rule.batch_size and position < rule.epoch_rows:
             continue

@@ -70,11 +70,11 @@ def pack(
 
 
 @kernel
-def unpack_codes(halves: Array, first: int, order: Array, codes: Array) -> None:
-    """Column i of `codes` is from record order[i], as int32 from its position `first` on."""
-    for start in range(0, len(order), _BAND):
-        band = order[start : start + _BAND]
+def unpack_codes(halves: Array, first: int, codes: Array) -> None:
+    """Column i of `codes` is from record i, which is int32 from its position `first` on."""
+    for start in range(0, len(halves), _BAND):
+        band = halves[start : start + _BAND]
         for j in range(len(codes)):
             column = codes[j, start:]
             for i in range(len(band)):
-                column[i] = halves[band[i], first + j]
+                column[i] = band[i, first + j]

@@ -86,6 +86,33 @@ def predict(
     return out
 
 
+@kernel
+def list_levels(
+    numbers: View, codes: Array, basis: Basis, blocks: Array, out: tuple[Array, Array, Array]
+) -> None:
+    """Begin each of the sparse rows `out` with its level of each block: the place and the value."""
+    (starts, places, values), tile = out, np.empty((len(basis[1]), TILE + 8))
+    for start in range(0, numbers[2], TILE + 8):
+        count, firsts = expand(numbers, values[:0], basis, start, tile), starts[start:]
+        for k in range(len(blocks)):
+            levels, term, offset = codes[blocks[k, 0], start:], tile[blocks[k, 1]], blocks[k, 2]
+            for i in range(count):
+                at = np.uint64(firsts[i] + k)
+                places[at], values[at] = offset + levels[i], term[i]
+
+
+@kernel
+def list_entries(
+    bag: tuple[Array, Array, Array], offset: int, firsts: Array, out: tuple[Array, Array, Array]
+) -> None:
+    """Copy row i of a bag into `out` from firsts[i] on, with `offset` added to its codes."""
+    starts, codes, values = bag
+    for i in range(len(firsts)):
+        for k in range(starts[i], starts[i + 1]):
+            at = np.uint64(firsts[i] + k - starts[i])
+            out[1][at], out[2][at] = offset + codes[np.uint64(k)], values[np.uint64(k)]
+
+
 @helper
 def _add_by_level(total: Array, levels: Array, values: Array, count: int) -> None:
     for i in range(count):

@@ -1,8 +1,9 @@
 """Encoded rows kept on disk: to be read again without parsing, shuffled, or grouped by a key."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from streamreg.kernels import shuffle
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.hashes import scramble
 from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.passes.accumulators.sample import MOST_BYTES, bytes_of
 from streamreg.passes.spool_file import SpoolFile
+from streamreg.terms.entries import Entries
 from streamreg.terms.numbers import Numbers, allocate
 from streamreg.terms.rows import UNWEIGHTED, Draw, Rows
 
@@ -18,14 +21,25 @@ BUCKET_BITS = 12
 _BUCKETS = 1 << BUCKET_BITS
 _RUN_BYTES = 3 << 20
 _RANGE_BYTES = 12 << 20
+_MEASURED_ROWS = 1000
 
 
-class Run(NamedTuple):
-    """Records that were written together. Bucket b is from bounds[b] to bounds[b + 1]."""
+class Extent(NamedTuple):
+    """Items of `size` bytes in the file. Bucket b is from item bounds[b] to bounds[b + 1]."""
 
     start: int
+    size: int
     bounds: Array
     checksum: int
+
+    def span(self, low: int, high: int) -> tuple[int, int]:
+        """Where these buckets start, and how many bytes they have."""
+        first, end = self.bounds.item(low), self.bounds.item(high)
+        return self.start + self.size * first, self.size * (end - first)
+
+
+Run = list[Extent]
+"""Rows that were written together: their records, then each bag's codes and its values."""
 
 
 @dataclass
@@ -59,12 +73,12 @@ class Spool(Accumulator):
     def count(self, wanted: int | None = None) -> int:
         """The rows in `ranges(wanted)`."""
         end = -1 if wanted is None else buckets_for(wanted, self.offered)
-        return sum(int(run.bounds[end]) for run in self.runs)
+        return sum(int(run[0].bounds[end]) for run in self.runs)
 
     @property
-    def _words(self) -> int:
-        numbers, codes, weights = self._shape
-        return numbers + weights + (codes + 1) // 2 + 1
+    def complete(self) -> bool:
+        """Whether it is sure to have every row. What a quota leaves depends on the threads."""
+        return not self.quota or buckets_for(self.quota.rows, self.offered) == _BUCKETS
 
     def update(self, rows: Rows) -> None:
         self.offered += len(rows)
@@ -79,9 +93,8 @@ class Spool(Accumulator):
 
     def _keep(self, rows: Rows) -> None:
         if len(rows):
-            self._shape = [len(rows.numbers), len(rows.codes), min(1, len(rows.weights))]
             self._waiting.append(rows)
-            if 8 * self._words * sum(map(len, self._waiting)) >= _RUN_BYTES:
+            if sum(map(bytes_of, self._waiting)) >= _RUN_BYTES:
                 self.flush()
             else:
                 self._waiting[-1] = rows.copied()
@@ -96,8 +109,14 @@ class Spool(Accumulator):
         self.offered += other.offered
 
     def recode(self, maps: Sequence[Array]) -> None:
+        """A bag's many codes are written anew, so that no later pass has to look them up."""
         self.flush()
-        self._maps = maps
+        for run in self.runs:
+            first_bag = self._shape[1] - len(run) // 2
+            self._maps = maps[:first_bag]
+            for part, mapping in zip(range(1, len(run), 2), maps[first_bag:], strict=False):
+                codes = self._read([run], part).view(np.int32)
+                run[part] = self._write(mapping.take(codes).astype(np.int32), run[part].bounds)
 
     def flush(self) -> None:
         if not self._waiting:
@@ -108,67 +127,93 @@ class Spool(Accumulator):
             order, bounds = np.arange(len(rows), dtype=np.uint32), np.array([0, len(rows)])
         else:
             order, bounds = shuffle.order_by_top_bits(self._hashes(rows), BUCKET_BITS)
-        records = allocate(len(rows), self._words)
-        shuffle.pack(rows.numbers.view, rows.codes, rows.weights, rows.identity, order, records)
-        self._append(records, bounds)
+        # A record holds its bags' lengths as further codes.
+        codes = np.vstack([rows.codes, *(bag.counts for bag in rows.bags)], dtype=np.int32)
+        width, weighted = len(rows.numbers), min(1, len(rows.weights))
+        self._shape = [width, len(codes), weighted]
+        records = allocate(len(rows), width + weighted + (len(codes) + 1) // 2 + 1)
+        shuffle.pack(rows.numbers.view, codes, rows.weights, rows.identity, order, records)
+        run = [self._write(records, bounds)]
+        for bag in rows.bags:
+            starts, *arrays = bag if self._seed is None else bag.at(order)
+            ends = starts[bounds].astype(np.uint32)
+            run += [self._write(array, ends) for array in arrays]
+        self.runs.append(run)
 
-    def _append(self, records: Array, bounds: Array) -> None:
-        self.runs.append(Run(self._file.append(records), bounds, self._file.checksum(records)))
+    def _write(self, items: Array, bounds: Array) -> Extent:
+        size = items.itemsize * math.prod(items.shape[1:])
+        return Extent(self._file.append(items), size, bounds, self._file.checksum(items))
 
     def state(self) -> State:
-        """A durable file is only referred to. Any other's records travel with the state."""
-        runs = [
-            list(run) if self._file.durable else [self._records([run], 0, -1), run.bounds]
-            for run in self.runs
-        ]
+        """A durable file is only referred to. Any other's content travels with the state."""
+
+        def saved(extent: Extent) -> list[Any]:
+            if self._file.durable:
+                return list(extent)
+            return [self._file.read([extent.span(0, -1)]).reshape(-1, extent.size), extent.bounds]
+
+        runs = [list(map(saved, run)) for run in self.runs]
         waiting = [rows.arrays for rows in self._waiting]
         return {"shape": self._shape, "offered": self.offered, "runs": runs, "waiting": waiting}
 
     def restore(self, state: State) -> None:
+        def restored(saved: list[Any]) -> Extent:
+            if not isinstance(saved[0], int):
+                return self._write(*saved)
+            extent = Extent(*saved)
+            self._file.verify(*extent.span(0, -1), extent.checksum)
+            return extent
+
         self._shape, self.offered = state["shape"], state["offered"]
-        for saved in state["runs"]:
-            if isinstance(saved[0], int):
-                self.runs.append(run := Run(*saved))
-                self._file.verify(run.start, 8 * self._words * int(run.bounds[-1]), run.checksum)
-            else:
-                self._append(*saved)
+        self.runs = [list(map(restored, run)) for run in state["runs"]]
         self._waiting = [Rows.of(*arrays) for arrays in state["waiting"]]
 
     def read_run(self, run: Run) -> Rows:
-        return self._rows(self._records([run], 0, -1))
+        return self._rows([run], 0, -1)
 
     def ranges(self, wanted: int | None = None) -> list[tuple[int, int]]:
         """Ranges of buckets that each fit in memory: all, or those of about `wanted` rows."""
-        step = max(1, _BUCKETS >> (8 * self._words * self.offered // _RANGE_BYTES).bit_length())
+        step = max(1, _BUCKETS >> (self._row_bytes * self.offered // _RANGE_BYTES).bit_length())
         end = buckets_for(wanted, self.offered)
         return [(low, min(low + step, end)) for low in range(0, end, step)]
 
+    def sample(self, wanted: int) -> Rows:
+        """About this many random rows, or as many as a sample's memory holds."""
+        wanted = min(wanted, MOST_BYTES // self._row_bytes + 1)
+        return self.read_range((0, buckets_for(wanted, self.offered)), 0).copied()
+
+    @property
+    def _row_bytes(self) -> int:
+        """The mean over the first buckets, which no quota drops, so chunks do not change it."""
+        end = buckets_for(_MEASURED_ROWS, self.offered)
+        size = sum(extent.span(0, end)[1] for run in self.runs for extent in run)
+        return max(1, size // max(1, self.count(_MEASURED_ROWS)))
+
     def read_range(self, buckets: tuple[int, int], draw: int) -> Rows:
         """The rows of these buckets in a random order, in which equal keys are adjacent."""
-        records = self._records(self.runs, *buckets)
-        hashes = scramble(
-            records.view(np.uint64)[:, -1].copy(), self._seed or 0, Draw.SHUFFLE + 1 + draw
-        )
-        order, _ = shuffle.order_by_top_bits(hashes, max(1, len(records).bit_length()))
+        rows = self._rows(self.runs, *buckets)
+        hashes = scramble(rows.identity, self._seed or 0, Draw.SHUFFLE + 1 + draw)
+        order, _ = shuffle.order_by_top_bits(hashes, max(1, len(rows).bit_length()))
         shuffle.finish_sorting(hashes, order)
-        return self._rows(records, order)
+        return rows.at(order)
 
-    def _records(self, runs: Sequence[Run], low: int, high: int) -> Array:
-        size = 8 * self._words
-        spans = [(run.start, run.bounds.item(low), run.bounds.item(high)) for run in runs]
-        content = self._file.read([(at + size * a, size * (b - a)) for at, a, b in spans])
-        return content.view(np.float64).reshape(-1, self._words)
+    def _read(self, runs: Sequence[Run], part: int, low: int = 0, high: int = -1) -> Array:
+        return self._file.read([run[part].span(low, high) for run in runs])
 
-    def _rows(self, records: Array, order: Array | None = None) -> Rows:
+    def _rows(self, runs: Sequence[Run], low: int, high: int) -> Rows:
         """Their numbers stay in the records, as most readers need them only once."""
-        width, factors, weighted = self._shape
-        numbers = Numbers.of_records(records, width)
-        if order is None:
-            order = np.arange(len(records), dtype=np.uint32)
-        else:
-            numbers = numbers.at(order)
+        (width, factors, weighted), parts = self._shape, len(runs[0])
+        content, *entries = (self._read(runs, part, low, high) for part in range(parts))
+        records = content.view(np.float64).reshape(-1, runs[0][0].size // 8)
         codes = np.empty((factors, len(records)), np.int32)
-        shuffle.unpack_codes(records.view(np.int32), 2 * (width + weighted), order, codes)
-        weights = records[order, width] if weighted else UNWEIGHTED
-        rows = Rows(numbers, codes, weights, records.view(np.uint64)[order, -1])
-        return rows.recoded(self._maps) if self._maps else rows
+        shuffle.unpack_codes(records.view(np.int32), 2 * (width + weighted), codes)
+        codes, lengths = np.split(codes, [factors - parts // 2])
+        for own, mapping in zip(codes, self._maps, strict=False):
+            own[:] = mapping.take(own)
+        bags = tuple(
+            Entries.of_counts(counts, own.view(np.int32), values.view(np.float64))
+            for counts, own, values in zip(lengths, entries[::2], entries[1::2], strict=True)
+        )
+        weights = records[:, width].copy() if weighted else UNWEIGHTED
+        keys = records.view(np.uint64)[:, -1].copy()
+        return Rows(Numbers.of_records(records, width), codes, weights, keys, bags)

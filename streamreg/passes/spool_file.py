@@ -35,9 +35,9 @@ class SpoolFile:
     def __reduce__(self) -> tuple[Any, ...]:
         return SpoolFile, ()  # Another machine needs a file of its own.
 
-    def append(self, data: Any) -> int:
+    def append(self, data: Array) -> int:
         """Write `data`, and return where it starts."""
-        rest = memoryview(data).cast("B")
+        rest = data.ravel().view(np.uint8).data
         with self._lock, storage_errors(self._what):
             start = self._file.seek(0, os.SEEK_END)
             while rest:
@@ -61,7 +61,7 @@ class SpoolFile:
     def verify(self, start: int, size: int, checksum: int) -> None:
         content = bytearray(size)
         with storage_errors(self._what):
-            if self._read(content, start) < size or crc32(content) != checksum:
+            if (size and self._read(content, start) < size) or crc32(content) != checksum:
                 raise ChecksumError
 
     def _read(self, out: Any, start: int) -> int:

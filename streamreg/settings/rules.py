@@ -58,11 +58,6 @@ _CLASHES: tuple[Rule, ...] = (
         "Give holdout or holdout_where, not both.",
     ),
     (
-        "penalty",
-        lambda s: s.cross_validated and not s.closed_form,
-        "alpha: cv needs solver: exact and loss: squared. Give alpha a number.",
-    ),
-    (
         "scheduler",
         lambda s: s.scheduler is not None and s.stochastic,
         "minibatch and sgd take the rows in sequence, so they run on one machine. "

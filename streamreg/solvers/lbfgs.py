@@ -13,16 +13,22 @@ from streamreg.solvers.quadratic import Penalty, minimize_quadratic, solver_for
 from streamreg.solvers.search import Evaluate, Outcome, Point, Search, shorter
 
 _MEMORY = 20
+_LEAST_MEMORY, _MEMORY_BYTES = 3, 48 << 20  # Millions of terms get fewer pairs.
 
 
 @dataclass(frozen=True)
 class Curvature:
-    """An estimate of the Hessian: `matrix` among the `core` terms, `diagonal` for the others."""
+    """An estimate of the Hessian: `matrix` among the `core` terms, `diagonal` for the others.
+
+    Those others may have `means`, if the first term is the constant: the diagonal is then that
+    of the centred terms, which spares the steps the one steep direction that all of them share.
+    """
 
     core: Array
     matrix: Array
     diagonal: Array
     quadratic: bool  # Whether the true Hessian is the same everywhere.
+    means: Array | None = None
 
     @property
     def complete(self) -> bool:
@@ -37,14 +43,19 @@ class Curvature:
         linear = self.matrix @ theta - point.gradient[self.core]
         return minimize_quadratic(self.matrix, linear, local, theta)[0]
 
-    def inverse(self, l2: Array, free: Array) -> Callable[[Array], Array]:
+    def inverse(self, penalty: Penalty, free: Array) -> Callable[[Array], Array]:
         inside = free[self.core]
         core = self.core[inside]
-        solve = solver_for(self.matrix[np.ix_(inside, inside)] + np.diag(l2[core]))
+        solve = solver_for(self.matrix[np.ix_(inside, inside)] + np.diag(penalty.l2[core]))
+        scale = free / (self.diagonal + penalty.l2)
+        # A lasso in the core moves it to its own goal, which could not make up for the centring.
+        means = None if penalty.l1[self.core].any() else self.means
 
         def apply(vector: Array) -> Array:
-            result: Array = free * vector / (self.diagonal + l2)
+            result: Array = scale * (vector if means is None else vector - vector[0] * means)
             result[core] = solve(vector[core])
+            if means is not None:
+                result[0] -= means @ result
             return result
 
         return apply
@@ -66,26 +77,32 @@ def lbfgs(
     `steps` evaluations is followed by a call of `record` with the best cost so far.
     """
     (l1, l2), core = penalty, curvature.core
-    pairs: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)  # Moves, and the gradient's changes.
+    memory = int(np.clip(_MEMORY_BYTES // (16 * len(l1) + 1), _LEAST_MEMORY, _MEMORY))
+    pairs: deque[tuple[Array, Array]] = deque(maxlen=memory)  # Moves, and the gradient's changes.
+    lasso = bool(l1.any())  # Without one, its work on every term is skipped.
     free = np.ones(len(l1), bool)  # The terms that the lasso does not hold at zero.
-    inverse = curvature.inverse(l2, free)
+    inverse = curvature.inverse(penalty, free)
     share, gain = 1.0, np.inf  # How much of the step to try, and what the last good one gained.
+    cost, turning = point.cost + penalty.value(point.theta), False
     while True:
-        theta, cost = point.theta, point.cost + penalty.value(point.theta)
-        smooth = point.gradient + l2 * theta
-        orthant, goal = _orthant(point, smooth, penalty, curvature)
-        if (free != (now_free := (orthant != 0) | (l1 == 0))).any():
-            free, inverse = now_free, curvature.inverse(l2, now_free)
-        gradient = free * (smooth + l1 * orthant)
-        # While signs change in the core, it goes straight to its goal, and old steps are no guide.
-        turning = ((orthant != np.sign(theta)) & (l1 > 0))[core].any()
+        theta = point.theta
+        gradient = smooth = point.gradient + l2 * theta
+        if lasso:
+            orthant, goal = _orthant(point, smooth, penalty, curvature)
+            if (free != (now_free := (orthant != 0) | (l1 == 0))).any():
+                free, inverse = now_free, curvature.inverse(penalty, now_free)
+            gradient = free * (smooth + l1 * orthant)
+            # While signs change in the core, it goes straight to its goal: old steps are no guide.
+            turning = bool(((orthant != np.sign(theta)) & (l1 > 0))[core].any())
         if share == 1.0:
             history = () if turning else pairs
             step = -_two_loops(gradient, history, free, inverse, rescale=not curvature.quadratic)
             if turning:
                 step[core] = goal - theta[core]
-        slope = smooth @ step + l1 @ (np.abs(theta + step) - np.abs(theta))
-        remaining = -slope if turning else 0.5 * max(-gradient @ step, gradient @ inverse(gradient))
+        if turning:
+            remaining = -(smooth @ step + l1 @ (np.abs(theta + step) - np.abs(theta)))
+        else:
+            remaining = 0.5 * max(-(gradient @ step), gradient @ inverse(gradient))
         # The estimate is a sample's, so it gets a margin. A diagonal cannot see a long narrow
         # valley at all, so then the steps must have dried up too.
         doubt = 3 * remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
@@ -95,20 +112,21 @@ def lbfgs(
             return Outcome(point, step, converged, gap, tolerance)
 
         moved = theta + share * step
-        crossed = (l1 > 0) & (moved * orthant <= 0)
-        crossed[core] &= not turning
-        moved[crossed] = 0.0
+        if lasso:
+            crossed = (l1 > 0) & (moved * orthant <= 0)
+            crossed[core] &= not turning
+            moved[crossed] = 0.0
         trial = yield from evaluate(moved)
         steps -= 1
-        rise = trial.cost + penalty.value(moved) - cost
+        rise = (trial_cost := trial.cost + penalty.value(moved)) - cost
         move, change = moved - theta, trial.gradient + l2 * moved - smooth
         if np.isfinite(rise) and move @ change > 0 and (rise <= 0 or curvature.quadratic):
             pairs.append((move, change))
         if rise <= 0:
-            point, share, gain = trial, 1.0, -rise
+            point, cost, share, gain = trial, trial_cost, 1.0, -rise
         else:
-            share *= shorter(rise, float(share * slope if turning else gradient @ move))
-        record(cost + min(rise, 0.0) if np.isfinite(rise) else cost)
+            share *= shorter(rise, float(-share * remaining if turning else gradient @ move))
+        record(cost)
 
 
 def _orthant(
@@ -118,8 +136,6 @@ def _orthant(
     theta, core = point.theta, curvature.core
     entering = -np.sign(smooth) * (np.abs(smooth) > penalty.l1)
     orthant = np.where(theta == 0, entering, np.sign(theta))
-    if not penalty.l1.any():
-        return orthant, theta[core]
     # Among correlated terms, only the model's own minimum has the right signs.
     goal = curvature.minimum(point, penalty)
     orthant[core] = np.sign(goal)

@@ -10,6 +10,8 @@ from streamreg.kernels import terms
 from streamreg.kernels.compiler import Array
 from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
 from streamreg.terms.design import Design
+from streamreg.terms.entries import Entries
+from streamreg.terms.numbers import allocate
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
 
@@ -28,8 +30,13 @@ class Space:
         return table[table[:, 0] < self.design.first_bag]
 
     @cached_property
+    def starts(self) -> list[int]:
+        """Of every block, the bags' too."""
+        return self.design.offsets(self.sizes)[:-1]
+
+    @cached_property
     def bag_starts(self) -> list[int]:
-        return self.design.offsets(self.sizes)[len(self.blocks) : -1]
+        return self.starts[len(self.blocks) :]
 
     @cached_property
     def size(self) -> int:
@@ -45,11 +52,14 @@ class Space:
         return scores
 
     def transposed_times(self, rows: Rows, vector: Array) -> Array:
-        total, basis = np.zeros(self.size), self.design.basis(self.shift)
+        self.add_transposed(rows, vector, total := np.zeros(self.size))
+        return total
+
+    def add_transposed(self, rows: Rows, vector: Array, total: Array) -> None:
+        basis = self.design.basis(self.shift)
         terms.add_transposed(rows.numbers.view, rows.codes, basis, self.blocks, vector, total)
         for bag, start in zip(rows.bags, self.bag_starts, strict=True):
             bag.add_transposed(vector, total[start:])
-        return total
 
     def dense(self, rows: Rows) -> Array:
         """The dense terms' values, a row for each term."""
@@ -61,6 +71,21 @@ class Space:
         """For each block, the place in the basis of each row's level."""
         places: Array = rows.codes[self.blocks[:, 0]] + self.blocks[:, 2:]
         return places
+
+    def sparse(self, rows: Rows) -> Entries:
+        """The terms of all the blocks, block by block in each row, with places as their codes."""
+        if len(self.starts) == len(rows.bags) == 1:
+            return rows.bags[0]._replace(codes=rows.bags[0].codes + self.starts[0])
+        starts = len(self.blocks) * np.arange(len(rows) + 1) + sum(bag.starts for bag in rows.bags)
+        out = starts, np.empty(starts[-1], np.int32), allocate(1, starts[-1])[0]
+        if len(self.blocks):
+            basis = self.design.basis(self.shift)
+            terms.list_levels(rows.numbers.view, rows.codes, basis, self.blocks, out)
+        filled: Array | int = len(self.blocks)
+        for bag, start in zip(rows.bags, self.bag_starts, strict=True):
+            terms.list_entries(bag.sparse, start, starts[:-1] + filled, out)
+            filled += bag.counts
+        return Entries(*out)
 
     def raw(self, coefficients: Array) -> Array:
         """Coefficients in this basis (a vector, or a matrix's columns) on the raw terms."""

@@ -27,7 +27,7 @@ def test_records_hold_their_rows(count, factors, weighted):
     numbers, weights = rng.normal(size=(3, count)), rng.random(count * weighted)
     codes = rng.integers(-2, 2**31, (factors, count), np.int32)
     keys = rng.integers(0, 2**64, count, np.uint64)
-    first, second = (rng.permutation(count).astype(np.uint32) for _ in range(2))
+    first = rng.permutation(count).astype(np.uint32)
     records = np.empty((count, 3 + weighted + (factors + 1) // 2 + 1))
     shuffle.pack((columns := Numbers.of(numbers)).view, codes, weights, keys, first, records)
     assert_array_equal(Numbers.of_records(records, 3).matrix, columns.matrix[:, first])
@@ -35,5 +35,5 @@ def test_records_hold_their_rows(count, factors, weighted):
     if weighted:
         assert_array_equal(records[:, 3], weights[first])
     found = np.zeros_like(codes)
-    shuffle.unpack_codes(records.view(np.int32), 2 * (3 + weighted), second, found)
-    assert_array_equal(found, codes[:, first[second]])
+    shuffle.unpack_codes(records.view(np.int32), 2 * (3 + weighted), found)
+    assert_array_equal(found, codes[:, first])

@@ -1,16 +1,21 @@
 """Gradient descent with default settings: its distance from the exact fit, speed and memory."""
 
 from ..case import Case, Contender, fit
-from ..data import recipes
-from ..data.catalog import FLIGHTS_ONCE, TALL, categorized
+from ..data import recipes, sparse
+from ..data.catalog import FLIGHTS_ONCE, TALL, categorized, linear
 from ..data.dataset import Dataset
-from ..targets import agree, at_most, excess, faster, memory
+from ..targets import Target, agree, at_most, excess, faster, memory, ratio
 
 STOCHASTIC = ("minibatch", "sgd")
 SOLVERS = ("batch", *STOCHASTIC)
 SCIKIT = {"SGDRegressor": Contender("peers.scikit.sgd")}
 PEERS = SCIKIT | {"Vowpal Wabbit": Contender("peers.vowpal.epoch")}
 TEXTBOOK_BATCHES = {"batch": None, "minibatch": 256, "sgd": 1}
+EPOCH = linear("epoch.parquet", 12_000_000, 16)
+TERMS = 1_000_000
+DOCUMENTS = Dataset(
+    "documents", 1_000_000, sparse.documents(TERMS, 50), (), sparse.train_and_test, target="label"
+)
 
 
 def descend(solver: str, **settings: int) -> Contender:
@@ -51,14 +56,57 @@ CASES = [
         [excess(1e-3, solver) for solver in SOLVERS],
     ),
     Case(
-        "descent-tall",
-        "The whole default fit, against one epoch of StandardScaler and SGDRegressor.",
-        TALL,
-        {solver: descend(solver) for solver in STOCHASTIC} | SCIKIT,
+        "epoch",
+        "A whole epoch with all its passes, against one of StandardScaler and SGDRegressor. "
+        "The default descent stops its epoch once tol is within reach.",
+        EPOCH,
+        {solver: descend(solver, epochs=1) for solver in STOCHASTIC}
+        | {f"default {solver}": descend(solver) for solver in STOCHASTIC}
+        | SCIKIT,
         [
-            faster(3, *SCIKIT, who="minibatch"),
+            faster(2.5, *SCIKIT, who="minibatch"),
             faster(2, *SCIKIT, who="sgd"),
+            *(faster(4, *SCIKIT, who=f"default {solver}") for solver in STOCHASTIC),
+            *(excess(1e-4, solver) for solver in STOCHASTIC),
             *(memory(who=solver) for solver in STOCHASTIC),
+        ],
+    ),
+    Case(
+        "batch-pass",
+        "A fit by batch descent, whose time is divided by its passes.",
+        EPOCH,
+        {"batch": fit(solver="batch"), "decoding alone": Contender("peers.decoding.parquet")},
+        [
+            Target(
+                "batch: time of a pass over decoding alone",
+                ("batch", "decoding alone"),
+                lambda ours, decoding: ours["seconds"] / ours["passes"] / decoding["seconds"],
+                "{:.2f}×",
+                most=1.25,
+                timed=True,
+            )
+        ],
+    ),
+    Case(
+        "svmlight",
+        "A logistic ridge on rows of 50 terms out of a million. scikit-learn's time is that of "
+        "loading and one fit at C = 0.1, which is the given alpha; its loss is that of its best C.",
+        DOCUMENTS,
+        {
+            "given alpha": Contender("ours.sparse.ridge", solver="sgd", alpha=1e-5),
+            "alpha: cv": Contender("ours.sparse.ridge", solver="sgd"),
+            "scikit-learn": Contender(
+                "peers.scikit_sparse.ridge", terms=TERMS, strengths=[0.1, 0.03, 0.3]
+            ),
+        },
+        [
+            target
+            for who in ("given alpha", "alpha: cv")
+            for target in (
+                faster(2, "scikit-learn", who=who),
+                ratio(1.01, "log_loss", "test log loss", "scikit-learn", who=who),
+                memory(who=who),
+            )
         ],
     ),
     Case(

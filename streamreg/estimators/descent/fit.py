@@ -1,7 +1,10 @@
 """A fit by gradient descent: a first pass for the running statistics, then the epochs."""
 
+import numpy as np
+
 from streamreg.estimators.assembly import assemble, training_figures
 from streamreg.estimators.checks import check_data
+from streamreg.estimators.cross_validation import with_choice
 from streamreg.estimators.descent.profile import Profile, profilers
 from streamreg.estimators.descent.references import against_references
 from streamreg.estimators.descent.self_tuning import descend_by_itself, rows_needed
@@ -18,7 +21,8 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     settings, design = task.settings, task.design
     wanted = rows_needed(design, settings)
     starts = {**profilers(design), **task.for_iterating(True, wanted)}
-    survey = yield from task.survey(starts, [settings.stochastic and settings.shuffle, wanted])
+    purpose = [settings.stochastic and settings.shuffle, wanted, task.sample_size]
+    survey = yield from task.survey(starts, purpose)
     tally, moments = survey.totals["tally"], survey.totals["moments"]
     check_data(task, tally, moments, survey.levels)
     terms = Terms(design, survey.levels, settings)
@@ -26,14 +30,25 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     kept = profile.varying()
 
     descend = descend_by_itself if settings.optimizer == "auto" else descend_as_told
-    objective, outcome, history, advice = yield from descend(profile, terms.places[kept], survey)
+    found = yield from descend(profile, terms.places[kept], survey)
 
-    point = outcome.point
+    objective, point = found.objective, found.outcome.point
     space, beta = objective.space, against_references(terms, objective.beta(point.theta))
     level_weights = profile.share[design.width :] * moments.weight
     metrics = training_figures(point.details.metrics, terms, moments)
     fit = assemble(terms, kept, space, beta, objective.loss, tally, moments, level_weights, metrics)
-    fit = fit.replace(descent=history)
-    if objective.loss.limits and not settings.penalized:
+    fit = with_choice(fit.replace(descent=found.history), found.choice)
+    if found.shrunk:
+        fit = _as_shrunk(fit, int(np.count_nonzero(objective.places >= design.width)))
+    elif objective.loss.limits and not settings.penalized:
         fit = yield from check_by_term(fit, survey.sample(), survey.again)
-    return with_outcome(fit, outcome, advice)
+    return with_outcome(fit, found.outcome, found.advice)
+
+
+def _as_shrunk(fit: Fit, levels: int) -> Fit:
+    """Most later rows will have some new id, which is only the rarest of levels."""
+    fit = fit.replace(settings=fit.settings.replace(unseen="average"))
+    return fit.replace(statistics={"shrunk_levels": levels}).noting(
+        f"Many of the {levels:,} levels are rare, so each is shrunk by how little it has shown, "
+        "and a new one gets the average effect. For the plain minimum, use solver: batch."
+    )

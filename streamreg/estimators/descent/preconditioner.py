@@ -1,11 +1,16 @@
 """What descent finds out on a sample before it reads all the rows: the curvature, and a start."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
+from streamreg.estimators.descent.profile import Profile
 from streamreg.estimators.objective import Objective
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.passes.plan import Plan
+from streamreg.settings import Settings
 from streamreg.solvers.lbfgs import Curvature, lbfgs
 from streamreg.solvers.quadratic import Penalty
 from streamreg.terms.rows import UNWEIGHTED, Rows
@@ -15,11 +20,26 @@ _CORE_TERMS = 800  # The most terms whose correlations are corrected; others get
 _WILD = 10.0  # A value is wild at this many times the distance that holds 99% of its column.
 
 
-def warm_start(
-    objective: Objective, sample: Rows, moments: Curvature, start: Array
+def rough_fit(
+    objective: Objective,
+    sample: Rows,
+    moments: Curvature,
+    start: Array,
+    settings: Settings,
+    core_only: bool = False,
 ) -> Plan[tuple[Objective, Array]]:
-    """A rough fit on the sample. A row's worth of ridge keeps rare levels from running off."""
-    sparse = objective.places >= objective.space.design.width
+    """A fit on the sample, and the objective with its loss's parameter if that was left open.
+
+    A row's worth of ridge keeps rare levels from running off. With `core_only`, the levels outside
+    the core stay at zero. A penalty whose alpha is still to be chosen is left out.
+    """
+    free = (objective.places < objective.space.design.width) | (not core_only)
+    free[moments.core] = True
+    own = objective.among(free).penalized_by(not settings.cross_validated)
+    sparse = own.places >= own.space.design.width
+    if core_only:
+        moments = replace(moments, diagonal=moments.diagonal[free], means=None)
+        moments = replace(moments, core=np.searchsorted(np.flatnonzero(free), moments.core))
 
     def minimize(objective: Objective, theta: Array) -> Plan[Array]:
         curvature, evaluate = mean_curvature(objective, sample, theta), objective.on(sample)
@@ -32,7 +52,9 @@ def warm_start(
         )
         return outcome.point.theta
 
-    return (yield from objective.warmed_up(sample, start, minimize))
+    theta = start.copy()
+    own, theta[free] = yield from own.warmed_up(sample, start[free], minimize)
+    return replace(objective, loss=own.loss), theta
 
 
 def mean_curvature(objective: Objective, sample: Rows, theta: Array) -> float:
@@ -54,7 +76,7 @@ def raked(sample: Rows, space: Space, share: Array) -> Rows:
 
 
 def second_moments(
-    objective: Objective, sample: Rows, mass: Array, curvature: Array | None = None
+    objective: Objective, sample: Rows, profile: Profile, curvature: Array | None = None
 ) -> Curvature:
     """The sample's mean products among the dense terms and the smaller categories.
 
@@ -62,7 +84,7 @@ def second_moments(
     unfinished fit look converged. `curvature` gives each row's, as a multiple of the mean.
     """
     space, places, quadratic = objective.space, objective.places, objective.loss.quadratic
-    core = np.flatnonzero(_core_terms(space)[places])
+    core, mass = core_of(objective), profile.mass(space)
     factors = np.ones(len(sample)) if curvature is None else curvature
     if not quadratic:
         factors = factors * _tameness(sample)
@@ -71,20 +93,31 @@ def second_moments(
     # which are sure to add curvature only if the loss is quadratic.
     true, level = mass[places[core]], places[core] >= space.design.width
     lacking = seen <= np.where(level, 0.25, 1e-6 * quadratic) * true
-    matrix += np.diag(np.where(lacking, true - seen, 1e-13 * matrix.diagonal()))
-    return Curvature(core, matrix, mass[places], quadratic)
+    # In the sample, the levels that it has add up to the constant. In the data they fall short.
+    plain = profile.terms.indicators[places[core]]
+    ridge = 1e-13 + plain * (true - seen)[lacking & plain].sum()
+    matrix += np.diag(np.where(lacking, true - seen, ridge * matrix.diagonal()))
+    means = None
+    if 0 < len(core) < len(places) and places[core[0]] == core[0] == 0:
+        means = np.where(profile.terms.multipliers == 0, profile.mean, 0.0)[places]
+        means[core] = 0.0
+    return Curvature(core, matrix, mass[places], quadratic, means)
 
 
 def hessian_at(
-    objective: Objective, sample: Rows, mass: Array, theta: Array, moments: Curvature | None = None
+    objective: Objective,
+    sample: Rows,
+    profile: Profile,
+    theta: Array,
+    moments: Curvature | None = None,
 ) -> Curvature:
     """The sample's estimate of the Hessian. `moments` saves finding the second moments again."""
     loss, mean = objective.loss, mean_curvature(objective, sample, theta)
     if loss.quadratic or loss.has_corner:
-        return (moments or second_moments(objective, sample, mass)).scaled(mean)
+        return (moments or second_moments(objective, sample, profile)).scaled(mean)
     score = objective.space.times(sample, objective.beta(theta))
     relative = np.maximum(loss.evaluate(score, sample.y, UNWEIGHTED)[2] / mean, 1e-4)
-    return second_moments(objective, sample, mass, relative).scaled(mean)
+    return second_moments(objective, sample, profile, relative).scaled(mean)
 
 
 def negligible_cost(objective: Objective, sample: Rows, columns: Moments, theta: Array) -> float:
@@ -106,34 +139,45 @@ def _tameness(sample: Rows) -> Array:
     return farthest**-2.0
 
 
-def _core_terms(space: Space) -> Array:
-    """Which terms of the basis are in the core: the dense ones, then whole blocks by size."""
+def core_of(objective: Objective) -> Array:
+    """The positions in θ of the core's terms: the dense ones, then whole blocks by size."""
+    space = objective.space
     chosen = np.zeros(space.size, bool)
-    dense, *blocks = np.split(chosen, space.blocks[:, 2])
+    dense, *blocks = np.split(chosen, space.starts)
     for part in [dense, *sorted(blocks, key=len)]:
-        if chosen.sum() + len(part) > _CORE_TERMS:
+        if np.count_nonzero(chosen) + len(part) > _CORE_TERMS:
             break
         part[:] = True
-    return chosen
+    return np.flatnonzero(chosen[objective.places])
 
 
 def _mean_products(
     space: Space, places: Array, sample: Rows, factors: Array
 ) -> tuple[Array, Array]:
     """The terms' mean products with each row times its factor, and their plain mean squares."""
-    row = np.full(space.size, len(places))  # The other terms all go to one spare row of x.
-    row[places] = np.arange(len(places))
-    matrix, squares = np.zeros((len(places) + 1, len(places) + 1)), np.zeros(len(places) + 1)
-    step = max(256, (1 << 20) // len(matrix))
+    width = space.design.width
+    dense, levels = places < width, places >= width
+    matrix, squares = np.zeros((len(places), len(places))), np.zeros(len(places))
+    step = max(256, (1 << 20) // (width + len(space.blocks)))
     for first in range(0, len(sample) if len(places) else 0, step):
         rows = sample.take(np.arange(first, min(first + step, len(sample))))
-        dense = space.dense(rows) * np.sqrt(rows.full_weights / sample.weight)
-        slots = row[space.slots(rows)]
-        squares[row[: len(dense)]] += np.einsum("ij,ij->i", dense, dense)
-        squares += np.bincount(slots.ravel(), dense[space.blocks[:, 1]].ravel() ** 2, len(squares))
-        dense *= np.sqrt(factors[first : first + step])
-        x = np.zeros((len(matrix), len(rows)))
-        x[row[: len(dense)]] = dense
-        x[slots, np.arange(len(rows))] = dense[space.blocks[:, 1]]
-        matrix += x @ x.T
-    return matrix[:-1, :-1], squares[:-1]
+        roots = np.sqrt(rows.full_weights / sample.weight)
+        x, own = space.dense(rows)[places[dense]] * roots, np.sqrt(factors[first : first + step])
+        squares[dense] += np.einsum("ij,ij->i", x, x)
+        x *= own
+        matrix[np.ix_(dense, dense)] += x @ x.T
+        if levels.any():
+            z = _sparse_terms(space, rows)[:, places[levels]].T.multiply(roots).tocsr()
+            squares[levels] += z.power(2).sum(axis=1)
+            z = z.multiply(own).tocsr()
+            matrix[np.ix_(levels, dense)] += z @ x.T
+            matrix[np.ix_(levels, levels)] += (z @ z.T).toarray()
+    matrix[np.ix_(dense, levels)] = matrix[np.ix_(levels, dense)].T
+    return matrix, squares
+
+
+def _sparse_terms(space: Space, rows: Rows) -> Any:
+    from scipy.sparse import csr_array  # It takes a tenth of a second to import.
+
+    starts, places, values = space.sparse(rows)
+    return csr_array((values, places, starts), (len(rows), space.size))

@@ -31,15 +31,15 @@ def _dense_terms(space: Space, rows: Rows) -> Numbers:
 
 @dataclass(frozen=True)
 class Profile:
-    """Statistics of each raw term of the basis. A level's range is taken to be its multiplier's."""
+    """Statistics of each raw term of the basis, and the range of the dense ones."""
 
     terms: Terms
     columns: Moments
     mean: Array
     variance: Array
+    share: Array  # Of the weight in a level's rows; a bag term's mean square; or else one.
     low: Array
     high: Array
-    share: Array  # Of the weight: in a level's rows, or one for a dense term.
 
     @classmethod
     def of(cls, terms: Terms, survey: Survey) -> Self:
@@ -49,14 +49,14 @@ class Profile:
             dense = _table(totals["products"])
         else:  # The dense terms are just the constant and the columns.
             dense = np.column_stack([[1, 0, 1, 1, 1], _table(columns)])
-        parts, sums = [dense], dict(zip(design.blocks, totals["levels"].sums, strict=True))
+        parts, sums = [dense[:3]], dict(zip(design.blocks, totals["levels"].sums, strict=True))
         for block, (total, squares) in sums.items():
-            mean, share = total / columns.weight, sums[Block(block.factor, 0)][0] / columns.weight
-            _, variance, low, high, _ = dense[:, [block.multiplier] * len(mean)]
-            if len(mean) > 1:  # A lone level's term is its multiplier.
-                variance = np.maximum(squares / columns.weight - mean**2, 0)
-            parts.append(np.array([mean, variance, low, high, share]))
-        return cls(terms, columns, *np.concatenate(parts, axis=1))
+            mean, share = total / columns.weight, sums[Block(block.factor, 0)][1] / columns.weight
+            variance = np.maximum(squares / columns.weight - mean**2, 0)
+            if len(mean) == 1 and block not in design.bag_blocks:  # Its term is its multiplier.
+                variance[:] = dense[1, block.multiplier]
+            parts.append(np.array([mean, variance, share]))
+        return cls(terms, columns, *np.concatenate(parts, axis=1), *dense[3:])
 
     def varying(self) -> Array:
         """Which of the model's terms to fit. Without an intercept, one nonzero constant stays."""
@@ -76,4 +76,4 @@ class Profile:
 
 def _table(dense: Moments) -> Array:
     """A row for each of a profile's arrays."""
-    return np.array([dense.mean, dense.variance, dense.low, dense.high, np.ones_like(dense.low)])
+    return np.array([dense.mean, dense.variance, np.ones_like(dense.low), dense.low, dense.high])

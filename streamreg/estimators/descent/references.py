@@ -16,16 +16,19 @@ def with_references(terms: Terms, places: Array, variance: Array) -> Array:
     design, extra = terms.design, np.zeros(terms.size, bool)
     for block, levels in _by_block(terms, extra).items():
         single = len(design.factors[block.factor]) == 1
+        single &= block not in design.bag_blocks
         levels[:] = single and block in design.wanted_blocks and block.multiplier in places
     extra[terms.places] = False
-    return np.union1d(places, np.flatnonzero(extra & (variance > 0)))
+    extra &= variance > 0
+    extra[places] = True
+    return np.flatnonzero(extra)
 
 
 def against_references(terms: Terms, coefficients: Array) -> Array:
     """The same function, with each reference level's effect moved into the term that lacks it."""
     design, beta = terms.design, coefficients.copy()
     effects = _by_block(terms, beta)
-    is_term = _by_block(terms, np.isin(np.arange(terms.size), terms.places))
+    is_term = _by_block(terms, np.bincount(terms.places, minlength=terms.size) > 0)
     for block in sorted(design.wanted_blocks, reverse=True):  # So crossed ones come first.
         if not effects[block][~is_term[block]].any():
             continue

@@ -1,7 +1,9 @@
 """Epochs of mini-batch or per-row steps, on scaled terms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
 from streamreg.kernels import descent
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.entries import Sparse
 from streamreg.passes.accumulators.base import State
 from streamreg.passes.plan import Feed, Plan, Replay, drain
 from streamreg.passes.sink import Sink
@@ -17,6 +20,9 @@ from streamreg.terms.numbers import allocate
 from streamreg.terms.rows import Rows
 
 TRACE_POINTS = 20
+
+Item = tuple[Array, Sparse, Array, Array]
+"""A chunk's scaled dense terms, levels, targets and weights, as the kernels take them."""
 
 
 @dataclass(frozen=True)
@@ -56,26 +62,62 @@ class Scaling:
         return centred * self.factor
 
 
-class Epoch(Sink[tuple[Array, ...]]):
-    """Carries a descent's state through one epoch. It consumes the arrays that the kernel takes."""
+class Pacing(Sink[Item]):
+    """An epoch's place in its rows, and their costs so far. Its public attributes are its state."""
 
-    def __init__(self, rule: descent.Rule, terms: Array, weights: Array, seen: int) -> None:
-        self._rule, self._terms = rule, terms
-        self.weights = weights.copy()
+    def __init__(self, rule: descent.Rule, seen: int) -> None:
+        self._rule = rule
         self.clock = np.array([seen, 0, 0])
-        self.touched = np.zeros(terms.shape[1], np.int64)
         self.trace = np.zeros((2, min(TRACE_POINTS, rule.epoch_rows)))
 
-    def consume(self, item: tuple[Array, ...]) -> None:
-        state = self.weights, self.clock, self.touched, self.trace
-        dense, slots, values, y, weights = item
-        descent.descend(self._rule, dense, slots, values, y, weights, self._terms, *state)
+    @property
+    def costs(self) -> Array:
+        """The summed costs and the weights of the epoch's parts."""
+        return self.trace[:, self.trace[1] > 0]
 
     def state(self) -> State:
-        return {name: getattr(self, name) for name in ("weights", "clock", "touched", "trace")}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def restore(self, state: State) -> None:
         vars(self).update(state)
+
+
+Epoch = TypeVar("Epoch", bound=Pacing)
+
+
+def sweep(
+    objective: Objective,
+    scaling: Scaling,
+    survey: Survey,
+    settings: Settings,
+    start: Callable[[], Epoch],
+    done: int,
+    wanted: int | None,
+) -> Plan[Epoch]:
+    """Give the rows to the epoch that follows `done` others: all of them, or about `wanted`."""
+    feed = survey.again
+    if settings.shuffle:
+        feed = Feed(Replay(survey.totals["spool"], (settings.seed, done), wanted))
+    mean_weight = survey.totals["moments"].weight / survey.totals["tally"].rows
+    prepare = _Preparation(objective, scaling, mean_weight)
+    return (yield from drain(feed, start, f"Epoch {done + 1}", prepare))
+
+
+def trace_of(costs: Array, done: int, penalty: float) -> list[tuple[float, float]]:
+    """The mean cost in each part of the epoch that followed `done` others."""
+    ends = done + np.arange(1, costs.shape[1] + 1) / costs.shape[1]
+    return list(zip(ends.tolist(), (costs[0] / costs[1] + penalty).tolist(), strict=True))
+
+
+class _Steps(Pacing):
+    def __init__(self, rule: descent.Rule, terms: Array, weights: Array, seen: int) -> None:
+        super().__init__(rule, seen)
+        self._terms, self.weights = terms, weights.copy()
+        self.touched = np.zeros(terms.shape[1], np.int64)
+
+    def consume(self, item: Item) -> None:
+        state = self.weights, self.clock, self.touched, self.trace
+        descent.descend(self._rule, item, self._terms, *state)
 
 
 class Descender:
@@ -118,21 +160,16 @@ class Descender:
 
     def sweep(self, survey: Survey, settings: Settings, wanted: int | None = None) -> Plan[float]:
         """An epoch of small steps. Returns the mean of the rows' costs as they were met."""
-        rule, feed = self._rule, survey.again
-        if settings.shuffle:
-            feed = Feed(Replay(survey.totals["spool"], (settings.seed, self.epochs), wanted))
-        start = partial(Epoch, rule, self._terms, self._state, self.epochs * rule.epoch_rows)
-        mean_weight = survey.totals["moments"].weight / survey.totals["tally"].rows
-        prepare = _Preparation(self._objective, self._scaling, mean_weight)
-        epoch = yield from drain(feed, start, f"Epoch {self.epochs + 1}", prepare)
-        self._state = epoch.weights
+        rule, done = self._rule, self.epochs
+        start = partial(_Steps, rule, self._terms, self._state, done * rule.epoch_rows)
+        epoch = yield from sweep(
+            self._objective, self._scaling, survey, settings, start, done, wanted
+        )
+        self._state, self.epochs = epoch.weights, done + 1
         with np.errstate(all="ignore"):
             penalty = self._objective.penalty.value(self.theta)
-            costs, weights = epoch.trace[:, epoch.trace[1] > 0]
-            ends = self.epochs + np.arange(1, len(costs) + 1) / len(costs)
-            self.trace += zip(ends.tolist(), (costs / weights + penalty).tolist(), strict=True)
-            self.epochs += 1
-            return float(costs.sum() / weights.sum() + penalty)
+            self.trace += trace_of(epoch.costs, done, penalty)
+            return float(epoch.costs[0].sum() / epoch.costs[1].sum() + penalty)
 
 
 class _Preparation:
@@ -141,21 +178,23 @@ class _Preparation:
     def __init__(self, objective: Objective, scaling: Scaling, mean_weight: float) -> None:
         self._space, self._scaling, self._mean_weight = objective.space, scaling, mean_weight
         self._factor = scaling.factor[: len(scaling.centre)]
+        # A level that is not fitted has no mass, so its factor of zero need not be applied.
+        self._scales_levels = not np.isin(scaling.factor[len(scaling.centre) :], (0, 1)).all()
         self._whitening = np.empty((0, 0))
         if scaling.root is not None:
             self._whitening = np.linalg.solve(scaling.root, np.diag(self._factor))
 
-    def __call__(self, rows: Rows) -> tuple[Array, ...]:
+    def __call__(self, rows: Rows) -> Item:
         space, scaling = self._space, self._scaling
         dense, basis = allocate(len(rows), len(self._factor)), space.design.basis(space.shift)
         descent.scale_dense(
             rows.numbers.view, basis, scaling.centre, self._factor, self._whitening, dense
         )
-        slots = space.slots(rows)
-        values = scaling.factor[slots]
-        if space.blocks[:, 1].any():
-            values *= space.dense(rows)[space.blocks[:, 1]]
-        return dense, slots, values, rows.y.copy(), rows.full_weights / self._mean_weight
+        starts, places, values = space.sparse(rows)
+        if self._scales_levels:
+            values = values * scaling.factor[places]
+        weights = rows.full_weights / self._mean_weight
+        return dense, (starts, places, values), rows.y.copy(), weights
 
 
 def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: float) -> descent.Rule:

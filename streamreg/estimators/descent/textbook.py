@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.errors import FitError
+from streamreg.estimators.cross_validation import Choice, cross_validate
 from streamreg.estimators.descent.preconditioner import (
     hessian_at,
     negligible_cost,
     raked,
+    rough_fit,
     second_moments,
-    warm_start,
 )
 from streamreg.estimators.descent.profile import Profile
 from streamreg.estimators.descent.stochastic import Descender, Scaling, rule_for
@@ -37,17 +38,24 @@ class Descended(NamedTuple):
     outcome: Outcome
     history: Descent
     advice: str  # Why it has not converged, if it has not.
+    choice: Choice | None = None
+    shrunk: bool = False  # Whether the levels have a ridge that the descent learned for itself.
 
 
 def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Descended]:
     settings = profile.terms.settings
     space, scaling = _scaled_space(profile, places)
     objective = Objective.of(space, places, profile.variance, settings)
-    if objective.loss.needs_scale:  # A fit on the sample sets its parameter.
+    choice = None
+    if objective.loss.needs_scale or settings.cross_validated:
         sample, start = survey.sample(), objective.start(profile.columns)
-        moments = second_moments(objective, sample, profile.mass(space))
-        objective, _ = yield from warm_start(objective, sample, moments, start)
-    return (yield from _descend(objective, scaling, profile, survey))
+        moments = second_moments(objective, sample, profile)
+        if objective.loss.needs_scale:  # A fit on the sample sets its parameter.
+            objective, _ = yield from rough_fit(objective, sample, moments, start, settings)
+        if settings.cross_validated:
+            choice = yield from cross_validate(objective, survey, sample, moments, start, settings)
+            objective = objective.penalized_by(choice.alpha)
+    return (yield from _descend(objective, scaling, profile, survey))._replace(choice=choice)
 
 
 def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
@@ -59,7 +67,7 @@ def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
         centre, unit = profile.mean[:width], np.sqrt(profile.variance[:width])
     elif settings.scale == "minmax":
         centre, unit = profile.low[:width], (profile.high - profile.low)[:width]
-    fitted = np.isin(np.arange(terms.size), places)
+    fitted = np.bincount(places, minlength=terms.size) > 0
     centre = np.where(fitted[:width] & (unit > 0) & settings.intercept, centre, 0.0)
     columns = len(terms.design.recipe.numbers)
     shift = np.append(profile.columns.centre[:-1], 0.0) * terms.movable(places, raw_products=True)
@@ -127,7 +135,7 @@ def _judged(
     """How far a point is from the minimum, by the estimate that self-tuning descent stops on."""
     space, penalty = objective.space, objective.penalty
     balanced = raked(sample, space, profile.share)
-    hessian = hessian_at(objective, balanced, profile.mass(space), point.theta)
+    hessian = hessian_at(objective, balanced, profile, point.theta)
     floor = negligible_cost(objective, sample, profile.columns, point.theta)
     outcome = yield from lbfgs(objective.on(sample), point, penalty, hessian, near, floor, steps=0)
     return replace(outcome, converged=outcome.gap <= near and (hessian.complete or change < near))

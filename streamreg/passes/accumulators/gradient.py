@@ -1,17 +1,54 @@
 """The cost of a set of coefficients, and its derivatives."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from streamreg.families import Family
+from streamreg.kernels.columns import add_squared_gradient
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
+from streamreg.passes.accumulators.sample import bytes_of
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
+
+
+class TransposedSum:
+    """Xᵀ·v over several chunks, in a time that does not grow with the number of levels.
+
+    Rows wait while they take less memory than the sum would, so a piece of a pass over millions
+    of levels hands on its rows, and only the pass's total has a number for every term.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._total: Array | None = None
+        self._waiting: list[tuple[Rows, Array]] = []
+
+    @property
+    def total(self) -> Array:
+        if self._total is None:
+            self._total = np.zeros(self._space.size)
+        while self._waiting:
+            self._space.add_transposed(*self._waiting.pop(0), self._total)
+        return self._total
+
+    def add(self, rows: Rows, vector: Array) -> None:
+        held = bytes_of(rows) + sum(bytes_of(earlier) for earlier, _ in self._waiting)
+        if self._total is None and held < 8 * self._space.size:
+            self._waiting.append((rows.copied(), vector))
+        else:
+            self._space.add_transposed(rows, vector, self.total)
+
+    def merge(self, other: Self) -> None:
+        if other._total is not None:
+            np.add(self.total, other._total, out=self.total)
+        for rows, vector in other._waiting:
+            self._space.add_transposed(rows, vector, self.total)
 
 
 class Gradient(Accumulator):
@@ -23,13 +60,17 @@ class Gradient(Accumulator):
     def __init__(
         self, space: Space, loss: Family, beta: Array, curved: bool = False, precise: bool = False
     ) -> None:
-        self._space, self._loss = space, loss
+        self._space, self._loss, self._beta = space, loss, beta
         # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
         self._score = partial(space.times, beta=beta)
         self.metrics = Metrics(loss, self._score)
-        self.gradient = np.zeros(space.size)
+        self._gradient = TransposedSum(space)
         self.pearson = 0.0
         self._hessian = Gram(space.design, precise, space.shift) if curved else None
+
+    @property
+    def gradient(self) -> Array:
+        return self._gradient.total
 
     def hessian(self) -> Array:
         """In double-double."""
@@ -38,9 +79,14 @@ class Gradient(Accumulator):
         return self._hessian.matrix()
 
     def update(self, rows: Rows) -> None:
-        score = self._score(rows)
-        _, slope, curvature = self.metrics.add(rows, score)
-        self.gradient = self.gradient + self._space.transposed_times(rows, slope)
+        space = self._space
+        if self._loss.quadratic and not (space.starts or space.design.has_products):
+            view, beta = rows.numbers.view, self._beta
+            score = add_squared_gradient(view, rows.weights, space.shift, beta, self.gradient)
+            _, slope, curvature = self.metrics.add(rows, score)
+        else:
+            _, slope, curvature = self.metrics.add(rows, score := self._score(rows))
+            self._gradient.add(rows, slope)
         if self._loss.has_dispersion:
             self.pearson += float(slope @ (slope / curvature))
         if self._hessian:
@@ -49,7 +95,7 @@ class Gradient(Accumulator):
 
     def merge(self, other: Self) -> None:
         self.metrics.merge(other.metrics)
-        self.gradient = self.gradient + other.gradient
+        self._gradient.merge(other._gradient)
         self.pearson += other.pearson
         if self._hessian and other._hessian:
             self._hessian.merge(other._hessian)
@@ -65,7 +111,48 @@ class Gradient(Accumulator):
 
     def restore(self, state: State) -> None:
         self.metrics.restore(state["metrics"])
-        self.gradient = state["gradient"]
+        self.gradient[:] = state["gradient"]
         self.pearson = state.get("pearson", 0.0)  # Format 1 has none.
         if self._hessian:
             self._hessian.restore(state["hessian"])
+
+
+class FoldGradient(Accumulator):
+    """The summed gradient at `beta` on the rows outside a fold, and the cost on either side.
+
+    `held` says which rows are in the fold. `sums` has a row for the others and one for those:
+    their weight, their cost, and the terms of the mean cost's variance: Σw², Σw²c and Σw²c².
+    """
+
+    def __init__(
+        self, space: Space, loss: Family, beta: Array, held: Callable[[Rows], Array]
+    ) -> None:
+        self._space, self._loss, self._beta, self._held = space, loss, beta, held
+        self.gradient = TransposedSum(space)
+        self.sums = np.zeros((2, 5))
+
+    def update(self, rows: Rows) -> None:
+        score, weights = self._space.times(rows, self._beta), rows.full_weights
+        cost, slope, _ = self._loss.evaluate(score, rows.y, rows.weights)
+        held = np.flatnonzero(self._held(rows))
+        own, own_weights = cost[held], weights[held]
+        self.sums[1] += [
+            own_weights.sum(),
+            own.sum(),
+            own_weights @ own_weights,
+            own_weights @ own,
+            own @ own,
+        ]
+        cost[held] = slope[held] = 0.0
+        self.sums[0, :2] += [weights.sum() - own_weights.sum(), cost.sum()]
+        self.gradient.add(rows, slope)
+
+    def merge(self, other: Self) -> None:
+        self.gradient.merge(other.gradient)
+        self.sums += other.sums
+
+    def state(self) -> State:
+        return {"gradient": self.gradient.total, "sums": self.sums}
+
+    def restore(self, state: State) -> None:
+        self.gradient.total[:], self.sums = state["gradient"], state["sums"]

@@ -10,6 +10,19 @@ from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.terms.rows import Draw, Rows, uniform
 
+MOST_BYTES = 12 << 20  # Of a sample's entries, whose number is not known before they are read.
+_ENTRY_BYTES = 12
+
+
+def bytes_of(rows: Rows) -> int:
+    """About how much memory a copy of these rows takes."""
+    fixed = 8 * (len(rows.numbers) + 1) + 4 * len(rows.codes)
+    return fixed * len(rows) + _ENTRY_BYTES * _entries(rows)
+
+
+def _entries(rows: Rows) -> int:
+    return sum(len(bag.codes) for bag in rows.bags)
+
 
 @dataclass
 class Lottery:
@@ -63,7 +76,7 @@ class Sample(Accumulator):
         self._prune()
         rows = Rows.concatenate([rows for rows, _ in self._parts])
         tickets = np.concatenate([tickets for _, tickets in self._parts])
-        if len(rows) <= self._lottery.size:
+        if len(rows) <= self._room(tickets):
             return rows
         winners = np.flatnonzero(tickets < tickets.max())
         rows = rows.take(winners)
@@ -72,8 +85,18 @@ class Sample(Accumulator):
 
     def _admit(self, rows: Rows, tickets: Array) -> None:
         self._keep(rows, tickets)
-        if sum(len(rows) for rows, _ in self._parts) > 1.25 * self._lottery.size:
+        count = sum(len(rows) for rows, _ in self._parts)
+        size = _ENTRY_BYTES * sum(_entries(rows) for rows, _ in self._parts)
+        if count > 1.25 * self._lottery.size or size > 1.25 * MOST_BYTES:
             self._prune()
+
+    def _room(self, tickets: Array) -> int:
+        """How many rows can win: the lottery's size, unless their entries would take too much."""
+        counts = [sum(bag.counts for bag in rows.bags) for rows, _ in self._parts if rows.bags]
+        if not counts:
+            return self._lottery.size
+        sizes = _ENTRY_BYTES * np.concatenate(counts)[tickets.argsort()].cumsum()
+        return min(self._lottery.size, int(np.searchsorted(sizes, MOST_BYTES)) + 1)
 
     def _keep(self, rows: Rows, tickets: Array) -> None:
         alive = np.flatnonzero(tickets <= self._lottery.cutoff)
@@ -85,8 +108,8 @@ class Sample(Accumulator):
         """Keep the winners and the first loser, whose ticket gives their chances."""
         lottery, parts = self._lottery, self._parts
         tickets = np.concatenate([[], *(tickets for _, tickets in parts)])
-        if len(tickets) > lottery.size:
-            lottery.cutoff = min(lottery.cutoff, np.partition(tickets, lottery.size)[lottery.size])
+        if len(tickets) > (room := self._room(tickets)):
+            lottery.cutoff = min(lottery.cutoff, np.partition(tickets, room)[room])
             self._parts = []
             parts.reverse()
             while parts:  # One at a time, so that each is freed before the next is copied.

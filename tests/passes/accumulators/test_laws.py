@@ -24,7 +24,7 @@ from streamreg.model.comparison.scoreboard import Scoreboard, Scoring
 from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
 from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
-from streamreg.passes.accumulators.gradient import Gradient
+from streamreg.passes.accumulators.gradient import FoldGradient, Gradient
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.sample import Lottery, Sample
@@ -132,6 +132,11 @@ KINDS = {
         lambda: partial(Folds, partial(Gram, DESIGN), 3, 0, "firm"), lambda a: products(a["1"])
     ),
     "sample": Kind(lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
+    "fold gradient": Kind(
+        lambda: partial(FoldGradient, SPACE, family_named("squared"), BETA, lambda r: r.y > 11),
+        lambda a: [a.gradient.total, a.sums],
+        settled=True,
+    ),
     "spool": Kind(lambda: partial(Spool, SpoolFile(), 0), spooled),
     "clusters": Kind(lambda: partial(Clusters, ("firm",), 100), lambda a: [a.state()["keys"]]),
     "metrics": Kind(

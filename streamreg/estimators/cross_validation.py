@@ -1,0 +1,193 @@
+"""Choosing alpha for an iterative fit, by the cost on held-out rows.
+
+Alpha falls along a grid. At each value L-BFGS fits the rows outside each fold, from where the last
+value left it, and the pass that gives a gradient also scores the rows inside. The folds, and a few
+neighbouring values, share their passes as far as memory allows.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.errors import DataError
+from streamreg.estimators.descent.preconditioner import mean_curvature
+from streamreg.estimators.objective import Objective
+from streamreg.estimators.task import Survey
+from streamreg.kernels.compiler import Array
+from streamreg.model.record import Fit, Path
+from streamreg.passes.accumulators.base import Bundle
+from streamreg.passes.accumulators.gradient import FoldGradient
+from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.settings import Settings
+from streamreg.solvers.lbfgs import Curvature, lbfgs
+from streamreg.solvers.search import Point, Search
+from streamreg.terms.rows import Draw, Rows, uniform
+
+_ENOUGH_ROWS = 100_000  # Once this many rows are held out, further folds would change nothing.
+_SHARED_TERMS = 200_000  # In all the fits that share a pass.
+_SHARED_ALPHAS = 4
+_MOST_STEPS = 30  # For one fold and alpha.
+
+
+class Choice(NamedTuple):
+    alpha: float
+    path: Path
+    theta: Array  # The mean of the folds' fits at that alpha.
+
+
+class _Trial(NamedTuple):
+    """What a fold's fit asks of a pass."""
+
+    fold: int
+    theta: Array
+
+
+def cross_validate(
+    objective: Objective,
+    survey: Survey,
+    sample: Rows,
+    moments: Curvature,
+    start: Array,
+    settings: Settings,
+) -> Plan[Choice]:
+    """`objective` has an alpha of one, and `moments` estimates its terms' mean products."""
+    rows = survey.totals["tally"].rows
+    small = len(sample) == rows
+    # Only the source has the groups that split_by needs.
+    feed: Feed | Rows = survey.feed if settings.split_by else sample if small else survey.again
+    together = max(1, _SHARED_TERMS // objective.space.size)
+    run = partial(_run_together, objective, feed, settings, together)
+    folds = range(min(settings.folds, math.ceil(_ENOUGH_ROWS * settings.folds / rows)))
+    points = yield from run([_evaluate(k, start) for k in folds])
+    # With the whole Hessian, two more digits cost only a step.
+    tolerance = noise_tolerance(objective, rows) * (0.01 if moments.complete else 1.0)
+    tolerance = max(tolerance, 1e-4 * objective.loss.has_corner)
+    floor = 1e-10 * points[0].cost
+
+    def descend(k: int, point: Point, alpha: float, hessian: Curvature) -> Search[Point]:
+        penalty, evaluate = objective.penalized_by(alpha).penalty, partial(_evaluate, k)
+        outcome = yield from lbfgs(evaluate, point, penalty, hessian, tolerance, floor, _MOST_STEPS)
+        return outcome.point
+
+    hessian = moments.scaled(mean_curvature(objective, sample, start))
+    grid = _grid(objective, hessian, points[0], rows, per_decade=4 if small else 2)
+    width = 1 if isinstance(feed, Rows) else int(np.clip(together // len(folds), 1, _SHARED_ALPHAS))
+    path, best = Path([], [], []), start
+    for first in range(0, len(grid), width):
+        alphas = grid[first : first + width]
+        fits = yield from run(
+            [descend(k, points[k], alpha, hessian) for alpha in alphas for k in folds]
+        )
+        for alpha, points in zip(alphas, _in_groups(fits, len(folds)), strict=True):
+            error, std_error = _held_out_error(objective, points)
+            if error < min(path.errors, default=np.inf):
+                best = np.mean([point.theta for point in points], axis=0)
+            path.alphas.append(alpha)
+            path.errors.append(error)
+            path.std_errors.append(std_error)
+        # Where only a diagonal is known, each weaker penalty takes more passes than the last.
+        if path.errors[-1] > min(path.errors) * (1.05 if moments.complete else 1.001):
+            break
+        hessian = moments.scaled(mean_curvature(objective, sample, points[0].theta))
+    return Choice(path.alphas[int(np.argmin(path.errors))], path, best)
+
+
+def with_choice(fit: Fit, choice: Choice | None) -> Fit:
+    return fit.replace(alpha=choice.alpha, path=choice.path) if choice else fit
+
+
+def noise_tolerance(objective: Objective, rows: int) -> float:
+    """A hundredth of the share of the cost that the terms would remove by fitting noise alone."""
+    return 0.01 * min(1.0, len(objective.places) / rows)
+
+
+def _grid(
+    objective: Objective, hessian: Curvature, start: Point, rows: int, per_decade: int
+) -> list[float]:
+    """From the penalty that leaves almost nothing, down to one that changes almost nothing."""
+    l1, l2 = objective.penalty
+    if l1.any():
+        largest = float(np.abs(start.gradient[l1 > 0] / l1[l1 > 0]).max()) or 1.0
+        smallest, per_decade = 1e-5 * largest, 2 * per_decade
+    elif l2.any():
+        # The best ridge is about the terms' summed curvature over the rows, times (1 − R²)/R².
+        curvatures = hessian.diagonal[l2 > 0] / l2[l2 > 0]
+        largest = 10.0 ** math.ceil(math.log10(100 * curvatures.sum() / rows))
+        smallest = min(1e-7 * float(curvatures.mean()), 1e-6 * largest)
+    else:
+        return [1.0]
+    steps = np.arange(math.ceil(per_decade * math.log10(largest / smallest)) + 1)
+    return list(map(float, largest * 10.0 ** (-steps / per_decade)))
+
+
+def _held_out_error(objective: Objective, points: Sequence[Point]) -> tuple[float, float]:
+    """The mean cost, or for least squares the MSE, and its standard error."""
+    weight, cost, *squares = np.sum([point.details for point in points], axis=0)
+    mean, unit = cost / weight, 2.0 if objective.loss.quadratic else 1.0
+    variance = np.dot(squares, [mean**2, -2 * mean, 1.0]) / weight**2
+    return float(unit * mean), unit * math.sqrt(max(variance, 0.0))
+
+
+def _evaluate(k: int, theta: Array) -> Search[Point]:
+    point: Point = yield _Trial(k, theta)
+    return point
+
+
+def _run_together(
+    objective: Objective,
+    feed: Feed | Rows,
+    settings: Settings,
+    together: int,
+    searches: Sequence[Search[Point]],
+) -> Plan[list[Point]]:
+    """Each search's result. One pass serves the trials of up to `together` of them."""
+    results: dict[int, Point] = {}
+    for group in _in_groups(range(len(searches)), together):
+        replies: dict[int, Any] = dict.fromkeys(group)
+        while replies:
+            trials = {}
+            for at in list(replies):
+                try:
+                    trials[at] = searches[at].send(replies.pop(at))
+                except StopIteration as end:
+                    results[at] = end.value
+            if trials:
+                replies = yield from _serve(objective, feed, settings, trials)
+    return [results[at] for at in range(len(searches))]
+
+
+def _serve(
+    objective: Objective, feed: Feed | Rows, settings: Settings, trials: dict[int, _Trial]
+) -> Plan[dict[int, Point]]:
+    """A point's details are the sums over its held-out rows."""
+    start = partial(FoldGradient, objective.space, objective.loss)
+    seed, count, split_by = settings.seed, settings.folds, settings.split_by
+    starts = {
+        str(at): partial(start, objective.beta(theta), partial(_in_fold, k, count, seed, split_by))
+        for at, (k, theta) in trials.items()
+    }
+    totals, points = (yield from fold(feed, partial(Bundle, starts), "Choosing alpha")), {}
+    for at, trial in trials.items():
+        total = totals[str(at)]
+        (weight, cost, *_), held = total.sums
+        if not (held[0] > 0 and weight > 0):
+            units = f"groups of {split_by}" if split_by else "rows"
+            raise DataError(
+                f"There are too few {units} for {count} folds. Give alpha a number, or fewer folds."
+            )
+        gradient = objective.project(total.gradient.total) / weight
+        points[at] = Point(trial.theta, cost / weight, gradient, details=held)
+    return points
+
+
+def _in_fold(k: int, count: int, seed: int, split_by: str | None, rows: Rows) -> Array:
+    """The folds are those of the exact solver."""
+    draws = count * uniform(rows.groups[split_by] if split_by else rows.identity, seed, Draw.FOLD)
+    return (k <= draws) & (draws < k + 1)
+
+
+def _in_groups(items: Sequence[Any], size: int) -> Iterator[Any]:
+    return (items[first : first + size] for first in range(0, len(items), size))
