@@ -29,6 +29,7 @@ from streamreg.terms.rows import Draw, Rows, uniform
 _ENOUGH_ROWS = 100_000  # Once this many rows are held out, further folds would change nothing.
 _SHARED_TERMS = 200_000  # In all the fits that share a pass.
 _SHARED_ALPHAS = 4
+_SMOOTHING = 0.2  # Of the held-out cost.
 _MOST_STEPS = 30  # For one fold and alpha.
 
 
@@ -42,6 +43,7 @@ class _Trial(NamedTuple):
     """What a fold's fit asks of a pass."""
 
     fold: int
+    smoothing: float
     theta: Array
 
 
@@ -61,14 +63,17 @@ def cross_validate(
     together = max(1, _SHARED_TERMS // objective.space.size)
     run = partial(_run_together, objective, feed, settings, together)
     folds = range(min(settings.folds, math.ceil(_ENOUGH_ROWS * settings.folds / rows)))
-    points = yield from run([_evaluate(k, start) for k in folds])
+    points = yield from run([_evaluate(k, 0.0, start) for k in folds])
     # With the whole Hessian, two more digits cost only a step.
     tolerance = noise_tolerance(objective, rows) * (0.01 if moments.complete else 1.0)
-    tolerance = max(tolerance, 1e-4 * objective.loss.has_corner)
-    floor = 1e-10 * points[0].cost
+    floor, cornered = 1e-10 * points[0].cost, objective.loss.has_corner
 
     def descend(k: int, point: Point, alpha: float, hessian: Curvature) -> Search[Point]:
-        penalty, evaluate = objective.penalized_by(alpha).penalty, partial(_evaluate, k)
+        # L-BFGS stalls where many rows sit at a corner, so that is rounded, by less than the noise.
+        smoothing = cornered * max(_SMOOTHING * _held_out_error(objective, [point])[0], floor)
+        penalty, evaluate = objective.penalized_by(alpha).penalty, partial(_evaluate, k, smoothing)
+        if smoothing:
+            point, hessian = (yield from evaluate(point.theta)), moments.scaled(0.2 / smoothing)
         outcome = yield from lbfgs(evaluate, point, penalty, hessian, tolerance, floor, _MOST_STEPS)
         return outcome.point
 
@@ -131,8 +136,8 @@ def _held_out_error(objective: Objective, points: Sequence[Point]) -> tuple[floa
     return float(unit * mean), unit * math.sqrt(max(variance, 0.0))
 
 
-def _evaluate(k: int, theta: Array) -> Search[Point]:
-    point: Point = yield _Trial(k, theta)
+def _evaluate(k: int, smoothing: float, theta: Array) -> Search[Point]:
+    point: Point = yield _Trial(k, smoothing, theta)
     return point
 
 
@@ -166,8 +171,10 @@ def _serve(
     start = partial(FoldGradient, objective.space, objective.loss)
     seed, count, split_by = settings.seed, settings.folds, settings.split_by
     starts = {
-        str(at): partial(start, objective.beta(theta), partial(_in_fold, k, count, seed, split_by))
-        for at, (k, theta) in trials.items()
+        str(at): partial(
+            start, objective.beta(theta), partial(_in_fold, k, count, seed, split_by), smoothing
+        )
+        for at, (k, smoothing, theta) in trials.items()
     }
     totals, points = (yield from fold(feed, partial(Bundle, starts), "Choosing alpha")), {}
     for at, trial in trials.items():

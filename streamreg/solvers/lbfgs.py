@@ -70,11 +70,13 @@ def lbfgs(
     floor: float,
     steps: int,
     record: Callable[[float], None] = lambda cost: None,
+    patience: int | None = None,
 ) -> Search[Outcome]:
     """From an evaluated point, until the cost is estimated to be within `tolerance` of its minimum.
 
     The tolerance is a share of the cost, or of `floor` if that is more. Each of the at most
-    `steps` evaluations is followed by a call of `record` with the best cost so far.
+    `steps` evaluations is followed by a call of `record` with the best cost so far. With
+    `patience`, it has also converged once that many evaluations together gain under the tolerance.
     """
     (l1, l2), core = penalty, curvature.core
     memory = int(np.clip(_MEMORY_BYTES // (16 * len(l1) + 1), _LEAST_MEMORY, _MEMORY))
@@ -84,6 +86,7 @@ def lbfgs(
     inverse = curvature.inverse(penalty, free)
     share, gain = 1.0, np.inf  # How much of the step to try, and what the last good one gained.
     cost, turning = point.cost + penalty.value(point.theta), False
+    recent = deque([np.inf, cost], maxlen=1 + (patience or 0))
     while True:
         theta = point.theta
         gradient = smooth = point.gradient + l2 * theta
@@ -106,6 +109,7 @@ def lbfgs(
         # The estimate is a sample's, so it gets a margin. A diagonal cannot see a long narrow
         # valley at all, so then the steps must have dried up too.
         doubt = 3 * remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
+        doubt = min(doubt, recent[0] - cost) if patience else doubt
         converged = bool(doubt <= tolerance * max(cost, floor))
         if converged or steps <= 0 or share < 1e-20:
             gap = float(remaining / max(cost, floor)) if remaining else 0.0
@@ -127,6 +131,7 @@ def lbfgs(
         else:
             share *= shorter(rise, float(-share * remaining if turning else gradient @ move))
         record(cost)
+        recent.append(cost)
 
 
 def _orthant(

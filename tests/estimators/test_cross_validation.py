@@ -2,11 +2,12 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
 import streamreg
+from tests.estimators.descent.test_ids import tagged
 from tests.tables import values
 
 
@@ -75,3 +76,13 @@ def test_a_lasso_helps_other_losses(solver, loss):
 def test_too_few_rows_for_the_folds():
     with pytest.raises(streamreg.DataError, match="too few rows for 5 folds"):
         streamreg.fit(noisy(3), target="y", penalty="ridge", solver="batch")
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_a_ridge_on_a_bag_needs_no_tuning(loss):
+    table, x = tagged(3000, 1500)
+    options = {"features": "tags", "penalty": "ridge", "solver": "sgd", "loss": loss}
+    model, y = streamreg.fit(table[:2400], target="y", **options), table["y"].to_numpy()
+    peers = [Ridge(alpha).fit(x[:2400], y[:2400]) for alpha in np.geomspace(0.3, 30, 7)]
+    best = min(np.mean((peer.predict(x[2400:]) - y[2400:]) ** 2) for peer in peers)
+    assert model.evaluate(table[2400:])["mse"] < (1.02 if loss == "squared" else 1.15) * best

@@ -19,7 +19,7 @@ from streamreg.terms.rows import Rows
 
 _RARE_ROWS = 5
 _MANY = 1000
-_FIRST_PRIOR, _WEAKEST_PRIOR, _STRONGEST_PRIOR = 20.0, 0.01, 1e5  # In rows.
+_FIRST_PRIOR, _WEAKEST_PRIOR, _STRONGEST_PRIOR = 2.0, 0.01, 1e5  # In rows.
 _FROZEN = 1e300  # The precision of a level that is not fitted.
 
 

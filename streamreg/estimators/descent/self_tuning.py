@@ -37,6 +37,7 @@ from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
 _RATE = 1.5
+_PATIENCE = 5
 _FEWEST_ROWS = 1_000_000
 _STALLED = "No step along the gradient lowers the cost. Raise tol, or use solver: exact."
 
@@ -95,8 +96,10 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
     if start.trace is not None:
         record(point.cost + penalty.value(start.theta))
     steps = epochs - len(costs)
+    # A rare level's minimum is at a corner of the loss, where its gradient does not vanish.
+    patience = _PATIENCE if start.shrunk and objective.loss.has_corner else None
     outcome = yield from lbfgs(
-        evaluate, point, penalty, start.hessian, tol, start.floor, steps, record
+        evaluate, point, penalty, start.hessian, tol, start.floor, steps, record, patience
     )
     stopped = "tol" if outcome.converged else "epochs" if len(costs) >= epochs else "stalled"
     advice = "Allow more epochs." if stopped == "epochs" else _STALLED
@@ -126,7 +129,8 @@ def _start(profile: Profile, places: Array, survey: Survey) -> Plan[_Start]:
         epoch = _first_epoch(objective, profile, survey, sample, moments, rough, many)
         objective, theta, trace = yield from epoch
         theta, trace = theta if np.isfinite(theta).all() else rough, trace[:-1]
-    near = theta if many or choice else rough
+    # At a corner, rare levels fit their own rows exactly, which would pass for a huge curvature.
+    near = theta if (many or choice) and not (many and objective.loss.has_corner) else rough
     hessian = hessian_at(objective, balanced, profile, near, moments)
     floor = negligible_cost(objective, sample, profile.columns, near)
     shrunk = many and settings.stochastic and settings.penalty == "none"

@@ -122,12 +122,19 @@ class FoldGradient(Accumulator):
 
     `held` says which rows are in the fold. `sums` has a row for the others and one for those:
     their weight, their cost, and the terms of the mean cost's variance: Σw², Σw²c and Σw²c².
+    With `smoothing`, the others' cost has its corner replaced by a parabola of curvature 1/that.
     """
 
     def __init__(
-        self, space: Space, loss: Family, beta: Array, held: Callable[[Rows], Array]
+        self,
+        space: Space,
+        loss: Family,
+        beta: Array,
+        held: Callable[[Rows], Array],
+        smoothing: float = 0.0,
     ) -> None:
         self._space, self._loss, self._beta, self._held = space, loss, beta, held
+        self._smoothing = smoothing
         self.gradient = TransposedSum(space)
         self.sums = np.zeros((2, 5))
 
@@ -143,6 +150,10 @@ class FoldGradient(Accumulator):
             own_weights @ own,
             own @ own,
         ]
+        if self._smoothing:
+            (above, below), error = self._loss.corner_slopes, score - rows.y
+            slope = np.clip(error / self._smoothing, -above, below)
+            cost, slope = weights * slope * (error - 0.5 * self._smoothing * slope), weights * slope
         cost[held] = slope[held] = 0.0
         self.sums[0, :2] += [weights.sum() - own_weights.sum(), cost.sum()]
         self.gradient.add(rows, slope)

@@ -283,3 +283,12 @@ def test_the_first_epoch_ends_once_tol_is_within_reach(tmp_path, monkeypatch):
     whole_epoch = streamreg.fit(table, epochs=1, **options)
     assert excess(table, whole_epoch) < excess(table, model) < 5e-3
     assert_same_fit(streamreg.fit(tmp_path / "data.csv", **options), model)
+
+
+def test_levels_that_the_sample_lacks_cost_no_passes(as_if_large):
+    table = trips(10_000).with_columns(r=(pl.int_range(10_000) // 2).clip(0, 30).cast(pl.String))
+    table = table.with_columns(y=pl.int_range(10_000) % 2)
+    table = table.with_columns(y=pl.when(pl.col("r") == "30").then(pl.col("x") > 1).otherwise("y"))
+    model = streamreg.fit(table, target="y", features="r", solver="batch", loss="logistic")
+    assert model.converged
+    assert model.passes <= 20

@@ -8,6 +8,8 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import OneHotEncoder
 
 import streamreg
+from streamreg.passes.accumulators.sample import Lottery, Sample
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 SOLVERS = ["batch", "minibatch", "sgd"]
 
@@ -79,7 +81,10 @@ def clicks():
     score = sum(rng.normal(0, 0.7, 10**5)[codes] for codes in ids.values()) - 1
     table = pl.DataFrame({name: codes.astype(str) for name, codes in ids.items()})
     x, y = OneHotEncoder().fit_transform(table), (rng.logistic(size=30_000) < score).astype(int)
-    peers = (LogisticRegression(C=c).fit(x[:24_000], y[:24_000]) for c in (0.2, 0.5, 1.0))
+    peers = (
+        LogisticRegression(C=c, solver="liblinear").fit(x[:24_000], y[:24_000])
+        for c in (0.2, 0.5, 1.0)
+    )
     best = min(log_loss(y[24_000:], peer.predict_proba(x[24_000:])) for peer in peers)
     table = table.with_columns(y=y)
     return table[:24_000].sort("y"), table[24_000:], best
@@ -115,3 +120,14 @@ def test_chunks_and_threads_change_nothing(small_runs):
     model = streamreg.fit(table, target="y", solver="sgd")
     other = streamreg.fit(table, target="y", solver="sgd", chunk_rows=77, threads=1)
     assert_allclose(other.record.values, model.record.values, atol=1e-9)
+
+
+def test_a_sample_is_bounded_by_its_entries(small_runs):
+    counts, keys = np.full(1000, 50), np.arange(1000, dtype=np.uint64)
+    bag = counts, np.tile(np.arange(50, dtype=np.int32), 1000), np.ones(50_000)
+    rows = Rows.of(np.zeros((1, 1000)), np.empty((0, 1000), np.int32), UNWEIGHTED, keys, *bag)
+    sample = Sample(Lottery(1000, 0))
+    for chosen in np.array_split(np.arange(1000), 9):
+        sample.update(rows.take(chosen))
+    assert len(sample.rows()) == 30_000 // (12 * 50)
+    assert sample.rows().weight == pytest.approx(1000, rel=0.4)
