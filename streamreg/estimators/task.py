@@ -102,7 +102,7 @@ class Task:
 
     def _need(self, feed: Feed, folds: int) -> Need:
         """The memory for the terms that `feed` has met so far."""
-        assert feed.encoder
+        assert isinstance(feed.encoder, Encoder)
         settings = self.settings
         terms = self.design.offsets(self.design.sizes(feed.encoder.levels))[-1] - 1
         if settings.solver != "exact":
