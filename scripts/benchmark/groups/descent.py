@@ -93,10 +93,10 @@ CASES = [
         "loading and one fit at C = 0.1, which is the given alpha; its loss is that of its best C.",
         DOCUMENTS,
         {
-            "given alpha": Contender("ours.sparse.ridge", solver="sgd", alpha=1e-5),
+            "given alpha": Contender("ours.sparse.ridge", solver="sgd", C=0.1),
             "alpha: cv": Contender("ours.sparse.ridge", solver="sgd"),
             "scikit-learn": Contender(
-                "peers.scikit_sparse.ridge", terms=TERMS, strengths=[0.1, 0.03, 0.3]
+                "peers.scikit_sparse.ridge", terms=TERMS, strengths=[0.1, 0.05, 0.025]
             ),
         },
         [

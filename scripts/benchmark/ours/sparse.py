@@ -7,7 +7,9 @@ import streamreg
 from ..job import Facts, Job
 
 
-def ridge(job: Job, **settings: Any) -> Facts:
+def ridge(job: Job, C: float | None = None, **settings: Any) -> Facts:
+    """`C` is scikit-learn's. Without it, alpha is cross-validated."""
+    settings["alpha"] = 1 / (C * job.rows) if C else "cv"
     with job.timed():
         model = streamreg.fit(
             f"{job.path}/train.svm", target=job.target, loss="logistic", penalty="ridge", **settings
