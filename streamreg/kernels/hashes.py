@@ -33,14 +33,25 @@ def scramble(keys: Array, seed: int, stream: int) -> Array:
 
 
 @helper
-def word_at(text: Array, start: int, size: int) -> int:
-    """Up to eight of the `size` bytes from `start`, as one little-endian integer."""
+def word_at(text: Array, start: int) -> int:
+    """Eight bytes, as one little-endian integer."""
+    return int(_load_word(int(np.int64(text.ctypes.data)) + start, 0))
+
+
+@helper
+def last_word(text: Array, start: int, size: int) -> int:
+    """A label's last eight bytes, or all of a shorter one.
+
+    A label is read as the whole words that start before these bytes do, and then these.
+    """
+    if size >= 8:
+        return word_at(text, start + size - 8)
     if start + 8 <= len(text):
-        word = int(_load_word(int(np.int64(text.ctypes.data)) + start, 0))
-        return word if size >= 8 else word & ((1 << 8 * size) - 1)
+        return word_at(text, start) & ((1 << 8 * size) - 1)
     word = 0
-    for byte in range(size):
-        word |= int(text[start + byte]) << 8 * byte
+    while size:
+        size -= 1
+        word = word << 8 | int(text[start + size])
     return word
 
 
@@ -55,18 +66,19 @@ def extent(labels: Labels, i: int) -> tuple[int, int]:
 def hash_label(labels: Labels, i: int, salt: int) -> int:
     (start, size), at = extent(labels, i), 0
     value = np.uint64(salt) + np.uint64(size) * np.uint64(0x9E3779B97F4A7C15)
-    while at < size:
-        value = _mix(value ^ np.uint64(word_at(labels[0], start + at, size - at)))
+    while at < size - 8:
+        value = _mix(value ^ np.uint64(word_at(labels[0], start + at)))
         at += 8
-    return int(np.int64(value))
+    return int(np.int64(_mix(value ^ np.uint64(last_word(labels[0], start, size)))))
 
 
 @helper
 def is_plain(labels: Labels, i: int) -> bool:
     """Whether a label is ASCII with no blank at either end, so that it needs no normalizing."""
-    (start, size), text, bits, at = extent(labels, i), labels[0], 0, 0
-    while at < size:
-        bits |= word_at(text, start + at, size - at)
+    (start, size), text, at = extent(labels, i), labels[0], 0
+    bits = last_word(text, start, size)
+    while at < size - 8:
+        bits |= word_at(text, start + at)
         at += 8
     if size == 0 or np.uint64(bits) & np.uint64(0x8080808080808080):
         return False

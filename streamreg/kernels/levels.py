@@ -9,7 +9,7 @@ go to the next slot (linear probing), and a match is confirmed on the text, so i
 import numpy as np
 
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
-from streamreg.kernels.hashes import Labels, extent, hash_label, is_plain, word_at
+from streamreg.kernels.hashes import Labels, extent, hash_label, is_plain, last_word, word_at
 from streamreg.kernels.intrinsics import array_at, prefetch
 
 UNSEEN, MISSING = -2, -1  # The codes that are not levels.
@@ -34,9 +34,11 @@ def _parts(index: Array) -> tuple[Array, Labels]:
 @helper
 def _same(a: Labels, i: int, b: Labels, j: int) -> bool:
     (start, size), (other, other_size) = extent(a, i), extent(b, j)
-    same, at = size == other_size, 0
-    while same and at < size:
-        same = word_at(a[0], start + at, size - at) == word_at(b[0], other + at, size - at)
+    if size != other_size:
+        return False
+    same, at = last_word(a[0], start, size) == last_word(b[0], other, size), 0
+    while at < size - 8:
+        same &= word_at(a[0], start + at) == word_at(b[0], other + at)
         at += 8
     return bool(same)
 
@@ -52,6 +54,15 @@ def _probe(slots: Array, known: Labels, labels: Labels, i: int, hashed: int) -> 
         ):
             return at
     return -1  # Never, as a third of the slots stay free.
+
+
+@helper
+def _guess(slots: Array, hashed: int) -> int:
+    """The code of the first label with the same top half of its hash, or −1."""
+    at = hashed & (len(slots) - 1)
+    while slots[np.uint64(at)] != 0 and slots[np.uint64(at)] >> 32 != hashed >> 32:
+        at = (at + 1) & (len(slots) - 1)
+    return int((slots[np.uint64(at)] & _CODE) - 1)
 
 
 @helper
@@ -91,17 +102,17 @@ def look_up(
             which[k] = chosen[start + k] if len(chosen) else start + k
             hashes[k] = hash_label(labels, which[k], 0)
             prefetch(slots, hashes[k] & (len(slots) - 1))
-        if len(slots) > _CACHED_SLOTS:
-            for k in range(count):
-                at = hashes[k] & (len(slots) - 1)
-                at = at if slots[at] >> 32 == hashes[k] >> 32 else (at + 1) & (len(slots) - 1)
-                guesses[k] = max((slots[at] & _CODE) - 1, 0)
-                prefetch(offsets, guesses[k])
-            for k in range(count):
-                prefetch(text, offsets[guesses[k]])
         for k in range(count):
-            codes[start + k] = code = code_of(index, labels, which[k], hashes[k], add)
-            plain = plain and (code >= 0 or is_plain(labels, which[k]))
+            guesses[k] = guess = _guess(slots, hashes[k])
+            prefetch(offsets, guess)
+        for k in range(count if len(slots) > _CACHED_SLOTS else 0):
+            prefetch(text, offsets[np.uint64(max(guesses[k], 0))])
+        for k in range(count):
+            code = guesses[k]
+            if code < 0 or not _same((text, offsets), code, labels, which[k]):
+                code = code_of(index, labels, which[k], hashes[k], add)
+                plain = plain and (code >= 0 or is_plain(labels, which[k]))
+            codes[np.uint64(start + k)] = code
     return plain
 
 

@@ -148,8 +148,8 @@ def test_runs_with_bags_and_hashing_equal_their_own_fits(tmp_path):
         "hashed-tags": {"features": ["x", "tags"], "hash_bits": 5},
         "hashed-g": {"features": ["x", "g"], "hash_bits": 5},
     }
-    config = {"data": "data.parquet", "target": "y", "holdout": 0.2, "output": "out", "runs": runs}
-    (tmp_path / "runs.yaml").write_text(json.dumps(config))
+    config = {"data": "data.parquet", "target": "y", "holdout": 0.2, "output": "out"}
+    (tmp_path / "runs.yaml").write_text(json.dumps(config | {"experiments": runs}))
     models = streamreg.run(tmp_path / "runs.yaml").models
     for name, settings in runs.items():
         alone = streamreg.fit(table, target="y", holdout=0.2, **settings)
