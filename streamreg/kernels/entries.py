@@ -19,9 +19,10 @@ def merge_repeats(entries: Sparse) -> int:
     Returns how many are left.
     """
     starts, codes, values = entries
-    longest, size = np.diff(starts).max(), 1024
-    while size < 4 * longest:
-        size *= 2
+    size = 1024 if len(starts) > 2 else 16  # Ample, unless clearing it would be most of the work.
+    for row in range(len(starts) - 1):
+        while size < 4 * (starts[row + 1] - starts[row]):
+            size *= 2
     # A small hash table of positions. Those before the row's first are as good as empty.
     seen, start, count = np.full(size, -1), starts[0], 0
     for row in range(len(starts) - 1):

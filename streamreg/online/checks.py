@@ -4,7 +4,7 @@ A stream cannot look ahead as a fit does. So each rule looks at the levels in or
 its verdict does not depend on how the records were batched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -25,14 +25,16 @@ def refuse_identifier(name: str, sizes: Array, rows: Array) -> None:
         raise TooManyLevelsError(f"{found} {identifier_advice(name)}")
 
 
-def refuse_numbers(name: str, known: Sequence[str], arrivals: Sequence[str]) -> None:
+def refuse_numbers(name: str, known: Iterable[str], arrivals: Iterable[str]) -> None:
     """For a column that is a category only because its first value was text."""
     labels = list(known)
     for label in arrivals:
         labels.append(label)
+        if not is_number(label):
+            continue
         decimal_after_word = len(labels) == 2 and not is_number(labels[0]) and "." in label
         mostly = len(labels) >= _FEWEST_LEVELS and 2 * sum(map(is_number, labels)) > len(labels)
-        if is_number(label) and (decimal_after_word or mostly):
+        if decimal_after_word or mostly:
             found = "is mostly numbers, such as" if mostly else "has the number"
             raise DataError(
                 f"Column {name!r} {found} {label}, but its first value, the text {labels[0]!r}, "

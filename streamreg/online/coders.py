@@ -7,6 +7,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -58,17 +59,26 @@ class Categories(Coder):
         # Whether each value is its own label, so far.
         self._verbatim = {*self._kinds} == {Kind.TEXT} and not self._crossed
         self._spellings: list[dict[Any, str]] = [{} for _ in recipe.categories]
+        self._added = self._indexes[:, ADDED].data
         self._starts = np.zeros(2 * len(self._codes) + 1, np.int64)
         self._find = bound(code_categories, b"", self._indexes, False, self._codes, self._starts)
 
     def code(self, x: Record, add: bool) -> bool:
         if self._runs != self._learner.runs:
             self._point()
-        added = self._find(self._text(x), self._indexes, add, self._codes, self._starts)
+        text = self._text(x)
+        added = self._find(text, self._indexes, add, self._codes, self._starts)
         if not added:
             return True
+        if added < 0 and add:  # An index may only have been full.
+            self.undo()
+            for levels in self._levels:
+                levels.reserve(1, len(text))
+            self._learner.state.reserve(self._learner.levels)
+            self._point()
+            added = self._find(text, self._indexes, add, self._codes, self._starts)
         with suppress(DataError):
-            if added > 0:
+            if added >= 0:
                 self._admit()
                 return True
         self.undo()
@@ -84,9 +94,11 @@ class Categories(Coder):
 
     def _admit(self) -> None:
         learner = self._learner
-        for factor in self._indexes[:, ADDED].nonzero()[0].tolist():
-            if learner.needs_check(factor, code := int(self._codes[factor])):
-                learner.check_arrivals(factor, code, *np.array([[code], [learner.state.rows + 1]]))
+        least, most = learner.safe_codes()
+        for factor, code in compress(enumerate(self._codes.tolist()), self._added):
+            if not least <= code < most and factor in learner.unnamed:
+                codes, rows = np.array([[code], [learner.state.rows + 1]], int)
+                learner.check_arrivals(factor, int(code), codes, rows)
         if learner.least_squares:
             learner.make_room()
 
@@ -117,30 +129,28 @@ class Bag(Coder):
         self._columns[:, SALT] = getter([*labels, *self._bags])(Hasher(recipe).salts)
         self._counts = self._columns[len(labels) :, KEYS]
         most = len(labels) + _MOST_KEYS
-        self._room = np.zeros(2 * most + 1, np.int64), np.zeros(most, np.int32), np.zeros(most)
-        self._bag = record[None, state.bags[which]]
-        arguments = self._columns, self._indexes, 0, False, self._room, self._bag
-        self._find = bound(code_bag, b"", *arguments)
+        self._values = np.ones(most)  # A category's stay at one.
+        scratch = np.zeros(2 * most + 1, np.int64), np.zeros(most, np.int32), np.zeros(most)
+        self._room = self._values, *scratch, record[None, state.bags[which]]
+        self._find = bound(code_bag, b"", self._columns, self._indexes, 0, False, *self._room)
         state.widen(len(state.blocks) + len(state.bags) * most)
 
     def code(self, x: Record, add: bool) -> bool:
         if self._runs != self._learner.runs:
             self._point()
-        self._indexes[:, ADDED] = 0
-        keys, values = list(self._labels(x)), self._room[2]
+        keys = self._labels(x)
         if not self._verbatim:
             keys = [_spelled(key, kind, {}) for key, kind in zip(keys, self._kinds, strict=True)]
-        values.fill(1.0)
         for at, name in enumerate(self._bags):
             if isinstance(bag := x[name], dict):
-                struct.pack_into(f"{len(bag)}d", values.data, 8 * len(keys), *bag.values())
-            elif not isinstance(bag, list):
+                struct.pack_into(f"{len(bag)}d", self._values.data, 8 * len(keys), *bag.values())
+            elif isinstance(bag, list) and len(keys) + len(bag) <= len(self._values):
+                self._values[len(keys) : len(keys) + len(bag)] = 1.0
+            else:
                 return False
-            keys += bag
-            self._counts[at] = len(bag)
-        text = "\0".join([*keys, ""]).encode()
-        arguments = self._columns, self._indexes, self._bits, add, self._room, self._bag
-        if len(keys) <= len(values) and self._find(text, *arguments):
+            keys, self._counts[at] = [*keys, *bag], len(bag)
+        text = ("\0".join(keys) + "\0" * bool(keys)).encode()
+        if self._find(text, self._columns, self._indexes, self._bits, add, *self._room):
             return True
         self.undo()
         return False

@@ -1,6 +1,7 @@
 """A learner whose columns are known: it takes batches through the kernel."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -153,21 +154,15 @@ class Learner:
         """Refuse a category's new levels. They came in this order, at these row counts."""
         name, levels = self.design.recipe.categories[factor], self.levels[factor]
         if self.guessed and known < checks.FIRST_LEVELS:
-            arrivals = levels.labels.gather(codes[: checks.FIRST_LEVELS - known])
-            checks.refuse_numbers(name, levels.labels[:known].to_list(), arrivals.to_list())
+            arrivals = map(levels.label, codes[: checks.FIRST_LEVELS - known])
+            checks.refuse_numbers(name, map(levels.label, range(known)), arrivals)
         if not self.settings.features:
             checks.refuse_identifier(name, known + 1 + np.arange(len(codes)), rows)
 
-    def needs_check(self, factor: int, known: int) -> bool:
-        """Whether `check_arrivals` could refuse a category that has grown from `known` levels."""
-        if factor not in self.unnamed:
-            return False
-        if self.guessed and known < checks.FIRST_LEVELS:
-            return len(self.levels[factor]) > known
-        if self.settings.features:
-            return False
-        size = len(self.levels[factor])
-        return size > known and size > checks.MOST_LEVELS_A_ROW * self.state.rows
+    def safe_codes(self) -> tuple[int, float]:
+        """The range of new levels' codes that `check_arrivals` is now sure to accept."""
+        most = math.inf if self.settings.features else checks.MOST_LEVELS_A_ROW * self.state.rows
+        return checks.FIRST_LEVELS * self.guessed, most
 
     def make_room(self) -> None:
         """For the levels that have been added to the indexes, unless they are too many."""
@@ -208,8 +203,10 @@ class Learner:
         sizes = list(map(len, self.levels))
         batch.rows = batch.encoder.coded(batch.marked, discover=True, usable=learned)
         codes = batch.rows.codes
-        for factor, known in enumerate(sizes):
-            if self.needs_check(factor, known):
+        least, most = self.safe_codes()
+        for factor in self.unnamed:
+            known, size = sizes[factor], len(self.levels[factor])
+            if size > known and (known < least or size > most):
                 arrivals, firsts = _arrivals(codes[factor][learned], known)
                 self.check_arrivals(factor, known, arrivals, self.state.rows + 1 + firsts)
         self.make_room()

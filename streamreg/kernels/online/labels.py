@@ -8,8 +8,8 @@ import numpy as np
 from streamreg.kernels.compiler import Array, helper, kernel
 from streamreg.kernels.entries import LARGEST, merge_repeats
 from streamreg.kernels.hashes import Labels, hash_label, is_plain, slot_of
-from streamreg.kernels.intrinsics import array_at
-from streamreg.kernels.levels import COUNT, UNSEEN, code_of
+from streamreg.kernels.intrinsics import array_at, prefetch
+from streamreg.kernels.levels import COUNT, HEADER, SLOTS, UNSEEN, code_of
 from streamreg.kernels.online.effects import point_to
 
 ADDRESS, LENGTH, ADDED = range(3)  # Of a level index; the last counts the levels just added.
@@ -20,11 +20,11 @@ _words_at = array_at("int64")
 
 
 @helper
-def _split(text: bytes, starts: Array, count: int) -> bool:
+def _split(text: Array, starts: Array, count: int) -> bool:
     """Find where the labels start, and say whether there are just this many."""
     found = 0
     for at in range(len(text)):
-        if text[at] == 0:
+        if text[np.uint64(at)] == 0:
             if found == count:
                 return False
             found += 1
@@ -50,8 +50,11 @@ def code_categories(text: bytes, indexes: Array, add: bool, codes: Array, starts
     """Look up each label in its own index. Returns how many levels were added, or −1 to decline."""
     labels, added = (np.frombuffer(text, np.uint8), starts), 0
     indexes[:, ADDED] = 0
-    if not _split(text, starts, len(codes)):
+    if not _split(labels[0], starts, len(codes)):
         return -1
+    for k in range(len(codes)):  # So that the cache misses are waited for together.
+        index = _words_at(indexes[k, ADDRESS], indexes[k, LENGTH])
+        prefetch(index, HEADER + (hash_label(labels, 2 * k, 0) & (index[SLOTS] - 1)))
     for k in range(len(codes)):
         codes[k] = _code(indexes, k, labels, 2 * k, add)
         if codes[k] == _DECLINED:
@@ -67,19 +70,23 @@ def code_bag(
     index: Array,
     bits: int,
     add: bool,
-    room: tuple[Array, Array, Array],
+    given: Array,
+    starts: Array,
+    codes: Array,
+    values: Array,
     bag: Array,
 ) -> bool:
     """Point a record's `bag` to the entries of these keys, hashed if there are `bits`.
 
-    `room` is for the keys' starts and codes, and already holds their values.
+    `given` holds the keys' values. The three arrays after it are for this kernel to fill.
     """
-    starts, codes, values = room
+    index[:, ADDED] = 0
     labels, count, k = (np.frombuffer(text, np.uint8), starts), columns[:, KEYS].sum(), 0
-    if not _split(text, starts, count):
+    if not _split(labels[0], starts, count):
         return False
     for column in columns:
         for _ in range(column[KEYS]):
+            values[k] = given[k]
             if not abs(values[k]) <= LARGEST or (bits and not is_plain(labels, 2 * k)):
                 return False
             if values[k] == 0:
