@@ -115,9 +115,8 @@ class Encoder:
         first = (chunk.file << FILE_BIT) + chunk.first_row
         identity = np.arange(first, first + chunk.rows, dtype=np.uint64)
         groups = {name: as_group_keys(cells.get(name, as_label=True)) for name in self._groups}
-        marks = Marks(
-            chunk, self._choose(cells, groups.get(self.settings.split_by or "", identity))
-        )
+        chosen = self._choose(cells, groups.get(self.settings.split_by or "", identity))
+        marks = Marks(chunk, chosen, recipe.column_of)
 
         inputs = {
             name: values

@@ -15,9 +15,9 @@ from streamreg.terms.rows import UNWEIGHTED
 class Marks:
     """A gap is marked, for the caller to judge. A value that cannot be right is an error."""
 
-    def __init__(self, chunk: Chunk, chosen: Array | None) -> None:
-        """`chosen` is positions in the chunk, or None for all."""
-        self._chunk, self.chosen = chunk, chosen
+    def __init__(self, chunk: Chunk, chosen: Array | None, column_of: Mapping[str, str]) -> None:
+        """`chosen` is positions in the chunk, or None for all. An input is known by its column."""
+        self._chunk, self.chosen, self._column_of = chunk, chosen, column_of
         self.gaps: dict[str, Array] = {}  # Which rows lack each column, if any does.
         self.unseen: dict[str, int] = {}  # How many rows have a new level of each category.
 
@@ -60,6 +60,7 @@ class Marks:
 
     def mark_gaps(self, name: str, gaps: Array) -> None:
         if gaps.any():
+            name = self._column_of.get(name, name)
             self.gaps[name] = gaps | self.gaps[name] if name in self.gaps else gaps
 
     def lacking(self, names: Iterable[str]) -> Array:
@@ -86,4 +87,4 @@ class Marks:
 
     def _cell(self, row: int, name: str) -> str:
         place = self._chunk.place(row if self.chosen is None else int(self.chosen[row]))
-        return f"{place}, column {name!r}"
+        return f"{place}, column {self._column_of.get(name, name)!r}"

@@ -84,6 +84,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def inputs(self, gives: Gives) -> tuple[str, ...]:
         return tuple(name for one in self.factors if one.gives == gives for name in one.inputs)
 
+    @cached_property
+    def column_of(self) -> dict[str, str]:
+        """The column that each input is made from."""
+        return {name: factor.column for factor in self.factors for name in factor.inputs}
+
     def products(self) -> Iterator[tuple[str, ...]]:
         """The products of inputs that the terms stand for."""
         for term in self.terms:

@@ -140,7 +140,7 @@ def _rounding(sums: Sums, terms: Terms, norm: Array) -> Array:
     """The norm of what the rounding of the stored columns adds to each term."""
     recipe, moments = terms.design.recipe, sums.moments
     single = np.array(
-        [recipe.kinds[name] is Kind.SINGLE for name in (*recipe.numbers, recipe.target)]
+        [recipe.kinds.get(name) is Kind.SINGLE for name in (*recipe.numbers, recipe.target)]
     )
     size = moments.root_mean_square
     whole = (moments.fractional == 0) & (size < np.where(single, 2.0**24, 2.0**53))
