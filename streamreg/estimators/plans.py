@@ -52,6 +52,7 @@ def with_holdout(plan: Plan[Fit], source: Source, settings: Settings) -> Plan[Fi
     fit = yield from plan
     if not settings.holds_out:
         return fit
+    settings = settings.replace(unseen=fit.settings.unseen)  # A fit of many ids sets its own.
     return with_metrics(fit, (yield from scoring.measure(fit, source, settings, "holdout")))
 
 

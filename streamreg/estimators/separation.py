@@ -30,7 +30,8 @@ _SETTLED = 1e-6  # A prediction this near to a target at a limit says no more ab
 
 
 def refuse_perfect_separation(fit: Fit) -> None:
-    if not fit.settings.penalized and (fit.metrics.get("accuracy") or 0.0) > 1 - 1e-13:
+    bounded = fit.settings.penalized or "shrunk_levels" in fit.statistics
+    if not bounded and (fit.metrics.get("accuracy") or 0.0) > 1 - 1e-13:
         raise FitError(
             f"Perfect separation: the features tell the two classes of {fit.target!r} apart "
             "without error, so the best coefficients are infinite. Look for a feature that gives "

@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array, helper, kernel
 from streamreg.kernels.double import add, multiply
+from streamreg.kernels.intrinsics import prefetch
 from streamreg.kernels.terms import TILE, Basis, expand_precisely
 
 LARGEST = 1e45  # Of a value, so that sums of products of four stay within float64.
@@ -55,6 +56,12 @@ def gather(entries: Sparse, chosen: Array, out: Sparse) -> None:
             out[2][np.uint64(target + k)] = values[np.uint64(source + k)]
 
 
+@helper
+def _fetch_ahead(by_code: Array, codes: Array, entry: int) -> None:
+    """A million levels do not fit in the cache, and waiting for each would double the time."""
+    prefetch(by_code, codes[min(np.uint64(entry) + np.uint64(64), np.uint64(len(codes) - 1))])
+
+
 @kernel
 def add_times(entries: Sparse, beta: Array, total: Array) -> None:
     """total += X·beta."""
@@ -62,6 +69,7 @@ def add_times(entries: Sparse, beta: Array, total: Array) -> None:
     for i in range(len(total)):
         part = 0.0
         for k in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            _fetch_ahead(beta, codes, k)
             part += beta[np.uint32(codes[k])] * values[k]
         total[i] += part
 
@@ -72,6 +80,7 @@ def add_transposed(entries: Sparse, vector: Array, total: Array) -> None:
     starts, codes, values = entries
     for i in range(len(vector)):
         for k in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            _fetch_ahead(total, codes, k)
             total[np.uint32(codes[k])] += vector[i] * values[k]
 
 

@@ -82,7 +82,7 @@ class Descent(msgspec.Struct, frozen=True):
 
 
 class Path(msgspec.Struct, frozen=True):
-    """Cross-validated mean squared errors, with their standard errors across the folds."""
+    """Cross-validated mean squared errors, or another loss's mean costs, with standard errors."""
 
     alphas: list[float]
     errors: list[float]

@@ -119,8 +119,11 @@ def remarks(fit: Fit) -> Iterator[str]:
         yield "NOT CONVERGED: some coefficients may be far from the best ones."
     if fit.terms.references_used:
         yield f"Reference levels: {listed(fit.terms.references_used)}."
-    if fit.dropped:
-        yield f"Dropped, as constant or dependent on earlier terms: {listed(fit.dropped)}."
+    dropped = np.flatnonzero(np.isnan(fit.values))
+    if len(dropped) and not fit.settings.hash_bits:  # Most of a hash table may be empty.
+        more = f" and {len(dropped) - 20:,} more" * (len(dropped) > 20)
+        names = listed(fit.terms.names_at(dropped[:20]))
+        yield f"Dropped, as constant or dependent on earlier terms: {names}{more}."
     if fit.rows_skipped:
         causes = f"; missing values: {by_column(fit.missing)}" if fit.missing else ""
         yield f"Skipped {count_of(fit.rows_skipped, 'row')}{causes}."

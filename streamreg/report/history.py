@@ -72,19 +72,19 @@ def _costs(traces: dict[str, Array]) -> Markup:
     return figure(chart, "Cost during descent", caption, list(traces) if any(traces) else ())
 
 
-def cv_path(path: Path, alpha: float) -> Markup:
+def cv_path(path: Path, alpha: float, measure: str) -> Markup:
     alphas, errors, sd = map(np.array, (path.alphas, path.errors, path.std_errors))
     steep = _is_steep(errors)
     low = np.maximum(errors - sd, errors / 2) if steep else errors - sd
     chart = Chart(
         Axis.around("alpha", alphas, log=True),
-        Axis.around("MSE", [*low, *errors + sd], log=steep),
+        Axis.around(measure, [*low, *errors + sd], log=steep),
     )
     chart.band(alphas, low, errors + sd, "c0")
     chart.line(alphas, errors, "c0")
     chart.line([alpha, alpha], chart.y.ends, "guide")
     chart.dots([alpha], [errors.min()], "c1")
-    caption = f"With one standard error across the folds. The lowest is at {number(alpha, 3)}."
+    caption = f"With one standard error. The lowest is at {number(alpha, 3)}."
     if errors.argmin() in (0, len(errors) - 1):
         caption += " That is an end of the path."
     return figure(chart, "Cross-validation path", caption)

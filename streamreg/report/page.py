@@ -77,7 +77,9 @@ def _model(fit: Fit) -> Iterator[Markup]:
     cells = summary.coefficient_cells(fit, slice(_MOST_TERMS))
     history = cost_curves({"": fit})
     if fit.path and fit.alpha is not None:
-        history.append(cv_path(fit.path, fit.alpha))
+        history.append(
+            cv_path(fit.path, fit.alpha, "MSE" if fit.predictor.loss.quadratic else "cost")
+        )
     yield tag("h3", f"Coefficients of {count_of(len(fit.kept), 'term')}")
     listing = tag("div", table(cells), class_="scroll")
     yield tag("div", listing, effects(fit), history, class_="beside" if fit.inference else "plots")
@@ -86,7 +88,7 @@ def _model(fit: Fit) -> Iterator[Markup]:
         yield tag("p", more, class_="quiet")
     yield tag("h3", "Figures and notes")
     notes = [*summary.figure_lines(fit), *summary.remarks(fit)]
-    if not fit.rows_skipped and not fit.dropped:
+    if not fit.rows_skipped and len(fit.kept) == len(fit.values):
         notes.append("No row was skipped and no term dropped.")
     yield _notes(notes, "notes")
     settings = (f"{name}: {_spelled(value)}" for name, value in fit.settings.record().items())

@@ -84,7 +84,7 @@ def terms_used(fit: Fit) -> int:
 def _cautions(fit: Fit) -> Iterator[str]:
     if not fit.converged:
         yield "not converged"
-    if fit.dropped:
-        yield f"{count_of(len(fit.dropped), 'term')} dropped"
+    if dropped := len(fit.values) - len(fit.kept):
+        yield f"{count_of(dropped, 'term')} dropped"
     if fit.rows_skipped:
         yield f"{count_of(fit.rows_skipped, 'row')} skipped"

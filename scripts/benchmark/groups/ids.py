@@ -18,7 +18,7 @@ VOWPAL = "Vowpal Wabbit"
 LEARNERS = {
     "labels kept": Contender("ours.online.learn_file"),
     "hashed": Contender("ours.online.learn_file", hash_bits=22),
-    VOWPAL: Contender("peers.vowpal_ids.progressive_log_loss", bits=22),
+    VOWPAL: Contender("peers.vowpal.progressive_log_loss", bits=22),
 }
 NO_WORSE = [
     ratio(1, "log_loss", "progressive log loss", VOWPAL, who=who)

@@ -41,3 +41,15 @@ def epoch(job: Job) -> Facts:
 
 def _features(x: dict[str, Any]) -> str:
     return "| " + " ".join(f"{k}={v}" if isinstance(v, str) else f"{k}:{v}" for k, v in x.items())
+
+
+def progressive_log_loss(job: Job, bits: int) -> Facts:
+    """Its native reader, on a file in its own format. Writing that file is not timed."""
+    text = job.output("rows.vw")
+    levels = (pl.format(name + "={}", name) for name in job.categories)
+    line = pl.concat_str(2 * pl.col(job.target) - 1, pl.lit("|"), *levels, separator=" ")
+    pl.scan_parquet(job.path).select(line).sink_csv(text, include_header=False)
+    options = ["--loss_function", "logistic", "-b", str(bits), "--quiet"]
+    with job.timed():
+        workspace = Workspace(arg_list=["--data", text, *options])
+    return {"log_loss": workspace.get_sum_loss() / workspace.get_weighted_examples()}
