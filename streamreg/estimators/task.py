@@ -96,6 +96,7 @@ class Task:
         request = self.requests[key]
         totals = yield request
         assert isinstance(request.feed.encoder, Encoder)
+        request.feed.encoder.gapless = not totals["tally"].missing and recipe.fill is None
         if "spool" in totals.parts:
             totals["spool"].flush()
         return Survey(totals, request.feed.encoder.levels, request.feed, self.sample_size)

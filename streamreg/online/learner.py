@@ -218,6 +218,9 @@ class Learner:
         record from which the two change places."""
         if (lookup := batch.marked.classes) is None or self.classes is None:
             return None
+        if len(self.classes) == 2 and lookup.complete:
+            batch.y[:] = lookup.codes == self.classes.find(self.class_pair[1:])[0]
+            return None
         seen, swap, rows = list(self.classes), None, np.flatnonzero(learned)
         lookup.discover(learned)
         for code, first in zip(*_arrivals(lookup.codes[rows], len(seen)), strict=True):

@@ -15,9 +15,10 @@ from streamreg.online.state import State
 from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.levels import Levels
-from streamreg.terms.numbers import Numbers
+from streamreg.terms.numbers import Numbers, allocate
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
+_BAND = 512  # Records that stay in the cache while they are turned into columns.
 _FORGOTTEN = 1e-250  # Smaller sums would soon lose their digits to underflow.
 
 
@@ -50,7 +51,9 @@ class LeastSquares:
         if state.half_life:
             weights = given * self._growth(self.age + 1 + np.arange(size))
         self.age += size
-        numbers = Numbers.of_columns([*records.T[state.columns]], size).copied()
+        numbers = Numbers.of(matrix := allocate(len(state.shift), size))
+        for start in range(0, size, _BAND):
+            matrix[:, start : start + _BAND] = records[start : start + _BAND, state.columns].T
         codes = records.T[state.codes].astype(np.int32, order="C")
         for own, ranks in zip(codes, self._ranks(), strict=True):
             own[:] = ranks.take(own, mode="clip")

@@ -61,6 +61,7 @@ class Encoder:
         self.settings = settings.replace(scheduler=None)  # An encoder is sent to workers.
         self._family = family_for(settings)
         self.discovering = levels is None and not recipe.hash_bits
+        self.gapless = False  # Set once a pass has found no gap, so that later ones need not look.
         self.hasher = Hasher(recipe) if recipe.hash_bits else None
         self.levels = design.empty_levels() if levels is None else list(levels)
         catalog = Catalog(data, recipe.derive, recipe.kinds)
@@ -125,7 +126,10 @@ class Encoder:
         }
         weights, (y, classes) = self._weigh(cells, marks), self._target(cells, marks, chunk.rows)
         columns = {name: readable(inputs[name]) for name in recipe.numbers} | {recipe.target: y}
-        numbers = marks.numbers(columns, recipe.fill or {}, self.part == "unlabelled", weights)
+        if self.gapless:
+            numbers = marks.unchecked_numbers(columns)
+        else:
+            numbers = marks.numbers(columns, recipe.fill or {}, self.part == "unlabelled", weights)
         if self.part != "unlabelled" and self._family.targets != Family.targets:
             wrong = ~(self._family.accepts(numbers[-1]) | marks.lacking([recipe.target]))
             marks.refuse(recipe.target, wrong, f"is not {self._family.targets}", numbers[-1])

@@ -27,6 +27,10 @@ class Marks:
     def pick(self, array: Array) -> Array:
         return array if self.chosen is None else array.take(self.chosen, mode="clip")
 
+    def unchecked_numbers(self, columns: Mapping[str, Column]) -> Numbers:
+        numbers = Numbers.of_columns([*columns.values()], self._chunk.rows)
+        return numbers if self.chosen is None else numbers.at(self.chosen)
+
     def numbers(
         self,
         columns: Mapping[str, Column],
@@ -38,8 +42,7 @@ class Marks:
 
         With `blank` those gaps hold NaN. Without, they hold anything, and their rows must go.
         """
-        numbers = Numbers.of_columns([*columns.values()], self._chunk.rows)
-        numbers = numbers if self.chosen is None else numbers.at(self.chosen)
+        numbers = self.unchecked_numbers(columns)
         if not numbers.rows:
             return numbers
         finite = np.isfinite(numbers.describe(weights)[1]).tolist()

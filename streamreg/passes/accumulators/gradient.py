@@ -112,7 +112,7 @@ class Gradient(Accumulator):
     def restore(self, state: State) -> None:
         self.metrics.restore(state["metrics"])
         self.gradient[:] = state["gradient"]
-        self.pearson = state.get("pearson", 0.0)  # Format 1 has none.
+        self.pearson = state["pearson"]
         if self._hessian:
             self._hessian.restore(state["hessian"])
 
