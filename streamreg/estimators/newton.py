@@ -18,7 +18,7 @@ from streamreg.estimators.least_squares.solution import solve, term_variances
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.quantile import fit_quantile
-from streamreg.estimators.separation import check_by_rank
+from streamreg.estimators.separation import check_by_rank, noting_separation
 from streamreg.estimators.task import Survey, Task
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit
@@ -98,14 +98,28 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         return with_outcome(with_choice(fit, choice), outcome, _GAVE_UP)
 
     assert point.hessian is not None
-    root = factor_terms(doubled(point.hessian), 1e-15).root()[:-1]  # Of the inverse Hessian.
+    root = _inverse_root(point.hessian)
     if loss.has_standard_errors:
         bread = objective.beta(root) / np.sqrt(gram.weight)
         fit = yield from _with_inference(task, survey, fit, point, bread)
-    # Separated rows add no curvature, so it vanishes or is tiny for the size of some term.
-    if unbounded and (root.shape[1] < len(root) or ((root**2).sum(axis=1) * scale > 1e6).any()):
-        fit = yield from check_by_rank(fit, feed, mass)
+    if unbounded and _is_flat(root, scale):
+        pure = _pure_level_scores(terms, objective, products) != 0
+        rest = ~pure[places]
+        rest_root = _inverse_root(point.hessian[np.ix_(rest, rest)])
+        if objective.axes is None and not _is_flat(rest_root, scale[rest]):
+            fit = noting_separation(fit, pure)  # Those levels are all there is, so spare a pass.
+        else:
+            fit = yield from check_by_rank(fit, feed, mass)
     return with_outcome(fit, outcome, _GAVE_UP) if fit.converged else fit
+
+
+def _inverse_root(hessian: Array) -> Array:
+    return factor_terms(doubled(hessian), 1e-15).root()[:-1]
+
+
+def _is_flat(root: Array, scale: Array) -> bool:
+    """Separated rows add no curvature, so it vanishes or is tiny for the size of some term."""
+    return bool(root.shape[1] < len(root) or ((root**2).sum(axis=1) * scale > 1e6).any())
 
 
 def _inflation(products: Array) -> Array:

@@ -55,7 +55,7 @@ def check_by_rank(fit: Fit, feed: Feed | Rows, mass: Array) -> Plan[Fit]:
     if not directions.size:
         return fit
     sizes = np.abs(space.raw(directions)) * np.sqrt(mass)[:, None]
-    return _noted(fit, (sizes > 1e-7 * sizes.max(axis=0)).any(axis=1))
+    return noting_separation(fit, (sizes > 1e-7 * sizes.max(axis=0)).any(axis=1))
 
 
 def _unsettled(predictor: Predictor, rows: Rows) -> Rows:
@@ -83,7 +83,7 @@ def check_by_term(fit: Fit, sample: Rows, feed: Feed) -> Plan[Fit]:
         moved = _by_numbers(fit, totals) | _by_levels(fit, totals)
         if not moved[fit.places].any():
             return fit
-    return _noted(fit, moved)
+    return noting_separation(fit, moved)
 
 
 def _targets_other_than(limit: float, rows: Rows) -> Rows:
@@ -125,7 +125,7 @@ def _pure_levels(fit: Fit, totals: Bundle) -> Iterator[tuple[int, Array]]:
             yield factor, np.setdiff1d(np.arange(size), np.intersect1d(above, below))
 
 
-def _noted(fit: Fit, moved: Array) -> Fit:
+def noting_separation(fit: Fit, moved: Array) -> Fit:
     """`moved` marks the raw terms of the basis that run off to infinity."""
     terms, lost = fit.terms, moved[fit.places]
     names = terms.names_at(fit.kept[lost])

@@ -166,4 +166,6 @@ def _spelled(value: Any, kind: Kind, spellings: dict[Any, str]) -> str:
 
 def getter(names: Sequence[str]) -> Callable[[Record], Sequence[Any]]:
     """As `itemgetter`, which gives a tuple only for two names or more."""
-    return itemgetter(*names) if len(names) > 1 else lambda x: [x[name] for name in names]
+    if len(names) > 1:
+        return itemgetter(*names)
+    return (lambda x: (x[names[0]],)) if names else lambda x: ()

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -173,6 +174,7 @@ def _rounded_up(size: int) -> str:
     return f"{math.ceil(size / 10**8) / 10:g}GB"
 
 
+@cache
 def allowed_bytes() -> int:
     """The machine's memory, or less if a control group, such as a container's, has a limit."""
     if sys.platform == "win32":

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
@@ -33,6 +34,8 @@ from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, u
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
 
+_KEPT_BYTES = 8 << 20
+
 
 class Driver:
     """A context for passes over `sources`. Leaving it without an error removes the checkpoint.
@@ -42,6 +45,9 @@ class Driver:
     """
 
     def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
+        # glibc returns freed memory to the system above twice the largest block that it has freed.
+        # Without this one, faulting each chunk's arrays in anew can be a quarter of a pass.
+        np.empty(_KEPT_BYTES, np.uint8)
         self._settings = settings
         self._budget = Budget(settings.memory)
         self._progress = Progress()
