@@ -34,7 +34,9 @@ from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, u
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
 
-_KEPT_BYTES = 8 << 20
+# glibc hands free memory back to the system once it has twice the largest block yet freed. Without
+# this block, faulting each chunk's arrays in anew can take a quarter of a pass.
+np.empty(8 << 20, np.uint8)
 
 
 class Driver:
@@ -45,9 +47,6 @@ class Driver:
     """
 
     def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
-        # glibc returns freed memory to the system above twice the largest block that it has freed.
-        # Without this one, faulting each chunk's arrays in anew can be a quarter of a pass.
-        np.empty(_KEPT_BYTES, np.uint8)
         self._settings = settings
         self._budget = Budget(settings.memory)
         self._progress = Progress()

@@ -5,7 +5,7 @@ These kernels decline a label that might need normalizing, and leave it to the e
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
+from streamreg.kernels.compiler import Array, helper, kernel
 from streamreg.kernels.entries import LARGEST, merge_repeats
 from streamreg.kernels.hashes import Labels, hash_label, is_plain, slot_of
 from streamreg.kernels.intrinsics import array_at, prefetch
@@ -45,7 +45,7 @@ def _code(indexes: Array, which: int, labels: Labels, i: int, add: bool) -> int:
     return _DECLINED if add and code == UNSEEN else code
 
 
-@borrowing_kernel
+@kernel
 def code_categories(text: bytes, indexes: Array, add: bool, codes: Array, starts: Array) -> int:
     """Look up each label in its own index. Returns how many levels were added, or −1 to decline."""
     labels, added = (np.frombuffer(text, np.uint8), starts), 0
