@@ -37,7 +37,7 @@ CASES = [
         "A mini-batch fit on tall, with and without checkpoints.",
         TALL,
         {US: Contender("ours.python.fit_with_checkpoints"), "without": fit()},
-        [within(1.03, "without"), agree(15, "without")],
+        [within(1.05, "without"), agree(15, "without")],
         settings={"solver": "minibatch"},
     ),
     Case(

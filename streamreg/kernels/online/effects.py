@@ -156,6 +156,9 @@ def learn_levels(
         precision, prior = level[at.TOTAL_PRECISION], level[at.OWN_PRIOR]
         step, others = slope * direction, larger(reach - direction * value, 0.0)
         precision += curvature * value * value / (1.0 + curvature * others)
+        if layout[SIZES, at.EXACT]:  # These only serve the tracker, whose steps must stay large.
+            row = prior / state[at.PRIOR, block]
+            precision = min(precision, prior + row / state[SETUP, at.STEP_FLOOR])
         fields[at.EVIDENCE] = (effect - step) * precision
         fields[at.PRECISION], fields[at.SEEN] = larger(precision - prior, 0.0), now
         fields[at.LEVEL_WEIGHT] += weight

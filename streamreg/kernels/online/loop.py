@@ -194,7 +194,9 @@ def _track(
     step = max(
         state[SETUP, at.STEP_FLOOR], state[SETUP, at.STEP] / np.sqrt(state[SCALARS, at.ROWS])
     )
-    reach = step * length + uncertainty(state, count)
+    # Levels learn slowly, so under a half-life the intercept follows the drift that they all share.
+    drift = layout[SIZES, at.BLOCKS] * layout[SIZES, at.INTERCEPT] * (state[SETUP, at.HALVINGS] > 0)
+    reach = step * (length + drift) + uncertainty(state, count)
     slope /= 1.0 + curvature * reach
     if not layout[SIZES, at.LINKED] and abs(slope) * reach > abs(error):  # Never past the target.
         slope = error / reach
@@ -204,7 +206,7 @@ def _track(
         put(state, FAST, j, get(state, FAST, j) - move * get(state, WORK, j))
         offset = offset + get(state, WORK, j) * get(state, at.MEAN, j)
     if layout[SIZES, at.INTERCEPT]:
-        state[FAST, 0] -= move * (1.0 - total(offset))
+        state[FAST, 0] -= move * (1.0 + drift - total(offset))
     if layout[SIZES, at.BLOCKS]:
         if layout[SIZES, at.CORNER]:  # All its curvature is at the corner, so count near misses.
             importance = weight * state[SCALARS, at.ROWS] / state[SCALARS, at.TOTAL]
