@@ -240,13 +240,18 @@ def normalized(values: pa.Array, positions: Array) -> tuple[Array, pa.Array]:
 
 def cross(crossed: Levels, parts: Sequence[Levels], a: Array, b: Array) -> Lookup:
     """Look up the pairs of two categories' levels, given their codes."""
-    pairs = (a.astype(np.int64) << 32) | b.astype(np.uint32)
-    lacking = np.minimum(a, b) < 0
-    positions, distinct = factorize(np.where(lacking, -1, pairs))
+    width, lacking = max(1, len(parts[1])), np.minimum(a, b) < 0
+    pairs = a.astype(np.int64) * width + b
+    pairs[lacking] = -1
+    if len(parts[0]) * width <= len(pairs):  # Counting them is several times faster than hashing.
+        present = np.bincount(shifted := pairs + 1) > 0
+        positions, distinct = (present.cumsum() - 1).take(shifted), np.flatnonzero(present) - 1
+    else:
+        positions, distinct = factorize(pairs)
     keys = as_series(distinct).replace(-1, None)
     first, second = (
         pl.Series(levels._arrow().take(codes.to_arrow()))
-        for levels, codes in zip(parts, (keys // 2**32, keys % 2**32), strict=True)
+        for levels, codes in zip(parts, (keys // width, keys % width), strict=True)
     )
     codes = crossed.find(labels := (first + JOIN + second).to_arrow())
     codes[codes == UNSEEN] -= np.flatnonzero(codes == UNSEEN)
