@@ -28,6 +28,12 @@ def add(a: float, a_low: float, b: float, b_low: float) -> Pair:
 
 
 @helper
+def add_at(total: Array, i: int | np.uint32, j: int, high: float, low: float) -> None:
+    """Add to one entry of a matrix."""
+    total[0, i, j], total[1, i, j] = add(total[0, i, j], total[1, i, j], high, low)
+
+
+@helper
 def multiply(a: float, a_low: float, b: float, b_low: float) -> Pair:
     product = a * b
     return product, fma(a, b_low, fma(a_low, b, fma(a, b, -product)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array, helper, kernel
-from streamreg.kernels.double import add, multiply
+from streamreg.kernels.double import add_at, multiply
 from streamreg.kernels.intrinsics import prefetch
 from streamreg.kernels.terms import TILE, Basis, expand_precisely
 
@@ -84,11 +84,6 @@ def add_transposed(entries: Sparse, vector: Array, total: Array) -> None:
             total[np.uint32(codes[k])] += vector[i] * values[k]
 
 
-@helper
-def _add_at(total: Array, i: int, j: int, value: tuple[float, float]) -> None:
-    total[0, i, j], total[1, i, j] = add(total[0, i, j], total[1, i, j], value[0], value[1])
-
-
 @kernel
 def add_dense_products(
     entries: Sparse, numbers: View, weights: Array, basis: Basis, total: Array
@@ -101,7 +96,7 @@ def add_dense_products(
             for k in range(starts[start + i], starts[start + i + 1]):
                 by, by_low = multiply(tile[0, 0, i], tile[1, 0, i], values[k], 0.0)
                 for m in range(tile.shape[1]):
-                    _add_at(total, codes[k], m, multiply(by, by_low, tile[0, m, i], tile[1, m, i]))
+                    add_at(total, codes[k], m, *multiply(by, by_low, tile[0, m, i], tile[1, m, i]))
 
 
 @kernel
@@ -111,4 +106,4 @@ def add_sparse_products(a: Sparse, b: Sparse, weights: Array, total: Array) -> N
         for j in range(a[0][i], a[0][i + 1]):
             by, by_low = multiply(weights[i], 0.0, a[2][j], 0.0)
             for k in range(b[0][i], b[0][i + 1]):
-                _add_at(total, a[1][j], b[1][k], multiply(by, by_low, b[2][k], 0.0))
+                add_at(total, a[1][j], b[1][k], *multiply(by, by_low, b[2][k], 0.0))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamreg.kernels.columns import View, read
-from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
-from streamreg.kernels.double import add, dot, multiply, two_sum
+from streamreg.kernels.compiler import Array, kernel, summing_kernel
+from streamreg.kernels.double import add, add_at, dot, multiply, two_sum
 from streamreg.kernels.simd import LANES, get, put
 from streamreg.kernels.terms import TILE, Basis, expand, expand_precisely
 
@@ -114,7 +114,7 @@ def sum_by_level_precisely(
                 by, by_low = tile[0, blocks[k, 1], i], tile[1, blocks[k, 1], i]
                 for m in range(width):
                     part, part_low = multiply(by, by_low, tile[0, m, i], tile[1, m, i])
-                    _add_at(out, at, m, part, part_low)
+                    add_at(out, at, m, part, part_low)
 
 
 @kernel
@@ -134,9 +134,4 @@ def add_cross_sums(
         for k in range(len(columns)):
             shifted, shifted_low = two_sum(values[k, i], -shift[columns[k]])
             high, low = multiply(high, low, shifted, shifted_low)
-        _add_at(total, a[i], b[i], high, low)
-
-
-@helper
-def _add_at(total: Array, i: int | np.uint32, j: int, high: float, low: float) -> None:
-    total[0, i, j], total[1, i, j] = add(total[0, i, j], total[1, i, j], high, low)
+        add_at(total, a[i], b[i], high, low)

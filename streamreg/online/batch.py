@@ -24,7 +24,7 @@ class Batch:
     def __init__(self, encoder: Encoder, chunk: Chunk, purpose: Purpose, state: State) -> None:
         self.encoder, self.marked = encoder, encoder.mark(chunk)
         rows, self.marks = self.marked.rows, self.marked.marks
-        self.rows = rows  # `records` will point into their bags.
+        self.rows = rows  # Kept alive, as `records` will hold the addresses of their bags.
         recipe, count = encoder.design.recipe, len(rows.numbers)
         self.records = records = allocate(len(rows), state.record_size)
         records[:, 0], records[:, count + 1 : state.inputs] = 1.0, 0.0

@@ -165,7 +165,7 @@ def covariance_of(fit: Fit) -> Covariance | None:
         return None
     if stored := fit.private_state.get("covariance"):
         return Covariance(**stored)
-    return _classical(fit, solve(Sums.of_fit(fit).about(fit.predictor.shift), fit.settings))
+    return _classical(fit, solve(Sums.of_fit(fit), fit.settings))
 
 
 def _classical(fit: Fit, solution: Solution) -> Covariance:
