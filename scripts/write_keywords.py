@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from streamreg.settings import FIELDS, FITTING, LATER_DATA, ONLINE, fields, shape_of
+from streamreg.settings import FIELDS, FITTING, LATER_DATA, ONE_LABEL, ONLINE, fields, shape_of
 
 OUTPUT = Path(fields.__file__).with_name("keywords.py")
 HEAD = '''\
@@ -27,6 +27,7 @@ OneOrMore = str | float | Collection[str | float]
 BY_SHAPE = {"list": "OneOrMore", "mapping": "Mapping[str, object]"}
 BY_NAME = {
     "interact": "str | Collection[str | Sequence[str]]",
+    **dict.fromkeys(ONE_LABEL, "str | float"),
     "loss": "LossName",
     "checkpoint": "str | PathLike[str]",
 }

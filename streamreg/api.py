@@ -27,7 +27,7 @@ from streamreg.model.tables import coefficient_table
 from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
-from streamreg.settings import FITTING, LATER_DATA, TEXT_FILES, Settings
+from streamreg.settings import FITTING, LATER_DATA, TEXT_FILES, Settings, convert_all, refuse_online
 from streamreg.settings.docstrings import listing
 from streamreg.settings.keywords import FitKeywords, LaterDataKeywords
 from streamreg.sources import open_source
@@ -261,11 +261,8 @@ def fit(
     >>> round(model.coef["area"], 2)
     2.99
     """
+    refuse_online(convert_all(settings))
     data, chosen = with_y(data, y, Settings.parse(settings))
-    if chosen.half_life is not None:
-        raise UsageError(
-            "half_life has no effect on a fit; it is for online learning.", "half_life"
-        )
     if chosen.target is None:
         raise UsageError("Name the column to predict with target.", "target")
     if output is not None:

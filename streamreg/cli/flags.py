@@ -13,6 +13,7 @@ from streamreg.settings import (
     FIELDS,
     GROUPS,
     ONE_COLUMN,
+    ONE_LABEL,
     choices_of,
     description_of,
     shape_of,
@@ -21,7 +22,9 @@ from streamreg.settings import (
 _PLACEHOLDERS = {
     **dict.fromkeys(ONE_COLUMN, "COLUMN"),
     **dict.fromkeys(COLUMN_LISTS, "A,B"),
-    **dict.fromkeys(("where", "holdout_where"), "SQL"),
+    **dict.fromkeys(("where", "holdout_where", "offset", "query"), "SQL"),
+    **dict.fromkeys(ONE_LABEL, "LABEL"),
+    **dict.fromkeys(("label_wait", "half_life"), "N|DURATION"),
     **dict.fromkeys(("separator", "encoding", "date_format"), "TEXT"),
     "reference": "COLUMN=LEVEL",
     "derive": "NAME=SQL",

@@ -9,7 +9,7 @@ import msgspec
 
 import streamreg
 from streamreg.cli.flags import add_settings, given_settings, split_lists
-from streamreg.settings import FIELDS, LATER_DATA
+from streamreg.settings import FITTING, LATER_DATA
 
 Options = argparse.Namespace
 
@@ -51,7 +51,7 @@ def add_command(
 
 def add_fit(commands: Any) -> None:
     parser = add_command(commands, fit, "DATA... --target COLUMN", "data", "output", "json")
-    add_settings(parser, FIELDS.keys() - {"half_life"})
+    add_settings(parser, FITTING)
 
 
 def fit(options: Options) -> None:

@@ -7,13 +7,14 @@ from streamreg.settings.fields import (
     GROUPS,
     LATER_DATA,
     ONE_COLUMN,
+    ONE_LABEL,
     ONLINE,
     RUNNING,
     TEXT_FILES,
 )
 from streamreg.settings.losses import LOSSES
 from streamreg.settings.request import Settings, convert_all
-from streamreg.settings.rules import idle_among
+from streamreg.settings.rules import idle_among, refuse_online
 from streamreg.settings.values import choices_of, convert, description_of, shape_of
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "LATER_DATA",
     "LOSSES",
     "ONE_COLUMN",
+    "ONE_LABEL",
     "ONLINE",
     "RUNNING",
     "TEXT_FILES",
@@ -33,5 +35,6 @@ __all__ = [
     "convert_all",
     "description_of",
     "idle_among",
+    "refuse_online",
     "shape_of",
 ]

@@ -8,12 +8,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from streamreg.settings import durations
 from streamreg.settings.losses import LOSSES
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Names = tuple[str, ...]
+# A number of records, or a duration.
+Span = Annotated[float, Meta(ge=1)] | Annotated[str, Meta(pattern=durations.PATTERN)]
 
 
 def _about(text: str, **limits: Any) -> Meta:
@@ -84,6 +87,8 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         str | None, _about("How dates are written, such as %d/%m/%Y (default: from the file).")
     ] = None
 
+    query: Annotated[str | None, _about("The SQL that reads the rows from a database URL.")] = None
+
     loss: Annotated[
         str, _about("The cost of an error.", extra_json_schema={"enum": list(LOSSES)})
     ] = "squared"
@@ -91,6 +96,15 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     huber_delta: Annotated[
         Positive | None,
         _about("Where the Huber cost turns linear (default: scaled from the residuals)."),
+    ] = None
+    tweedie_power: Annotated[
+        float, _about("The variance grows as the mean to this power.", gt=1, lt=2)
+    ] = 1.5
+    offset: Annotated[
+        str | None, _about("An SQL expression that is added to the linear predictor as it is.")
+    ] = None
+    positive: Annotated[
+        str | None, _about("The class whose probability is predicted (default: the last, sorted).")
     ] = None
     penalty: Annotated[
         Literal["none", "ridge", "lasso", "elasticnet"],
@@ -139,9 +153,18 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         Names, _about("One or two columns to cluster the standard errors by.", max_length=2)
     ] = ()
 
+    id: Annotated[str | None, _about("A column that ties a record to its late label.")] = None
+    time: Annotated[str | None, _about("A column with the records' own clock.")] = None
+    label_wait: Annotated[
+        Span | None,
+        _about("How long a record waits for its label: in records, or a duration such as 30m."),
+    ] = None
+    default_label: Annotated[
+        str | None, _about("The target of a record whose label never came (default: drop it).")
+    ] = None
     half_life: Annotated[
-        Annotated[float, Meta(ge=1)] | None,
-        _about("The rows after which an online learner halves a row's weight."),
+        Span | None,
+        _about("After how many rows, or what duration, an online learner halves a row's weight."),
     ] = None
 
     threads: Annotated[Count | None, _about("Worker threads (default: the usable cores).")] = None
@@ -204,18 +227,21 @@ GROUPS = {
     "Terms": _span("degree", "derive"),
     "Rows": _span("where", "seed"),
     "Text files": TEXT_FILES,
+    "Databases": ("query",),
     "Objective": _span("loss", "folds"),
     "Solver": _span("solver", "precision"),
     "Descent": _span("optimizer", "shuffle"),
     "Inference": _span("se", "cluster"),
-    "Online": ("half_life",),
+    "Online": _span("id", "half_life"),
     "Running": RUNNING,
 }
 
-ONE_COLUMN = ("target", "weights", "split_by")
+ONE_COLUMN = ("target", "weights", "split_by", "id", "time")
+ONE_LABEL = ("positive", "default_label")
+SPANS = ("label_wait", "half_life")
 COLUMN_LISTS = ("features", "exclude", "categorical", "cluster")
 FITTING = tuple(name for name in FIELDS if name not in GROUPS["Online"])
-LATER_DATA = ("where", "unseen", *TEXT_FILES, *RUNNING)
+LATER_DATA = ("where", "unseen", *TEXT_FILES, "query", *RUNNING)
 ONLINE = (
     *(name for name in GROUPS["Columns"] if name != "unseen"),
     *GROUPS["Terms"],
@@ -223,6 +249,9 @@ ONLINE = (
     *TEXT_FILES,
     "loss",
     *(loss.parameter for loss in LOSSES.values() if loss.parameter),
+    "offset",
+    "positive",
     "solver",
-    "half_life",
+    *GROUPS["Online"],
+    "memory",
 )

@@ -17,6 +17,7 @@ class _Reading(TypedDict, total=False):
     encoding: str | None
     na_values: OneOrMore | None
     date_format: str | None
+    memory: str | None
 
 
 class _Learning(_Reading, total=False):
@@ -35,21 +36,27 @@ class _Learning(_Reading, total=False):
     loss: LossName | None
     quantile: float | None
     huber_delta: float | None
+    offset: str | None
+    positive: str | float | None
     solver: Literal["exact", "batch", "minibatch", "sgd"] | None
 
 
 class LaterDataKeywords(_Reading, total=False):
     unseen: Literal["skip", "average"] | None
     where: str | None
+    query: str | None
     threads: int | None
-    memory: str | None
     chunk_rows: int | None
     scheduler: Any | None
     checkpoint: str | PathLike[str] | None
 
 
 class OnlineKeywords(_Learning, total=False):
-    half_life: float | None
+    id: str | None
+    time: str | None
+    label_wait: float | str | None
+    default_label: str | float | None
+    half_life: float | str | None
 
 
 class FitKeywords(_Learning, LaterDataKeywords, total=False):
@@ -57,6 +64,7 @@ class FitKeywords(_Learning, LaterDataKeywords, total=False):
     holdout_where: str | None
     split_by: str | None
     seed: int | None
+    tweedie_power: float | None
     penalty: Literal["none", "ridge", "lasso", "elasticnet"] | None
     alpha: float | Literal["cv"] | None
     l1_ratio: float | None

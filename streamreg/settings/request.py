@@ -11,7 +11,7 @@ from streamreg.settings.rules import idle_among, refuse_clashes
 from streamreg.settings.values import convert
 
 _DEFAULTS = msgspec.to_builtins(Fields())
-_NOT_CARRIED = ("where", "format", "header", "separator", "encoding", *RUNNING)
+_NOT_CARRIED = ("where", "format", "header", "separator", "encoding", "query", *RUNNING)
 
 
 class Settings(Fields, frozen=True):

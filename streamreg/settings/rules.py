@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from streamreg.errors import UsageError
-from streamreg.settings.fields import Fields
+from streamreg.settings.fields import GROUPS, SPANS, Fields
 from streamreg.settings.losses import LOSSES
 
 Rule = tuple[str, Callable[[Fields], bool], str]
@@ -11,6 +11,11 @@ Rule = tuple[str, Callable[[Fields], bool], str]
 
 def _parameter_rule(loss: str, setting: str) -> Rule:
     return setting, lambda s: LOSSES[s.loss].parameter == setting, f"loss: {loss}"
+
+
+def _duration_rule(name: str) -> Rule:
+    advice = f"A duration for {name} needs time, the column with the records' clock."
+    return name, lambda s: isinstance(getattr(s, name), str) and s.time is None, advice
 
 
 # Some settings, when they have an effect, and that condition in words.
@@ -25,6 +30,8 @@ _NEEDS: tuple[Rule, ...] = (
         "something random: holdout, alpha: cv, a descent solver or another loss",
     ),
     *(_parameter_rule(name, loss.parameter) for name, loss in LOSSES.items() if loss.parameter),
+    ("positive", lambda s: s.loss == "logistic", "loss: logistic"),
+    ("label_wait default_label", lambda s: s.id is not None, "id, which ties a label to a record"),
     ("alpha", lambda s: s.penalty != "none", "a penalty"),
     ("l1_ratio", lambda s: s.penalty == "elasticnet", "penalty: elasticnet"),
     ("folds", lambda s: s.cross_validated, "a penalty with alpha: cv"),
@@ -63,6 +70,7 @@ _CLASHES: tuple[Rule, ...] = (
         "minibatch and sgd take the rows in sequence, so they run on one machine. "
         "Leave out scheduler, or use solver: exact or batch.",
     ),
+    *(_duration_rule(name) for name in SPANS),
     (
         "interact",
         lambda s: any(len([n for n in pair.split("*") if n.strip()]) != 2 for pair in s.interact),
@@ -79,6 +87,11 @@ def idle_among(names: Collection[str], settings: Fields) -> dict[str, str]:
         for name in group.split()
         if name in names and not applies(settings)
     }
+
+
+def refuse_online(names: Collection[str]) -> None:
+    for name in (name for name in GROUPS["Online"] if name in names):
+        raise UsageError(f"{name} has no effect on a fit; it is for online learning.", name)
 
 
 def refuse_clashes(settings: Fields) -> None:

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from streamreg.errors import UsageError, suggestion
-from streamreg.settings.fields import FIELDS, ONE_COLUMN, Names
+from streamreg.settings import durations
+from streamreg.settings.fields import FIELDS, ONE_COLUMN, ONE_LABEL, SPANS, Names
 from streamreg.settings.losses import LOSSES
 
 
@@ -59,6 +60,7 @@ def convert(name: str, value: Any) -> Any:
         if choices:
             also = "a number of at least 0 or " if name == "alpha" else ""
             reason = f"Use {also}{', '.join(choices)}.{suggestion(str(value), choices)}"
+        reason = durations.HOW if name in SPANS else reason
         raise UsageError(f"{name} cannot be {value!r}. {reason}", name) from None
     if isinstance(converted, float) and not math.isfinite(converted):
         raise UsageError(f"{name} must be finite.", name)
@@ -80,6 +82,8 @@ def _plain(name: str, value: Any) -> Any:
             return os.fspath(value)
         case "value", int() if name in ONE_COLUMN:
             return str(value)
+        case "value", int() | float() if name in (*ONE_LABEL, "offset"):
+            return _as_label(value)
         case "value", str() if float in _types_of(name):  # msgspec alone would refuse ".2".
             with suppress(ValueError):
                 return float(value)

@@ -81,6 +81,14 @@ class Catalog:
             raise UsageError(f"{setting} must be true or false, but {text!r} is not.", setting)
         return expression
 
+    def offset(self, text: str | None) -> Expression | None:
+        if text is None:
+            return None
+        expression = self._compile(text, self._texts)
+        if expression.kind is not Kind.NUMBER:
+            raise UsageError(f"offset must be a number, but {text!r} is not.", "offset")
+        return expression
+
     def ancestry(self, names: Iterable[str]) -> list[str]:
         """`names`, and every column that they are derived from."""
         found: dict[str, None] = {}

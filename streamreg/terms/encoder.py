@@ -13,7 +13,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.levels import MISSING, UNSEEN
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind
-from streamreg.sources.values import as_group_keys, as_series
+from streamreg.sources.values import as_floats, as_group_keys, as_series
 from streamreg.terms.bags import Bagged
 from streamreg.terms.columns import Catalog, Cells, Columns, Schema
 from streamreg.terms.design import Design
@@ -22,10 +22,11 @@ from streamreg.terms.hashing import Hasher
 from streamreg.terms.levels import BLANK, Levels, Lookup, cross
 from streamreg.terms.marks import Marks
 from streamreg.terms.numbers import readable
-from streamreg.terms.rows import UNWEIGHTED, Draw, LeftOut, Rows, uniform
+from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Draw, LeftOut, Rows, uniform
 
 Part = Literal["training", "holdout", "all", "unlabelled"]
 
+OFFSET = "(offset)"  # What messages call it.
 FILE_BIT = 40  # A row's identity is its file's position above this bit, and its number below.
 
 
@@ -68,6 +69,9 @@ class Encoder:
         splits = part in ("training", "holdout")
         self._where = catalog.condition(settings.where, "where")
         self._held = catalog.condition(settings.holdout_where if splits else None, "holdout_where")
+        self._offset = catalog.offset(recipe.offset)
+        # With the identity link, a solver can fit what the offset leaves of the target.
+        self._takes_offset_off = part == "training" and self._family.score_name is None
         self._groups = [name for name in (*settings.cluster, settings.split_by) if name and splits]
         outcome = [] if part == "unlabelled" else [recipe.target]
         self._weights = recipe.weights if outcome else None
@@ -78,7 +82,8 @@ class Encoder:
         plain = [factor.column for factor in recipe.factors if not factor.reads_labels]
         plain += filter(None, [self._weights])
         (plain if self._classes is None else labels).extend(outcome)
-        plain += [name for test in (self._where, self._held) if test for name in test.columns]
+        expressions = filter(None, (self._where, self._held, self._offset))
+        plain += [name for expression in expressions for name in expression.columns]
         self._columns = Columns(catalog, plain, labels)
         self.needs = tuple(dict.fromkeys([*self._columns.needs, *self._keep.values()]))
 
@@ -125,6 +130,12 @@ class Encoder:
             for name, values in zip(factor.inputs, factor.read(cells), strict=True)
         }
         weights, (y, classes) = self._weigh(cells, marks), self._target(cells, marks, chunk.rows)
+        offset = NO_OFFSET
+        if self._offset:
+            added = as_floats(cells.evaluate(self._offset))
+            offset = marks.numbers({OFFSET: readable(added)}, {}, blank=True)[0]
+            if self._takes_offset_off:
+                y, offset = as_floats(y) - np.nan_to_num(added), NO_OFFSET
         columns = {name: readable(inputs[name]) for name in recipe.numbers} | {recipe.target: y}
         if self.gapless:
             numbers = marks.unchecked_numbers(columns)
@@ -150,7 +161,7 @@ class Encoder:
         for name, levels in zip(recipe.bags, self.levels[len(codes) :], strict=False):
             bag = Bagged.read(name, inputs[name], marks)
             bags.append((bag, levels.look_up(bag.keys)))
-        rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups)
+        rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups, offset=offset)
         return Marked(rows, marks, categories, bags, classes)
 
     def coded(self, marked: Marked, discover: bool, usable: Array | None = None) -> Rows:

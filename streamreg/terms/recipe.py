@@ -27,6 +27,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     kinds: dict[str, Kind]
     derive: dict[str, str] = {}
     weights: str | None = None
+    offset: str | None = None
     fill: dict[str, float] | None = None  # With `missing: mean`, what stands in for a number.
     classes: tuple[str, ...] = ()  # A classifier's two labels, the positive one last.
     hash_bits: int | None = None
@@ -41,7 +42,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 raise UsageError(f"derive: {name!r} is a column already; use a new name.", "derive")
         catalog = Catalog(data, settings.derive)
         target = settings.target
-        features = _features(catalog, target, settings)
+        offset = catalog.offset(settings.offset)
+        in_offset = offset.columns if offset else ()
+        features = _features(catalog, target, in_offset, settings)
         products = _products(catalog, features, settings.interact)
         used = list(dict.fromkeys([*features, *(name for names in products for name in names)]))
         if catalog.canonical(target) in map(catalog.canonical, used):
@@ -55,7 +58,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 raise DataError(f"Column {name!r} of {data.name} holds text, not numbers.{hint}")
         for name in filter(None, [target, *weights, *settings.cluster, settings.split_by]):
             catalog.scalar_kind(name)
-        needed = catalog.ancestry([*used, target, *weights])
+        needed = catalog.ancestry([*used, target, *weights, *in_offset])
         catalog.ancestry(settings.derive)  # A mistake in one that goes unused is still reported.
         most = MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS
         recipe = cls(
@@ -64,6 +67,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             kinds={name: catalog.kind(name) for name in needed},
             derive=settings.derive,
             weights=settings.weights,
+            offset=settings.offset,
             hash_bits=settings.hash_bits,
         )
         _refuse_unused(catalog, recipe, settings)
@@ -158,10 +162,13 @@ def too_many_terms(cause: str, limit: int) -> str:
     return f"{cause}, and the limit is {limit:,}."
 
 
-def _features(catalog: Catalog, target: str, settings: Settings) -> list[str]:
+def _features(
+    catalog: Catalog, target: str, in_offset: Sequence[str], settings: Settings
+) -> list[str]:
     if settings.features is not None:
         return list({catalog.canonical(name): name for name in settings.features}.values())
     roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
+    roles += [*in_offset, settings.id, settings.time]
     taken = {catalog.canonical(name) for name in [*catalog.ancestry([target]), *roles] if name}
     # A column made from the target, or from all that the target is made of, gives it away.
     sources = {name for name in _origins(catalog, [target]) if name not in settings.derive}

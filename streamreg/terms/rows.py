@@ -12,7 +12,7 @@ from streamreg.kernels.hashes import scramble
 from streamreg.terms.entries import Entries
 from streamreg.terms.numbers import Numbers
 
-UNWEIGHTED = np.empty(0)
+UNWEIGHTED = NO_OFFSET = np.empty(0)
 
 
 class Draw:
@@ -56,14 +56,21 @@ class Rows:
     groups: Mapping[str, Array] = field(default_factory=dict)  # By column: its labels' hashes.
     left_out: LeftOut = field(default_factory=LeftOut)
     kept: pl.DataFrame | None = None  # Columns that are only copied to an output.
+    offset: Array = field(default_factory=lambda: NO_OFFSET)  # To add to the score, unless empty.
 
     @classmethod
     def of(
-        cls, numbers: Array, codes: Array, weights: Array, identity: Array, *bags: Array
+        cls,
+        numbers: Array,
+        codes: Array,
+        weights: Array,
+        identity: Array,
+        offset: Array = NO_OFFSET,
+        *bags: Array,
     ) -> Self:
         """The inverse of `arrays`."""
         entries = map(Entries.of_counts, bags[::3], bags[1::3], bags[2::3])
-        return cls(Numbers.of(numbers), codes, weights, identity, tuple(entries))
+        return cls(Numbers.of(numbers), codes, weights, identity, tuple(entries), offset=offset)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -89,7 +96,7 @@ class Rows:
     def arrays(self) -> list[Array]:
         """What is stored of rows that are kept for later. Their groups are not."""
         bags = [array for bag in self.bags for array in (bag.counts, bag.codes, bag.values)]
-        return [self.numbers.matrix, self.codes, self.weights, self.identity, *bags]
+        return [self.numbers.matrix, self.codes, self.weights, self.identity, self.offset, *bags]
 
     def at(self, chosen: Array) -> Self:
         """The rows at these positions. Their numbers hold on to the memory of all the rows."""
@@ -110,10 +117,19 @@ class Rows:
         def pick(array: Array) -> Array:  # "clip" skips a bounds check that would double the time.
             return array.take(chosen, axis=-1, mode="clip")
 
-        weights = pick(self.weights) if len(self.weights) else UNWEIGHTED
+        weights, offset = (
+            pick(each) if len(each) else each for each in (self.weights, self.offset)
+        )
         groups = {name: pick(keys) for name, keys in self.groups.items()}
         bags = tuple(bag.at(chosen) for bag in self.bags)
-        return type(self)(numbers, pick(self.codes), weights, pick(self.identity), bags, groups)
+        codes, identity = pick(self.codes), pick(self.identity)
+        return type(self)(numbers, codes, weights, identity, bags, groups, offset=offset)
+
+    def with_offset(self, score: Array) -> Array:
+        """X·beta with the rows' offset added to it, in place."""
+        if len(self.offset):
+            score += self.offset
+        return score
 
     def weighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)

@@ -127,7 +127,7 @@ def _outline(fit: Fit) -> dict[str, object]:
         "derive": {name: sql for name, sql in recipe.derive.items() if name in recipe.kinds},
         **{
             name: getattr(settings, name)
-            for name in ("weights", "intercept", "reference", "penalty", "l1_ratio")
+            for name in ("weights", "offset", "intercept", "reference", "penalty", "l1_ratio")
         },
         "alpha": fit.alpha,
     }

@@ -45,7 +45,7 @@ def _key(member: Member, gappy: set[str], categories: set[str]) -> list[Any]:
     """Fits with the same key use the same rows, as far as is known, and mean the same by a name."""
     recipe, settings = member
     disputed = categories.intersection(recipe.numbers)  # Numbers that another fit takes as levels.
-    meanings: list[Any] = [recipe.target, recipe.weights, recipe.derive, disputed]
+    meanings: list[Any] = [recipe.target, recipe.weights, recipe.offset, recipe.derive, disputed]
     if recipe.hash_bits:  # Terms that share a table cannot be taken apart again.
         meanings += [recipe.hash_bits, recipe.terms]
     return [settings.rows_key, meanings, gappy.intersection(recipe.columns)]
