@@ -73,6 +73,17 @@ class Inference(msgspec.Struct, frozen=True):
     overall: JointTest | None = None
     categories: dict[str, JointTest] = {}
     exact: bool = False  # The residuals are only rounding, so a test would mean nothing.
+    splines: dict[str, JointTest] = {}
+
+
+class Curve(msgspec.Struct, frozen=True):
+    """The score along one column that has a curved effect, with the others at their averages."""
+
+    column: str
+    x: list[float]  # For bins, their edges, so there is one more than there are scores.
+    scores: list[float]
+    std_errors: list[float] = []
+    label: str | None = None  # The class, in a multinomial fit.
 
 
 class Descent(msgspec.Struct, frozen=True):
@@ -120,13 +131,14 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     sd: Array  # Of each of the recipe's numbers, then of the target.
     progressive: bool = False  # Its metrics are of predictions that came before learning.
     predictor: Predictor
+    curves: list[Curve] = []
     # What could give a row away. Always "moments"; for an exact least-squares fit "gram", "tally"
     # and "ledger"; a "covariance" that those do not give again; and a learner's "online".
     state: dict[str, Any] = {}
     absent_state: AbsentState | None = None
 
     # The fields that can be shared, but are no part of the result.
-    MACHINERY: ClassVar = ("values", "sd", "progressive", "predictor")
+    MACHINERY: ClassVar = ("values", "sd", "progressive", "predictor", "curves")
 
     @property
     def private_state(self) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class Scoreboard(Accumulator):
             loss = self._scorings[at].loss
             # No figure shows a quadratic cost, which is half the squared error.
             cost = 0 if loss.quadratic else loss.cost_sum(score, y, weights)
-            self._sums[at] += cost, *loss.error_sums(score, y, weights)
+            self._sums[at] += cost, *loss.error_sums(score, y, weights)[:2]
             sampled[at] = score.take(hopefuls)
         self.sample.add(split.shared, hopefuls, sampled)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,13 +44,13 @@ class Metrics(Accumulator):
             rows, score = replace(rows.take(scored), left_out=lost), score[scored]
         self.add(rows, score)
 
-    def add(self, rows: Rows, score: Array) -> Array:
+    def add(self, rows: Rows, score: Array) -> Any:
         """Count scored rows, and return the loss's cost, slope and curvature on them."""
         self.tally.update(rows)
         self.target.update(rows)
         evaluated = self._loss.evaluate(score, rows.y, rows.weights)
         errors = self._loss.error_sums(score, rows.y, rows.weights)
-        self.sums = self.sums + np.array([evaluated[0].sum(), *errors])
+        self.sums = self.sums + np.array([evaluated[0].sum(), *errors[:2]])
         return evaluated
 
     def merge(self, other: Self) -> None:
