@@ -6,9 +6,8 @@ from html import escape
 
 from streamreg.errors import printable
 from streamreg.model.record import Fit
+from streamreg.model.selection import select
 from streamreg.model.summary import coefficient_cells, figure_lines, remarks, size_line, title
-
-_NOTEBOOK_TERMS = 60
 
 
 class Markup(str):
@@ -41,12 +40,12 @@ def table(cells: Sequence[Sequence[str]], **attributes: object) -> Markup:
 
 def notebook_html(fit: Fit) -> Markup:
     """Unstyled, so that it takes the notebook's theme. There, $ would begin a formula."""
-    more = len(fit.kept) - _NOTEBOOK_TERMS
-    lines = [f"{more:,} more terms are in table()."] if more > 0 else []
+    (selection,) = select([fit])
+    lines = ["table() lists every term."] if selection.folded or selection.omitted else []
     return tag(
         "div",
         tag("p", tag("strong", title(fit)), f": {size_line(fit)}"),
-        table(coefficient_cells(fit, slice(_NOTEBOOK_TERMS))),
+        table(coefficient_cells(fit, selection)),
         tag("ul", (tag("li", line) for line in [*lines, *figure_lines(fit), *remarks(fit)])),
         class_="tex2jax_ignore mathjax_ignore",
     )

@@ -1,7 +1,7 @@
 """A fit in words and a table, as plain text."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from streamreg.errors import printable
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, JointTest
+from streamreg.model.selection import Selection, select
 from streamreg.model.tables import estimates, joint_p
 
 _LABELS = {
@@ -19,13 +20,13 @@ _LABELS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "f1": "F1",
+    "auc": "AUC",
     "residual_sd": "residual SD",
     "log_likelihood": "log-likelihood",
     "aic": "AIC",
     "bic": "BIC",
 }
-_MOST_TERMS = 600  # A longer table shows only the first levels of each category.
-_MOST_LEVELS = 20
+FOLDED = "Not every term is listed. Choose them by column with --terms, or all with --terms '*'."
 _STOPS = {
     "tol": "the cost was within tol",
     "epochs": "it reached the limit on epochs",
@@ -66,7 +67,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """A table's lines: the first column to the left, the others to the right."""
     rows = [[printable(cell) for cell in row] for row in rows]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
+    padded = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in rows)
+    return ["  ".join(row).rstrip() for row in padded]
 
 
 def outcome(fit: Fit) -> str:
@@ -93,25 +95,20 @@ def size_line(fit: Fit) -> str:
     return f"{size}, {count_of(fit.passes, 'pass', 'passes')}" if fit.passes else size
 
 
-def summary(fit: Fit) -> str:
-    cells = coefficient_cells(fit, _abridged(fit) if len(fit.kept) > _MOST_TERMS else slice(None))
-    table = aligned(cells)
-    if hidden := len(fit.kept) + 1 - len(cells):
-        table.append(f"… and {count_of(hidden, 'more term')}: see --json, or Model.table().")
+def summary(fit: Fit, terms: Collection[str] = ()) -> str:
+    """`terms` chooses the table's rows, by their names, their columns or patterns."""
+    (selection,) = select([fit], terms)
+    table = aligned(coefficient_cells(fit, selection))
+    if selection.folded or selection.omitted:
+        table.append(FOLDED)
     lines = [title(fit), size_line(fit), "", *table, "", *figure_lines(fit), *remarks(fit)]
     return "\n".join(map(printable, lines))
 
 
-def _abridged(fit: Fit) -> Array:
-    """The first dense terms, and the first levels of each block."""
-    dense, levels = list[int](), list[int]()
-    for group, span in fit.terms.grouped(fit.kept):
-        (levels if group.block else dense).extend(range(span.start, span.stop)[:_MOST_LEVELS])
-    return np.sort(dense[:_MOST_TERMS] + levels)
-
-
 def remarks(fit: Fit) -> Iterator[str]:
     """What a reader should know beyond the numbers."""
+    if len(classes := fit.predictor.recipe.classes) == 2:
+        yield f"The positive class is {classes[1]!r}, and the other is {classes[0]!r}."
     if fit.descent:
         epochs = count_of(len(fit.descent.costs), "epoch")
         yield f"Descent stopped after {epochs}: {_STOPS[fit.descent.stopped]}."
@@ -130,25 +127,49 @@ def remarks(fit: Fit) -> Iterator[str]:
     yield from fit.notes
 
 
-def coefficient_cells(fit: Fit, shown: slice | Array) -> list[Sequence[str]]:
-    """A header, and a row for each of the coefficients that are `shown`."""
-    names = fit.terms.names_at(fit.kept[shown])
-    if fit.inference is None:
-        values = map(number, fit.values[fit.kept[shown]].tolist())
-        return [("term", "coef"), *zip(names, values, strict=True)]
-    header = ("term", "coef", "std error", "t" if fit.inference.df else "z", "p", "2.5%", "97.5%")
-    table = np.column_stack(estimates(fit))[shown].tolist()
-    rows = [
-        (term, number(coef), number(error, 4), number(t, 4), _p(p), number(lower), number(upper))
-        for term, (coef, error, t, p, lower, upper) in zip(names, table, strict=True)
-    ]
-    return [header, *rows]
+def coefficient_cells(fit: Fit, selection: Selection) -> list[Sequence[str]]:
+    """A header, and a row for each coefficient that is shown and each category that is folded."""
+    columns, found = _columns(fit, selection.shown), fit.values[fit.kept]
+    rows = dict(zip(selection.shown.tolist(), zip(*columns.values(), strict=True), strict=True))
+    for name, spans in selection.folded.items():
+        levels = np.concatenate([found[span] for span in spans])
+        reach = f"{number(levels.min(), 3)} to {number(levels.max(), 3)}"
+        rows[spans[0].start] = f"{name}=… ({count_of(len(levels), 'term')})", reach
+    if selection.omitted:
+        rows[len(found)] = (f"… and {count_of(selection.omitted, 'more term')}",)
+    padded = ((*rows[at], *[""] * (len(columns) - len(rows[at]))) for at in sorted(rows))
+    return [list(columns), *padded]
+
+
+def _columns(fit: Fit, shown: Array) -> dict[str, list[str]]:
+    coef, error, t, p, lower, upper = (values[shown] for values in estimates(fit))
+
+    def spelled(values: Array, digits: int = 6) -> list[str]:
+        return [number(value, digits) for value in values.tolist()]
+
+    columns = {"term": fit.terms.names_at(fit.kept[shown]), "coef": spelled(coef)}
+    ratios = {"exp(coef)": coef}
+    if fit.inference:
+        columns["std error"] = spelled(error, 4)
+        columns["t" if fit.inference.df else "z"] = spelled(t, 4)
+        columns |= {"p": [*map(_p, p)], "2.5%": spelled(lower), "97.5%": spelled(upper)}
+        ratios |= {"exp(2.5%)": lower, "exp(97.5%)": upper}
+    if fit.predictor.loss.score_name:  # The score is a logarithm: of the mean, or of the odds.
+        with np.errstate(over="ignore"):
+            columns |= {name: spelled(np.exp(values), 5) for name, values in ratios.items()}
+    return columns
+
+
+def figure_sets(fit: Fit) -> dict[str, Figures]:
+    """A fit's metrics, by the rows that they were measured on."""
+    sets = {"progressive" if fit.progressive else "training": fit.metrics}
+    return sets | ({"holdout": fit.holdout_metrics} if fit.holdout_metrics else {})
 
 
 def figure_lines(fit: Fit) -> Iterator[str]:
-    yield f"{'Progressive' if fit.progressive else 'Training'}: {figures_line(fit.metrics)}"
-    if fit.holdout_metrics:
-        yield f"Holdout ({count_of(fit.holdout_rows, 'row')}): {figures_line(fit.holdout_metrics)}"
+    for basis, figures in figure_sets(fit).items():
+        rows = f" ({count_of(fit.holdout_rows, 'row')})" if basis == "holdout" else ""
+        yield f"{basis.capitalize()}{rows}: {figures_line(figures)}"
     if fit.statistics:
         yield f"Fit: {figures_line(fit.statistics)}"
     if inference := fit.inference:

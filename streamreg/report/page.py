@@ -7,6 +7,7 @@ from streamreg.model import summary
 from streamreg.model.comparison import Points
 from streamreg.model.markup import Markup, joined, table, tag
 from streamreg.model.record import Fit
+from streamreg.model.selection import first_terms
 from streamreg.model.summary import count_of
 from streamreg.report.diagnostics import diagnostics
 from streamreg.report.history import cost_curves, cv_path, effects
@@ -74,7 +75,7 @@ def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
 
 
 def _model(fit: Fit) -> Iterator[Markup]:
-    cells = summary.coefficient_cells(fit, slice(_MOST_TERMS))
+    cells = summary.coefficient_cells(fit, first_terms(fit, _MOST_TERMS))
     history = cost_curves({"": fit})
     if fit.path and fit.alpha is not None:
         history.append(
@@ -84,7 +85,9 @@ def _model(fit: Fit) -> Iterator[Markup]:
     listing = tag("div", table(cells), class_="scroll")
     yield tag("div", listing, effects(fit), history, class_="beside" if fit.inference else "plots")
     if len(fit.kept) > _MOST_TERMS:
-        more = f"These are the first {_MOST_TERMS:,} terms. streamreg show --json has them all."
+        more = (
+            f"These are the first {_MOST_TERMS:,} terms. streamreg show --format csv has them all."
+        )
         yield tag("p", more, class_="quiet")
     yield tag("h3", "Figures and notes")
     notes = [*summary.figure_lines(fit), *summary.remarks(fit)]

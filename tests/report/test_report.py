@@ -1,5 +1,4 @@
 import re
-from html.parser import HTMLParser
 
 import numpy as np
 import polars as pl
@@ -10,23 +9,7 @@ from streamreg.cli import main
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart
 from streamreg.report.history import _units
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.html, self.tags, self.attributes, self.texts = html, set(), set(), []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-    def __contains__(self, text):
-        return any(text in part for part in self.texts)
+from tests.report.pages import Page
 
 
 def rows(count=400):

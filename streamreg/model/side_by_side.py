@@ -1,0 +1,116 @@
+"""Several fits in one table, with two columns for each: as text, as Markdown or as CSV."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from streamreg.errors import printable
+from streamreg.model.outputs import csv_lines
+from streamreg.model.record import Fit
+from streamreg.model.selection import Selection, select
+from streamreg.model.summary import (
+    FOLDED,
+    aligned,
+    count_of,
+    figure_sets,
+    label_of,
+    number,
+    outcome,
+)
+from streamreg.model.tables import estimates
+
+Value = str | int | float | None
+Column = dict[str, tuple[Value, Value]]  # By the row's name: a value, and any standard error.
+
+# An underscore inside a word is plain text, and so are = ^ ( ) and the rest.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def as_text(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> str:
+    header, coefficients, figures, hints = _readable(fits, terms)
+    lines = aligned([header, *coefficients, [""] * len(header), *figures])
+    return "\n".join(lines + hints)
+
+
+def as_markdown(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> str:
+    header, coefficients, figures, _ = _readable(fits, terms)
+    rows = [
+        [_MARKDOWN.sub(r"\\\g<0>", printable(cell)) for cell in row]
+        for row in (header, *coefficients, *figures)
+    ]
+    rows.insert(1, [":---", *["---:"] * (len(header) - 1)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def as_csv(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> bytes:
+    """It is for programs, so it folds nothing, and keeps every digit."""
+    header = ["term", *(f"{name} {part}" for name in fits for part in ("coef", "std_error"))]
+    selections = select([*fits.values()], terms or ["*"])
+    coefficients = _joined(list(map(_coefficients, fits.values(), selections)))
+    return csv_lines([header, *coefficients, *_figures(fits)])
+
+
+def _readable(
+    fits: Mapping[str, Fit], terms: Collection[str]
+) -> tuple[list[str], list[list[str]], list[list[str]], list[str]]:
+    """The header, the rows of coefficients and of figures, and hints on what is left out."""
+    selections = select([*fits.values()], terms)
+    header = ["term"]
+    places = [0]  # The columns to keep: a model without standard errors has none for them.
+    for at, (name, fit) in enumerate(fits.items()):
+        header += [name, "std error"] if fit.inference else [name]
+        places += [2 * at + 1, 2 * at + 2] if fit.inference else [2 * at + 1]
+
+    def spelled(rows: list[list[Value]]) -> list[list[str]]:
+        return [[_spelled(row[at], 6 if at % 2 else 4) for at in places] for row in rows]
+
+    coefficients = spelled(_joined(list(map(_coefficients, fits.values(), selections))))
+    abridged = any(selection.folded or selection.omitted for selection in selections)
+    hints = ["", FOLDED] if abridged else []
+    return header, coefficients, spelled(_figures(fits)), hints
+
+
+def _coefficients(fit: Fit, selection: Selection) -> Column:
+    found, shown = estimates(fit), selection.shown
+    errors = [None if np.isnan(error) else error for error in found.std_error[shown].tolist()]
+    pairs = zip(found.coef[shown].tolist(), errors, strict=True)
+    column: Column = dict(zip(fit.terms.names_at(fit.kept[shown]), pairs, strict=True))
+    for name, spans in selection.folded.items():
+        column[f"{name}=…"] = count_of(sum(span.stop - span.start for span in spans), "term"), None
+    return column
+
+
+def _figures(fits: Mapping[str, Fit]) -> list[list[Value]]:
+    rows = _joined([{name: (value, None) for name, value in _about(fit)} for fit in fits.values()])
+    return [row for row in rows if any(value is not None for value in row[1:])]
+
+
+def _about(fit: Fit) -> Iterator[tuple[str, Value]]:
+    settings = fit.settings
+    yield "target", outcome(fit)
+    yield "loss", settings.loss
+    yield "penalty", settings.penalty if settings.penalized else None
+    yield "alpha", fit.alpha if settings.penalized else None
+    yield "standard errors", fit.inference.method if fit.inference else None
+    yield "converged", None if fit.converged else "no"
+    yield "rows", fit.rows
+    yield "terms", len(fit.kept)
+    yield "holdout rows", fit.holdout_rows or None
+    for basis, figures in figure_sets(fit).items():
+        yield from ((f"{basis} {label_of(name)}", value) for name, value in figures.items())
+    yield from ((label_of(name), value) for name, value in fit.statistics.items())
+
+
+def _joined(columns: list[Column]) -> list[list[Value]]:
+    """A row for each name that any of the columns has."""
+    return [
+        [name, *(value for column in columns for value in column.get(name, (None, None)))]
+        for name in dict.fromkeys(name for column in columns for name in column)
+    ]
+
+
+def _spelled(value: Value, digits: int) -> str:
+    if isinstance(value, float):
+        return number(value, digits)
+    return f"{value:,}" if isinstance(value, int) else value or ""
