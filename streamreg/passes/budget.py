@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -172,6 +173,16 @@ def _rounded_up(size: int) -> str:
     if size < 10**9:
         return f"{10 * math.ceil(size / 10**7)}MB"
     return f"{math.ceil(size / 10**8) / 10:g}GB"
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Let a chunk's arrays reuse the memory of the last one's, which saves a quarter of a pass.
+
+    glibc hands free memory back to the system once it has twice the largest block yet freed. So
+    this frees a large block, once for the process.
+    """
+    np.empty(8 << 20, np.uint8)
 
 
 @cache

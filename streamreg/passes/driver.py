@@ -9,12 +9,11 @@ from types import TracebackType
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
 from streamreg.passes.accumulators.base import Accumulator
-from streamreg.passes.budget import Budget, BudgetError, Gauge
+from streamreg.passes.budget import Budget, BudgetError, Gauge, keep_freed_memory
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import (
@@ -34,10 +33,6 @@ from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, u
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
 
-# glibc hands free memory back to the system once it has twice the largest block yet freed. Without
-# this block, faulting each chunk's arrays in anew can take a quarter of a pass.
-np.empty(8 << 20, np.uint8)
-
 
 class Driver:
     """A context for passes over `sources`. Leaving it without an error removes the checkpoint.
@@ -47,6 +42,7 @@ class Driver:
     """
 
     def __init__(self, sources: Sequence[Source], settings: Settings, purpose: Any = None) -> None:
+        keep_freed_memory()
         self._settings = settings
         self._budget = Budget(settings.memory)
         self._progress = Progress()
