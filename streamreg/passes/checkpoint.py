@@ -26,8 +26,11 @@ from streamreg.passes.workers import Job
 from streamreg.sources.base import LAYOUT
 from streamreg.storage import is_remote, local_path, storage_errors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SAVE_SECONDS = 2.0
+# Only a power cut or a crash of the system loses what was written but not synced. A shorter pass
+# is then made again, which costs less than waiting for the disk to take every pass's rows.
+_SYNC_SECONDS = 60.0
 _MOST_WAITING = 4
 _MANIFEST, _LOCK = "streamreg-checkpoint.json", "streamreg-lock"
 _OURS = re.compile(r"\.?streamreg-(checkpoint\.json|pass-\d+|spool|draft)(\.\w+\.tmp)?")
@@ -137,8 +140,7 @@ class Checkpoint:
         began = time.monotonic()
         if finished or (began >= self._due and not self._writes):
             saved = SavedPass(pieces, finished, list(map(pack, jobs, totals)), *self._cuts)
-            # If a power cut damages a short pass, making it again costs less than a sync would.
-            sync = began - self._pass_began >= SAVE_SECONDS
+            sync = began - self._pass_began >= _SYNC_SECONDS
             self._writes.append(self._writer.submit(self._write, self._number, saved, sync))
             # A large state is saved less often, so that saving stays under a fiftieth of the time.
             self._due = began + min(60.0, max(SAVE_SECONDS, 50 * (time.monotonic() - began)))
