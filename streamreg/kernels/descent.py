@@ -20,6 +20,13 @@ THETA, GRADIENT, SQUARES, PRESENCE = range(4)  # The rows of the state, a column
 MASS, L1, L2 = range(3)  # The rows of the terms' constants. A level with no mass stays at zero.
 
 
+Item = tuple[Array, Sparse, Array, Array, Array]
+"""Rows to learn from: scaled dense terms (rows × terms), levels, targets, weights and offsets.
+
+The weights have mean one. The offsets are empty if there are none.
+"""
+
+
 class Rule(NamedTuple):
     optimizer: int
     rate: float
@@ -108,24 +115,25 @@ def _whiten(tile: Array, whitening: Array) -> None:
 @summing_kernel
 def descend(
     rule: Rule,
-    rows: tuple[Array, Sparse, Array, Array],
+    rows: Item,
     terms: Array,
     state: Array,
     clock: Array,
     touched: Array,
     trace: Array,
 ) -> None:
-    """Learn from rows in order: their dense terms (rows × terms), levels, targets and weights.
+    """Learn from rows in order.
 
-    The weights have mean one. Each row's cost before its step, and its weight, are added to the
-    column of `trace` for its part of the epoch.
+    Each row's cost before its step, and its weight, are added to the column of `trace` for its
+    part of the epoch.
     """
-    dense, (starts, slots, values), y, weights = rows
+    dense, (starts, slots, values), y, weights, offsets = rows
     width, theta, gradient = dense.shape[1], state[THETA], state[GRADIENT]
     seen, filled, count = clock[SEEN], clock[FILLED], clock[TOUCHED]
     position, parts_per_row = seen % rule.epoch_rows, trace.shape[1] / rule.epoch_rows
     for i in range(len(y)):
-        row, weight, score, length = dense[i], weights[i], 0.0, 0.0
+        row, weight, length = dense[i], weights[i], 0.0
+        score = offsets[i] if len(offsets) else 0.0
         for j in range(width):
             score += row[j] * theta[j]
             length += row[j] * row[j]

@@ -8,8 +8,7 @@ learner. The dense terms take the implicit steps of `kernels.descent`.
 import numpy as np
 
 from streamreg.kernels.compiler import Array, helper, summing_kernel
-from streamreg.kernels.descent import FILLED, SEEN, Rule
-from streamreg.kernels.entries import Sparse
+from streamreg.kernels.descent import FILLED, SEEN, Item, Rule
 from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.intrinsics import larger, prefetch, smaller
 
@@ -33,7 +32,7 @@ def _evidence(levels: Array, place: np.uint32, threshold: float) -> float:
 def learn(
     rule: Rule,
     flat_curvature: float,
-    rows: tuple[Array, Sparse, Array, Array],
+    rows: Item,
     dense_state: Array,
     levels: Array,
     blocks: Array,
@@ -44,14 +43,15 @@ def learn(
 
     A loss whose curvature is all at a corner is given its mean as `flat_curvature`.
     """
-    dense, (starts, places, values), y, weights = rows
+    dense, (starts, places, values), y, weights, offsets = rows
     theta, gradient, seen, filled = dense_state[0], dense_state[1], clock[SEEN], clock[FILLED]
     longest = np.diff(starts).max() if len(y) else 0
     effects, variances, owners = np.empty(longest), np.empty(longest), np.empty(longest, np.int64)
     for i in range(len(y)):
         first, count, weight = starts[i], starts[i + 1] - starts[i], weights[i]
         rate = rule.rate / (seen - filled + rule.head_start)
-        score, reach, block = 0.0, 0.0, 0  # The reach is the score's variance, over the noise's.
+        score = offsets[i] if len(offsets) else 0.0
+        reach, block = 0.0, 0  # The reach is the score's variance, over the noise's.
         for j in range(len(theta)):
             score, reach = score + dense[i, j] * theta[j], reach + rate * dense[i, j] ** 2
         for k in range(count):

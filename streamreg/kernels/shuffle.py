@@ -1,6 +1,7 @@
 """Between columns and the spool's records.
 
-A record is a row in words of eight bytes: its numbers, any weight, its codes in pairs, and its key.
+A record is a row in words of eight bytes: its numbers, any weight and offset, its codes in pairs,
+and its key.
 """
 
 import numpy as np
@@ -41,10 +42,8 @@ def finish_sorting(hashes: Array, order: Array) -> None:
 
 
 @kernel
-def pack(
-    numbers: View, codes: Array, weights: Array, keys: Array, order: Array, out: Array
-) -> None:
-    """Record i of the float64 matrix `out` is row order[i]."""
+def pack(numbers: View, extras: Array, codes: Array, keys: Array, order: Array, out: Array) -> None:
+    """Record i of the float64 matrix `out` is row order[i]. `extras` are further numbers."""
     place = np.empty_like(order)
     for i in range(len(order)):
         place[order[i]] = i
@@ -62,10 +61,10 @@ def pack(
             whole[at, words - 2] = 0  # An odd number of codes would leave half a word unset.
             for j in range(width):
                 out[at, j] = tile[j, i]
-            if len(weights):
-                out[at, width] = weights[start + i]
+            for j in range(len(extras)):
+                out[at, width + j] = extras[j, start + i]
             for j in range(len(codes)):
-                halves[at, 2 * (width + min(1, len(weights))) + j] = codes[j, start + i]
+                halves[at, 2 * (width + len(extras)) + j] = codes[j, start + i]
             whole[at, words - 1] = keys[start + i]
 
 

@@ -15,7 +15,7 @@ from streamreg.passes.accumulators.sample import MOST_BYTES, bytes_of
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.terms.entries import Entries
 from streamreg.terms.numbers import Numbers, allocate
-from streamreg.terms.rows import UNWEIGHTED, Draw, Rows
+from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Draw, Rows
 
 BUCKET_BITS = 12
 _BUCKETS = 1 << BUCKET_BITS
@@ -67,7 +67,7 @@ class Spool(Accumulator):
         self.offered = 0
         self.runs: list[Run] = []
         self._waiting: list[Rows] = []
-        self._shape = [0, 0, 0]  # A record's numbers, codes and weights.
+        self._shape = [0, 0, 0, 0]  # A record's numbers, codes, weights and offsets.
         self._maps: Sequence[Array] = ()
 
     def count(self, wanted: int | None = None) -> int:
@@ -129,10 +129,11 @@ class Spool(Accumulator):
             order, bounds = shuffle.order_by_top_bits(self._hashes(rows), BUCKET_BITS)
         # A record holds its bags' lengths as further codes.
         codes = np.vstack([rows.codes, *(bag.counts for bag in rows.bags)], dtype=np.int32)
-        width, weighted = len(rows.numbers), min(1, len(rows.weights))
-        self._shape = [width, len(codes), weighted]
-        records = allocate(len(rows), width + weighted + (len(codes) + 1) // 2 + 1)
-        shuffle.pack(rows.numbers.view, codes, rows.weights, rows.identity, order, records)
+        extras = np.append(rows.weights, rows.offset).reshape(-1, len(rows))
+        width = len(rows.numbers)
+        self._shape = [width, len(codes), min(1, len(rows.weights)), min(1, len(rows.offset))]
+        records = allocate(len(rows), width + len(extras) + (len(codes) + 1) // 2 + 1)
+        shuffle.pack(rows.numbers.view, extras, codes, rows.identity, order, records)
         run = [self._write(records, bounds)]
         for bag in rows.bags:
             starts, *arrays = bag if self._seed is None else bag.at(order)
@@ -202,11 +203,11 @@ class Spool(Accumulator):
 
     def _rows(self, runs: Sequence[Run], low: int, high: int) -> Rows:
         """Their numbers stay in the records, as most readers need them only once."""
-        (width, factors, weighted), parts = self._shape, len(runs[0])
+        (width, factors, weighted, offsets), parts = self._shape, len(runs[0])
         content, *entries = (self._read(runs, part, low, high) for part in range(parts))
         records = content.view(np.float64).reshape(-1, runs[0][0].size // 8)
         codes = np.empty((factors, len(records)), np.int32)
-        shuffle.unpack_codes(records.view(np.int32), 2 * (width + weighted), codes)
+        shuffle.unpack_codes(records.view(np.int32), 2 * (width + weighted + offsets), codes)
         codes, lengths = np.split(codes, [factors - parts // 2])
         for own, mapping in zip(codes, self._maps, strict=False):
             own[:] = mapping.take(own)
@@ -215,5 +216,6 @@ class Spool(Accumulator):
             for counts, own, values in zip(lengths, entries[::2], entries[1::2], strict=True)
         )
         weights = records[:, width].copy() if weighted else UNWEIGHTED
+        offset = records[:, width + weighted].copy() if offsets else NO_OFFSET
         keys = records.view(np.uint64)[:, -1].copy()
-        return Rows(Numbers.of_records(records, width), codes, weights, keys, bags)
+        return Rows(Numbers.of_records(records, width), codes, weights, keys, bags, offset=offset)

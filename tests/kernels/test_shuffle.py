@@ -29,7 +29,8 @@ def test_records_hold_their_rows(count, factors, weighted):
     keys = rng.integers(0, 2**64, count, np.uint64)
     first = rng.permutation(count).astype(np.uint32)
     records = np.empty((count, 3 + weighted + (factors + 1) // 2 + 1))
-    shuffle.pack((columns := Numbers.of(numbers)).view, codes, weights, keys, first, records)
+    extras = weights.reshape(int(weighted), count)
+    shuffle.pack((columns := Numbers.of(numbers)).view, extras, codes, keys, first, records)
     assert_array_equal(Numbers.of_records(records, 3).matrix, columns.matrix[:, first])
     assert_array_equal(records.view(np.uint64)[:, -1], keys[first])
     if weighted:

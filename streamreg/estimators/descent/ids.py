@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from streamreg.estimators.descent.profile import Profile
-from streamreg.estimators.descent.stochastic import Item, Pacing, Scaling, sweep, trace_of
+from streamreg.estimators.descent.stochastic import Pacing, Scaling, sweep, trace_of
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
 from streamreg.kernels import ids
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.descent import Rule
+from streamreg.kernels.descent import Item, Rule
 from streamreg.passes.plan import Plan
 from streamreg.settings import Settings
 from streamreg.solvers.quadratic import Penalty

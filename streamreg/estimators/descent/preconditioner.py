@@ -115,7 +115,7 @@ def hessian_at(
     loss, mean = objective.loss, mean_curvature(objective, sample, theta)
     if loss.quadratic or loss.has_corner:
         return (moments or second_moments(objective, sample, profile)).scaled(mean)
-    score = objective.space.times(sample, objective.beta(theta))
+    score = sample.with_offset(objective.space.times(sample, objective.beta(theta)))
     relative = np.maximum(loss.evaluate(score, sample.y, UNWEIGHTED)[2] / mean, 1e-4)
     return second_moments(objective, sample, profile, relative).scaled(mean)
 

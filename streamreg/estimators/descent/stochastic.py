@@ -11,7 +11,7 @@ from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
 from streamreg.kernels import descent
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.entries import Sparse
+from streamreg.kernels.descent import Item
 from streamreg.passes.accumulators.base import State
 from streamreg.passes.plan import Feed, Plan, Replay, drain
 from streamreg.passes.sink import Sink
@@ -20,9 +20,6 @@ from streamreg.terms.numbers import allocate
 from streamreg.terms.rows import Rows
 
 TRACE_POINTS = 20
-
-Item = tuple[Array, Sparse, Array, Array]
-"""A chunk's scaled dense terms, levels, targets and weights, as the kernels take them."""
 
 
 @dataclass(frozen=True)
@@ -194,7 +191,7 @@ class _Preparation:
         if self._scales_levels:
             values = values * scaling.factor[places]
         weights = rows.full_weights / self._mean_weight
-        return dense, (starts, places, values), rows.y.copy(), weights
+        return dense, (starts, places, values), rows.y.copy(), weights, rows.offset
 
 
 def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: float) -> descent.Rule:

@@ -33,6 +33,14 @@ _DEFAULT_TOL = 1e-6  # On an epoch's change in the cost, which stops the descent
 _NEAR = 1e-4  # On the cost's distance from its minimum, which says whether it has converged.
 
 
+class DivergenceError(FitError):
+    """It keeps the costs that led to it, which a report draws."""
+
+    def __init__(self, message: str, history: Descent | None = None) -> None:
+        super().__init__(message)
+        self.history = history
+
+
 class Descended(NamedTuple):
     objective: Objective
     outcome: Outcome
@@ -97,9 +105,10 @@ def _descend(
     def check(before: float, cost: float, limit: float) -> None:
         if not cost <= limit:
             rise = f"rose from {before:.6g} to {cost:.6g}" if math.isfinite(cost) else "overflowed"
-            raise FitError(
+            raise DivergenceError(
                 f"The descent diverged in epoch {descender.epochs}: the cost {rise}. Try "
-                f"learning_rate {min(safe, rule.rate / 3):.1g}, or optimizer: auto."
+                f"learning_rate {min(safe, rule.rate / 3):.1g}, or optimizer: auto.",
+                Descent([*costs[1:], cost][: descender.epochs], descender.trace, "diverged"),
             )
 
     point = None if settings.stochastic else (yield from evaluate(descender.theta))
@@ -121,7 +130,7 @@ def _descend(
     sample = survey.sample()
     outcome = yield from _judged(objective, profile, sample, point, max(tol, _NEAR), change)
     stopped = "epochs" if not change < tol else "tol" if outcome.converged else "stalled"
-    score = objective.space.times(sample, objective.beta(point.theta))
+    score = sample.with_offset(objective.space.times(sample, objective.beta(point.theta)))
     slope = objective.loss.evaluate(score, sample.y, UNWEIGHTED)[1]
     slope_square = float(np.average(slope**2, weights=sample.full_weights))
     noise = descender.noise(slope_square, squares) * settings.stochastic

@@ -9,7 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import streamreg
 from streamreg.passes.accumulators.sample import Lottery, Sample
-from streamreg.terms.rows import UNWEIGHTED, Rows
+from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Rows
 
 SOLVERS = ["batch", "minibatch", "sgd"]
 
@@ -125,7 +125,9 @@ def test_chunks_and_threads_change_nothing(small_runs):
 def test_a_sample_is_bounded_by_its_entries(small_runs):
     counts, keys = np.full(1000, 50), np.arange(1000, dtype=np.uint64)
     bag = counts, np.tile(np.arange(50, dtype=np.int32), 1000), np.ones(50_000)
-    rows = Rows.of(np.zeros((1, 1000)), np.empty((0, 1000), np.int32), UNWEIGHTED, keys, *bag)
+    rows = Rows.of(
+        np.zeros((1, 1000)), np.empty((0, 1000), np.int32), UNWEIGHTED, keys, NO_OFFSET, *bag
+    )
     sample = Sample(Lottery(1000, 0))
     for chosen in np.array_split(np.arange(1000), 9):
         sample.update(rows.take(chosen))
