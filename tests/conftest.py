@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.tables import trips
 
+pytest_plugins = ["tests.postgres"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
