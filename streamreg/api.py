@@ -112,8 +112,12 @@ class Model:
     def _repr_html_(self) -> str:
         return notebook_html(self.record)
 
-    def summary(self) -> str:
-        return summary(self.record)
+    def summary(self, terms: str | Collection[str] = ()) -> str:
+        """The fit in words and a table. A long table folds each category's levels into a line.
+
+        `terms` chooses its rows instead: by their names, their columns, or patterns such as "*".
+        """
+        return summary(self.record, [terms] if isinstance(terms, str) else terms)
 
     def table(self, level: float = 0.95) -> pl.DataFrame:
         """A row for each term: coefficient, standard error, t, p and an interval of this level."""

@@ -94,16 +94,7 @@ def evaluate(options: Options) -> None:
     """Measure a model on data that has the target."""
     model = streamreg.load(options.model, with_state=False)
     result = model.evaluate(data_of(options), **given_settings(options))
-    print(_json(vars(result)) if options.json else result.summary())
-
-
-def add_show(commands: Any) -> None:
-    add_command(commands, show, "MODEL", "model", "json")
-
-
-def show(options: Options) -> None:
-    """Print a model's summary."""
-    _print(streamreg.load(options.model, with_state=False), options)
+    print(as_json(vars(result)) if options.json else result.summary())
 
 
 def add_update(commands: Any) -> None:
@@ -132,9 +123,9 @@ def data_of(options: Options) -> Any:
 
 
 def _print(model: "streamreg.Model", options: Options) -> None:
-    print(_json(model.record.result()) if options.json else model.summary())
+    print(as_json(model.record.result()) if options.json else model.summary())
 
 
-def _json(result: dict[str, Any]) -> str:
+def as_json(result: dict[str, Any]) -> str:
     """In ASCII, which stays JSON in any terminal's encoding. msgspec makes NaN null."""
     return json.dumps(json.loads(msgspec.json.encode(result)))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import streamreg
-from streamreg.cli import experiments, models, stream
+from streamreg.cli import experiments, models, show, stream
 from streamreg.cli.flags import Parser
 
 _COMMANDS = {
     "fit": models.add_fit,
     "predict": models.add_predict,
     "evaluate": models.add_evaluate,
-    "show": models.add_show,
+    "show": show.add_show,
     "update": models.add_update,
     "merge": models.add_merge,
     "stream": stream.add_commands,

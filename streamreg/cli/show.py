@@ -1,0 +1,45 @@
+"""The command that prints saved models."""
+
+import sys
+from typing import Any
+
+import streamreg
+from streamreg.cli.flags import split_lists
+from streamreg.cli.models import Options, add_command, as_json
+from streamreg.errors import UsageError
+from streamreg.storage import redact
+
+
+def add_show(commands: Any) -> None:
+    parser = add_command(commands, show, "MODEL...", "json")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="Model files.")
+    parser.add_argument(
+        "--terms",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="Show only these terms, or those of these columns; '*' shows every one.",
+    )
+    parser.add_argument(
+        "--format", choices=("text", "markdown", "csv"), help="How to print it (default: text)."
+    )
+
+
+def show(options: Options) -> None:
+    """Print a model's summary, or several models side by side."""
+    from streamreg.model import side_by_side, summary  # Slow to import, for --help.
+
+    terms = split_lists(options.terms)
+    if options.json and (terms or options.format):
+        raise UsageError("--json prints the whole result, so it takes no --terms or --format.")
+    fits = {redact(path): streamreg.load(path, with_state=False).record for path in options.models}
+    first, *others = fits.values()
+    if options.json:
+        results = {name: fit.result() for name, fit in fits.items()}
+        print(as_json(results if others else first.result()))
+    elif options.format == "csv":
+        sys.stdout.buffer.write(side_by_side.as_csv(fits, terms))
+    elif options.format == "markdown":
+        print(side_by_side.as_markdown(fits, terms))
+    else:
+        print(side_by_side.as_text(fits, terms) if others else summary.summary(first, terms))
