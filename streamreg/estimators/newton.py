@@ -67,7 +67,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
 
     sample = survey.sample()
     feed = sample if len(sample) == sums.tally.rows else survey.again
-    start = objective.start(sums.moments)
+    start = objective.start(sums.moments, sample)
     unbounded = bool(objective.loss.limits) and not settings.penalized
     row_ridge, choice = np.where(sparse, 1.0, scale * (places != 0)), None
     if settings.cross_validated:

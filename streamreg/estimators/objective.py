@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from streamreg.families import Family, family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import apply_symmetric
-from streamreg.passes.accumulators.gradient import Gradient
+from streamreg.passes.accumulators.gradient import Gradient, scores_of
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Moments
@@ -106,14 +106,26 @@ class Objective:
         projected: Array = halfway[:, 0] @ self.axes
         return projected
 
-    def start(self, moments: Moments) -> Array:
-        """The model that predicts the mean, if there is an intercept to do it with."""
+    def start(self, moments: Moments, sample: Rows | None = None) -> Array:
+        """The model that predicts the mean, if there is an intercept to do it with.
+
+        The `sample` says how much of that the offset does already.
+        """
         beta = np.zeros(self.space.size)
         beta[:1] = self.loss.link(moments.mean[-1:])
+        if sample is not None and len(sample.offset):
+            offset, shares = sample.offset, sample.full_weights / sample.weight
+            if self.loss.log_link:
+                beta[0] -= offset.max() + np.log(shares @ np.exp(offset - offset.max()))
+            else:
+                beta[0] -= shares @ offset
         return self.theta(beta)
 
+    def scores(self, rows: Rows, theta: Array) -> Array:
+        return scores_of(self.space, self.beta(theta), rows)
+
     def residuals(self, rows: Rows, theta: Array) -> Array:
-        residuals: Array = rows.y - self.space.times(rows, self.beta(theta))
+        residuals: Array = rows.y - self.scores(rows, theta)
         return residuals
 
     def on(self, feed: Feed | Rows, curved: bool = False) -> Evaluate:

@@ -45,8 +45,8 @@ class Family(msgspec.Struct, frozen=True):
     errors: ClassVar[Formula] = _plain_errors  # Its prediction, and two terms for `figures`.
 
     has_corner: ClassVar[bool] = False  # The cost is two straight lines that meet at the target.
-    # The variance has a factor to estimate. `derivatives` then gives the expected curvature.
-    has_dispersion: ClassVar[bool] = False
+    has_dispersion: ClassVar[bool] = False  # The variance has a factor to estimate.
+    log_link: ClassVar[bool] = False  # The prediction is exp(score), so exp(coef) is a ratio.
     classifies: ClassVar[bool] = False  # The target is one of two labels, coded as 0 and 1.
     targets: ClassVar[str] = "a number"  # In words, what `accepts` accepts.
     limits: ClassVar[tuple[float, ...]] = ()  # The predictions of a score of −∞ and, if any, of +∞.
@@ -103,6 +103,11 @@ class Family(msgspec.Struct, frozen=True):
     def evaluate(self, score: Array, y: Array, weights: Array) -> Array:
         """Three rows: each row's weighted cost, slope and curvature."""
         return self.derivatives.rows(self.parameter, score, y, weights)
+
+    def expected_curvature(self, score: Array, weights: Array) -> Array:
+        """Each row's Fisher information: its curvature if the target were the prediction."""
+        curvature: Array = self.evaluate(score, self.respond(score), weights)[2]
+        return curvature
 
     def hessian_weights(self, score: Array, y: Array, slope: Array, curvature: Array) -> Array:
         """The rows' weights in the matrix that Newton's method solves with."""

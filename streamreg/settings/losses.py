@@ -23,6 +23,12 @@ LossName = (
     | Annotated[Literal["quantile"], _loss("quantile:Quantile", parameter="quantile")]
     | Annotated[Literal["huber"], _loss("huber:Huber", parameter="huber_delta")]
     | Annotated[Literal["logistic"], _loss("logistic:Logistic", standard_errors=True)]
+    | Annotated[Literal["poisson"], _loss("poisson:Poisson", standard_errors=True)]
+    | Annotated[Literal["gamma"], _loss("gamma:Gamma", standard_errors=True)]
+    | Annotated[
+        Literal["tweedie"],
+        _loss("tweedie:Tweedie", parameter="tweedie_power", standard_errors=True),
+    ]
 )
 LOSSES: dict[str, Loss] = {
     get_args(name)[0]: loss for name, loss in map(get_args, get_args(LossName))

@@ -17,6 +17,10 @@ from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
 
+def scores_of(space: Space, beta: Array, rows: Rows) -> Array:
+    return rows.with_offset(space.times(rows, beta))
+
+
 class TransposedSum:
     """Xᵀ·v over several chunks, in a time that does not grow with the number of levels.
 
@@ -62,7 +66,7 @@ class Gradient(Accumulator):
     ) -> None:
         self._space, self._loss, self._beta = space, loss, beta
         # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
-        self._score = partial(space.times, beta=beta)
+        self._score = partial(scores_of, space, beta)
         self.metrics = Metrics(loss, self._score)
         self._gradient = TransposedSum(space)
         self.pearson = 0.0
@@ -87,9 +91,10 @@ class Gradient(Accumulator):
         else:
             _, slope, curvature = self.metrics.add(rows, score := self._score(rows))
             self._gradient.add(rows, slope)
-        if self._loss.has_dispersion:
-            self.pearson += float(slope @ (slope / curvature))
         if self._hessian:
+            if self._loss.has_dispersion:
+                curvature = self._loss.expected_curvature(score, rows.weights)
+                self.pearson += float(slope @ (slope / curvature.clip(1e-300)))
             weights = self._loss.hessian_weights(score, rows.y, slope, curvature)
             self._hessian.update(rows.weighted(weights))
 
@@ -139,7 +144,7 @@ class FoldGradient(Accumulator):
         self.sums = np.zeros((2, 5))
 
     def update(self, rows: Rows) -> None:
-        score, weights = self._space.times(rows, self._beta), rows.full_weights
+        score, weights = scores_of(self._space, self._beta, rows), rows.full_weights
         cost, slope, _ = self._loss.evaluate(score, rows.y, rows.weights)
         held = np.flatnonzero(self._held(rows))
         own, own_weights = cost[held], weights[held]

@@ -1,0 +1,55 @@
+"""What the losses for counts and amounts share.
+
+The prediction is μ = exp(score), the variance is in proportion to a power of μ, and the cost is
+half the deviance (McCullagh and Nelder, 1989).
+"""
+
+import numpy as np
+
+from streamreg.families.base import Family, Figures, squared_figures
+from streamreg.kernels.compiler import Array, helper
+from streamreg.kernels.elementary import exp
+from streamreg.kernels.formulas import Formula, Triple
+
+_NEGLIGIBLE_BIAS = 1e-7  # As a share of the mean. A solver's tolerance leaves about this much.
+
+
+@helper
+def above_tangent(value: float, scale: float, t: float) -> float:
+    """scale·(eᵗ − 1 − t), given that `value` is scale·eᵗ. Every deviance is made of these.
+
+    Near zero the difference would cancel, so a series takes its place.
+    """
+    series = scale * t * t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720)))))
+    return series if (abs(t) < 0.01) & (scale > 0) else value - scale * (1.0 + t)
+
+
+@Formula
+def _errors(parameter: float, score: float, y: float) -> Triple:
+    mean = exp(score)
+    return mean, (y - mean) ** 2, y - mean
+
+
+class LogLink(Family, frozen=True):
+    errors = _errors
+    log_link = True
+    targets = "zero or more"
+    limits = (0.0,)
+    score_name = "log of the mean"
+    ranked_by = "deviance"
+    headline = ("rmse", "deviance", "bias")
+
+    def accepts(self, y: Array) -> Array:
+        return y >= 0
+
+    def link(self, prediction: Array) -> Array:
+        return np.log(prediction)
+
+    def respond(self, score: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(score)
+
+    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+        cost, mse, bias = means.tolist()
+        bias = 0.0 if abs(bias) < _NEGLIGIBLE_BIAS * target_mean else bias
+        return {"deviance": 2 * cost, "bias": bias} | squared_figures(mse, target_variance)
