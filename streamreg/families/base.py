@@ -10,6 +10,7 @@ from streamreg.kernels.formulas import Formula, Triple
 from streamreg.settings import LOSSES
 
 Figures = dict[str, float | None]
+Derivatives = tuple[Array, Array, Array]  # Each row's weighted cost, slope and curvature.
 
 _SD_PER_ERROR = 1 / 0.8  # Normal errors have a mean absolute value of 0.8 standard deviations.
 
@@ -47,7 +48,8 @@ class Family(msgspec.Struct, frozen=True):
     has_corner: ClassVar[bool] = False  # The cost is two straight lines that meet at the target.
     has_dispersion: ClassVar[bool] = False  # The variance has a factor to estimate.
     log_link: ClassVar[bool] = False  # The prediction is exp(score), so exp(coef) is a ratio.
-    classifies: ClassVar[bool] = False  # The target is one of two labels, coded as 0 and 1.
+    classifies: ClassVar[bool] = False  # The target is a label, coded as 0, 1 and so on.
+    per_class: ClassVar[bool] = False  # Scores and slopes have a row for each class.
     targets: ClassVar[str] = "a number"  # In words, what `accepts` accepts.
     limits: ClassVar[tuple[float, ...]] = ()  # The predictions of a score of −∞ and, if any, of +∞.
     score_name: ClassVar[str | None] = None  # Such as "log-odds", unless the link is the identity.
@@ -100,14 +102,13 @@ class Family(msgspec.Struct, frozen=True):
         """The inverse of `link`."""
         return score
 
-    def evaluate(self, score: Array, y: Array, weights: Array) -> Array:
-        """Three rows: each row's weighted cost, slope and curvature."""
-        return self.derivatives.rows(self.parameter, score, y, weights)
+    def evaluate(self, score: Array, y: Array, weights: Array) -> Derivatives:
+        cost, slope, curvature = self.derivatives.rows(self.parameter, score, y, weights)
+        return cost, slope, curvature
 
     def expected_curvature(self, score: Array, weights: Array) -> Array:
         """Each row's Fisher information: its curvature if the target were the prediction."""
-        curvature: Array = self.evaluate(score, self.respond(score), weights)[2]
-        return curvature
+        return self.evaluate(score, self.respond(score), weights)[2]
 
     def hessian_weights(self, score: Array, y: Array, slope: Array, curvature: Array) -> Array:
         """The rows' weights in the matrix that Newton's method solves with."""
@@ -116,8 +117,12 @@ class Family(msgspec.Struct, frozen=True):
     def cost_sum(self, score: Array, y: Array, weights: Array) -> float:
         return self.derivatives.sum_first(self.parameter, score, y, weights)
 
-    def error_sums(self, score: Array, y: Array, weights: Array) -> tuple[float, float]:
-        return self.errors.sum_others(self.parameter, score, y, weights)
+    def error_sums(self, score: Array, y: Array, weights: Array) -> Array:
+        return self.sum_errors(score, y, weights)[:2]
+
+    def sum_errors(self, score: Array, y: Array, weights: Array) -> Array:
+        """The weighted sums of the two error terms, and of actual − predicted."""
+        return np.array(self.errors.sum_errors(self.parameter, score, y, weights))
 
     def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
         """The metrics that users see, from the means of the cost and of the two error terms."""

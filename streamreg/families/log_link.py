@@ -6,12 +6,10 @@ half the deviance (McCullagh and Nelder, 1989).
 
 import numpy as np
 
-from streamreg.families.base import Family, Figures, squared_figures
+from streamreg.families.base import Family, Figures
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.elementary import exp
 from streamreg.kernels.formulas import Formula, Triple
-
-_NEGLIGIBLE_BIAS = 1e-7  # As a share of the mean. A solver's tolerance leaves about this much.
 
 
 @helper
@@ -27,7 +25,7 @@ def above_tangent(value: float, scale: float, t: float) -> float:
 @Formula
 def _errors(parameter: float, score: float, y: float) -> Triple:
     mean = exp(score)
-    return mean, (y - mean) ** 2, y - mean
+    return mean, (y - mean) ** 2, abs(y - mean)
 
 
 class LogLink(Family, frozen=True):
@@ -37,7 +35,7 @@ class LogLink(Family, frozen=True):
     limits = (0.0,)
     score_name = "log of the mean"
     ranked_by = "deviance"
-    headline = ("rmse", "deviance", "bias")
+    headline = ("rmse", "deviance", "mae")
 
     def accepts(self, y: Array) -> Array:
         return y >= 0
@@ -50,6 +48,5 @@ class LogLink(Family, frozen=True):
             return np.exp(score)
 
     def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
-        cost, mse, bias = means.tolist()
-        bias = 0.0 if abs(bias) < _NEGLIGIBLE_BIAS * target_mean else bias
-        return {"deviance": 2 * cost, "bias": bias} | squared_figures(mse, target_variance)
+        usual = super().figures(means, target_mean, target_variance)
+        return {"deviance": 2 * float(means[0])} | usual

@@ -44,13 +44,14 @@ def _sum_first(parameter: float, score: Array, y: Array, weights: Array) -> floa
     return total
 
 
-def _sum_others(parameter: float, score: Array, y: Array, weights: Array) -> tuple[float, float]:
-    second = third = 0.0
+def _sum_errors(parameter: float, score: Array, y: Array, weights: Array) -> Triple:
+    second = third = residual = 0.0
     for i in range(len(y)):
         weight = weights[i] if len(weights) else 1.0
-        _, b, c = _inlined(parameter, score[i], y[i])  # noqa: F821
+        prediction, b, c = _inlined(parameter, score[i], y[i])  # noqa: F821
         second, third = second + weight * b, third + weight * c
-    return second, third
+        residual += weight * (y[i] - prediction)
+    return second, third, residual
 
 
 class Formula:
@@ -64,7 +65,7 @@ class Formula:
         self._function = function
         self.rows = kernel(self._copy(_rows))
         self.sum_first = summing_kernel(self._copy(_sum_first))
-        self.sum_others = summing_kernel(self._copy(_sum_others))
+        self.sum_errors = summing_kernel(self._copy(_sum_errors))
 
     @cached_property
     def address(self) -> int:

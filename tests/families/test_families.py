@@ -20,13 +20,17 @@ def test_a_family_agrees_with_itself(name):
     score, weights = rng.normal(0, 2, 200), rng.uniform(1, 2, 200)
     y = rng.integers(0, 2, 200).astype(float)
     y = np.where(family.accepts(y), y, 2.5)
-    here, above, below = (family.evaluate(score + h, y, weights) for h in (0, 1e-6, -1e-6))
+    here, above, below = (
+        np.array(family.evaluate(score + h, y, weights)) for h in (0, 1e-6, -1e-6)
+    )
     np.testing.assert_allclose((above - below)[:2] / 2e-6, here[1:], rtol=1e-6, atol=1e-7)
     np.testing.assert_allclose(family.link(family.respond(score)), score)
     errors = family.errors.rows(parameter, score, y, weights)
     np.testing.assert_allclose(errors[0], weights * family.respond(score))
     assert family.cost_sum(score, y, weights) == pytest.approx(here[0].sum())
-    assert family.error_sums(score, y, weights) == pytest.approx(errors[1:].sum(axis=1))
+    assert family.sum_errors(score, y, weights) == pytest.approx(
+        [*errors[1:].sum(axis=1), weights @ y - errors[0].sum()]
+    )
     for formula, expected in ((family.derivatives, here), (family.errors, errors)):
         one = _by_address(formula.address, parameter, score[0], y[0])
         assert one == pytest.approx(expected[:, 0] / weights[0])
