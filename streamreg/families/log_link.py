@@ -4,6 +4,8 @@ The prediction is Î¼ = exp(score), the variance is in proportion to a power of Î
 half the deviance (McCullagh and Nelder, 1989).
 """
 
+from typing import ClassVar
+
 import numpy as np
 
 from streamreg.families.base import Family, Figures
@@ -32,7 +34,7 @@ class LogLink(Family, frozen=True):
     errors = _errors
     log_link = True
     targets = "zero or more"
-    limits = (0.0,)
+    limits: ClassVar[tuple[float, ...]] = (0.0,)
     score_name = "log of the mean"
     ranked_by = "deviance"
     headline = ("rmse", "deviance", "mae")
