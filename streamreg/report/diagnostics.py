@@ -20,10 +20,9 @@ _RESIDUAL = "residual (actual − fitted)"
 
 
 def diagnostics(fit: Fit, points: Points) -> Iterator[Markup]:
-    score, y, weights, feature = points
-    if feature is not None:
-        yield _curve(fit, feature, y, weights)
-    predicted = fit.predictor.loss.respond(score)
+    (predicted, y, weights), recipe = points[:3], fit.predictor.recipe
+    if len(recipe.columns) == 1 and recipe.numbers == recipe.columns:
+        yield _curve(fit, points.features[recipe.columns[0]], y, weights)
     if fit.predictor.loss.classifies:
         yield _calibration(fit, predicted, y, weights)
         yield _separation(fit, predicted, y, weights)

@@ -42,8 +42,8 @@ def model_page(fit: Fit, evidence: Iterable[Markup]) -> bytes:
 def evidence(fit: Fit, points: Points, count: int, noun: str) -> Iterator[Markup]:
     """Plots of how a fit did on `count` rows, each called a `noun`."""
     drawn = count_of(count, noun)
-    if len(points.y) < count:
-        drawn = f"a random sample of {len(points.y):,} of {drawn}"
+    if len(points.actual) < count:
+        drawn = f"a random sample of {len(points.actual):,} of {drawn}"
     if fit.settings.weights:
         drawn += ", weighted"
     yield tag("p", f"The plots show {drawn}.", class_="quiet")

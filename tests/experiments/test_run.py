@@ -215,10 +215,13 @@ def test_each_runs_points_are_its_own(config, frame):
     experiments = {"one": {"features": ["b"], "degree": 2}, "both": {}, "levels": MIXED["levels"]}
     results = streamreg.run(config(holdout_where="month = 3", weights="w", experiments=experiments))
     held = frame.filter(month=3)
-    for name, (score, y, weights, feature) in results.rankings[0].points.items():
+    for name, (score, y, weights, features, *_) in results.rankings[0].points.items():
         assert score == pytest.approx(results.models[name].predict(held))
         assert (y.tolist(), weights.tolist()) == (held["y"].to_list(), held["w"].to_list())
-        assert feature.tolist() == held["b"].to_list() if name == "one" else feature is None
+        assert list(features) == [*results.models[name].settings.features]
+        for column, values in features.items():
+            expected = held[column].rank("dense") - 1 if column == "group" else held[column]
+            assert values.tolist() == expected.to_list()
 
 
 def test_without_a_holdout_the_ranking_is_exact_though_the_plots_are_sampled(config, tmp_path):

@@ -72,13 +72,7 @@ class FitGroup:
 
         self.encoder = encoder(union)
         self.weights = meaning(source, union, union.weights)
-        # For the fits that have one number and nothing else, where the rows hold it.
-        self.lone_features = {
-            at: place[numbers[0]]
-            for numbers, ats in by_numbers.items()
-            for at in ats
-            if len(numbers) == 1 and not (union.categories or union.bags)
-        }
+        self.members = list(members)
         self._views = list(map(view, by_numbers.values(), recipes))
         self._stacked = _StackedScorer(union.numbers, fits)
         self._scorers = {at: scorer(*members[at]) for at in members.keys() - self._stacked.members}

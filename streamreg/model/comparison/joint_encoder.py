@@ -1,12 +1,14 @@
 """One chunk encoded for many fits, and divided into the rows that they share and the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.kernels.compiler import Array
+from streamreg.model.comparison.features import MainFeatures
 from streamreg.model.comparison.groups import Candidate, FitGroup, groups_of
 from streamreg.sources.base import Chunk, Source
 from streamreg.terms.encoder import FILE_BIT, Part
@@ -22,16 +24,30 @@ class Split(NamedTuple):
 
     shared: list[Rows]
     rest: dict[int, Rows]
+    # For each group, what reads its main features in the shared rows at given positions.
+    features: Sequence[Callable[[Array], list[Array]]] = ()
 
 
 class JointEncoder:
-    """Encodes each chunk once for each group of fits. A fit is known by its position."""
+    """Encodes each chunk once for each group of fits. A fit is known by its position.
 
-    def __init__(self, source: Source, candidates: Sequence[Candidate], part: Part) -> None:
-        self.size, self.part = len(candidates), part
+    `time` is a column of dates to read as well, for the plots.
+    """
+
+    def __init__(
+        self, source: Source, candidates: Sequence[Candidate], part: Part, time: str | None = None
+    ) -> None:
+        self.size, self.part, self.time = len(candidates), part, time
+        self.predictors = [fit.predictor for fit, _ in candidates]
         self.groups = groups_of(source, candidates, part)
         self.weighs_alike = len({group.weights for group in self.groups}) == 1
-        self.needs = tuple(dict.fromkeys(n for one in self.groups for n in one.encoder.needs))
+        self.features = [
+            MainFeatures(source, [candidates[at][0] for at in group.members], time)
+            for group in self.groups
+        ]
+        needs = [need for group in self.groups for need in group.encoder.needs]
+        needs += [need for features in self.features for need in features.columns.needs]
+        self.needs = tuple(dict.fromkeys(needs))
 
     def encode(self, chunk: Chunk) -> Split:
         encoded = [group.encoder.encode(chunk) for group in self.groups]
@@ -45,7 +61,8 @@ class JointEncoder:
                 rest |= group.own_rows(chunk, rows, lambda rows: rows)
             elif len(rows) > len(common) or rows.left_out != LeftOut():
                 rest |= group.own_rows(chunk, rows, common.beyond)
-        return Split(shared, rest)
+        pairs = zip(self.features, shared, strict=True)
+        return Split(shared, rest, [partial(own.read, chunk, rows) for own, rows in pairs])
 
     def scores(self, shared: list[Rows]) -> Iterator[tuple[int, Array]]:
         for group, rows in zip(self.groups, shared, strict=True):

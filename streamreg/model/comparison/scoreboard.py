@@ -1,13 +1,16 @@
 """Each fit's metrics on the shared rows and on its own, and a sample of the shared ones."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamreg.errors import DataError
 from streamreg.families import Family
 from streamreg.kernels.compiler import Array
+from streamreg.model.comparison.features import time_column
 from streamreg.model.comparison.groups import Candidate
 from streamreg.model.comparison.joint_encoder import JointEncoder, Split
 from streamreg.model.comparison.points import PointSample, lottery_for
@@ -75,7 +78,7 @@ class Scoreboard(Accumulator):
             cost = 0 if loss.quadratic else loss.cost_sum(score, y, weights)
             self._sums[at] += cost, *loss.error_sums(score, y, weights)[:2]
             sampled[at] = score.take(hopefuls)
-        self.sample.add(split.shared, hopefuls, sampled)
+        self.sample.add(split, hopefuls, sampled)
 
     def merge(self, other: Self) -> None:
         self._sums += other._sums
@@ -107,7 +110,16 @@ class Scoreboard(Accumulator):
 
 def compare(source: Source, candidates: Sequence[Candidate], part: Part) -> Plan[Scoreboard]:
     """Score fits of one target. A row is shared only if it is in every fit's `part`."""
-    encoder = JointEncoder(source, candidates, part)
+    with suppress(DataError):  # Dates that cannot be read must cost no more than their plot.
+        if time := time_column(source, [fit for fit, _ in candidates]):
+            return (yield from _compare(source, candidates, part, time))
+    return (yield from _compare(source, candidates, part, None))
+
+
+def _compare(
+    source: Source, candidates: Sequence[Candidate], part: Part, time: str | None
+) -> Plan[Scoreboard]:
+    encoder = JointEncoder(source, candidates, part, time)
     scorings = [Scoring(fit.predictor.loss, scorer(fit, settings)) for fit, settings in candidates]
     start = partial(Scoreboard, encoder, scorings, lottery_for(encoder))
     return (yield from fold(Feed(source, encoder), start, "Scoring"))

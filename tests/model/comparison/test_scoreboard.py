@@ -17,8 +17,9 @@ def points_of(table, **settings):
 def test_a_sample_stands_for_all_the_rows_whatever_the_chunks(table, monkeypatch):
     monkeypatch.setattr("streamreg.model.comparison.points.SAMPLE_ROWS", 200)
     points = points_of(table, threads=1)
-    assert len(points.y) == 200
-    assert set(zip(points.feature, points.y, strict=True)) < set(table["x", "y"].iter_rows())
+    assert len(points.actual) == 200
+    sampled = zip(points.features["x"], points.actual, strict=True)
+    assert set(sampled) < set(table["x", "y"].iter_rows())
     assert points.weights.sum() == pytest.approx(table["w"].sum(), rel=0.2)
     again = points_of(table, threads=3, chunk_rows=37)
-    assert all((ours == theirs).all() for ours, theirs in zip(points[1:], again[1:], strict=True))
+    assert all((ours == theirs).all() for ours, theirs in zip(points[1:3], again[1:3], strict=True))
