@@ -1,11 +1,11 @@
 """What every source offers: named columns, and pieces that yield chunks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from types import TracebackType
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -46,6 +46,15 @@ class Reading:
     memory: int = 2**28  # The most bytes to hold for one piece. Pieces may depend on it.
     parallel: bool = True  # Whether the source may decode on threads of its own.
     distributed: bool = False  # Whether other machines will read the pieces.
+    lenient: bool = False  # Whether a cell that does not fit its kind is missing, or an error.
+
+
+class OddCells(NamedTuple):
+    """Cells of one column that do not fit its kind."""
+
+    column: str
+    cells: int
+    reason: str  # The error that the first of them gives in a reading that is not lenient.
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Chunk:
     first_row: int
     place: Callable[[int], str]  # A row of this chunk, for a message: "trips.csv, line 17".
     notes: tuple[str, ...] = ()  # For the user. Each is shown once, however many chunks have it.
+    odd: Sequence[OddCells] = ()  # What a lenient reading has taken for missing.
 
 
 class Piece(Protocol):

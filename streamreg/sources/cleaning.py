@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse, product
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
 from streamreg.sources import dates
-from streamreg.sources.base import Kind
+from streamreg.sources.base import Kind, OddCells, Reading
 
 Place = Callable[[int], str]
 
@@ -50,6 +51,7 @@ class Notation:
     na_values: tuple[str, ...] = ()
     date_format: str | None = None
     day_first: bool | None = None
+    odd: list[OddCells] | None = field(default=None, compare=False)  # See `for_chunk`.
 
     @classmethod
     def of(cls, settings: Settings, sample: Iterable[str] = ()) -> Self:
@@ -57,6 +59,16 @@ class Notation:
         decimal, grouped = (settings.decimal, True) if settings.decimal else _marks(sample)
         na_values = tuple(value.strip() for value in settings.na_values)
         return cls(decimal, grouped, na_values, settings.date_format)
+
+    def for_chunk(self, reading: Reading) -> Self:
+        """For a lenient reading, a copy that lists the cells that do not fit in `odd`."""
+        return replace(self, odd=[]) if reading.lenient else self
+
+    def reject(self, column: str, cells: int, error: DataError) -> None:
+        """Raise the error about the first of these cells, unless odd cells are being listed."""
+        if self.odd is None:
+            raise error
+        self.odd.append(OddCells(column, cells, str(error)))
 
     @cached_property
     def missing(self) -> frozenset[str]:
@@ -170,10 +182,10 @@ def _numbers(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
         odd = _present(cells.gather(rows), notation)
         if odd.null_count() < len(odd):
             mended = parse_numbers(odd, notation)
-            for index in (mended.is_null() & odd.is_not_null()).arg_true().head(1):
-                raise _refusal(
-                    cells, rows[index], place, _why_no_number(odd[index], cells.name, notation)
-                )
+            if len(failed := (mended.is_null() & odd.is_not_null()).arg_true()):
+                reason = _why_no_number(odd[failed[0]], cells.name, notation)
+                error = _refusal(cells, rows[failed[0]], place, reason)
+                notation.reject(cells.name, len(failed), error)
             numbers = numbers.scatter(rows, mended)
     return notation.without_sentinels(numbers)
 
@@ -250,43 +262,58 @@ def _parse_in_format(cells: pl.Series, format: str) -> pl.Series:
 
 def _dates(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
     """Parse with `date_format`, then with the format of the first cell left, until none is."""
-    day_first = notation.day_first
+
+    def reject(rows: pl.Series, reason: str) -> None:
+        notation.reject(cells.name, len(rows), _no_date(cells, rows[0], place, reason))
+        pending[rows.to_numpy()] = False
+
+    def accept(rows: pl.Series, found: pl.Series, format: str) -> None:
+        if len(unclear := dates.century_is_unclear(found, format).arg_true()):
+            reject(rows.gather(unclear), _which_century(found[unclear[0]].year, format))
+            found.scatter(unclear, None)
+        parsed.scatter(rows, found)
+        pending[rows.filter(found.is_not_null()).to_numpy()] = False
+
+    day_first, pending = notation.day_first, cells.is_not_null().to_numpy(writable=True)
     parsed = pl.Series(cells.name, dtype=pl.Datetime("us")).extend_constant(None, len(cells))
-    if notation.date_format:
-        parsed = _parse_in_format(cells, notation.date_format)
-        _check_century(cells, parsed, notation.date_format, place)
-        if order := re.match("%-?([dm]).%-?[dm]", notation.date_format):
+    if format := notation.date_format:
+        accept(cells.is_not_null().arg_true(), _parse_in_format(cells.drop_nulls(), format), format)
+        if order := re.match("%-?([dm]).%-?[dm]", format):
             day_first = order[1] == "d"
-    while len(rows := (parsed.is_null() & cells.is_not_null()).arg_true()):
-        left = cells.gather(rows)
-        format = dates.format_of(left[0], bool(day_first))
+    while len(rows := pl.Series(np.flatnonzero(pending))):
+        texts = cells.gather(rows)
+        format = dates.format_of(texts[0], bool(day_first))
         if day_first is None and format and format.startswith("%m"):
-            day_first = dates.day_comes_first(left)
-            if day_first is None:
-                for index in dates.order_matters(left).arg_true().head(1):
-                    raise _no_date(cells, rows[index], place, _AMBIGUOUS_DATE)
-            format = dates.format_of(left[0], bool(day_first))
-        if format is None or (found := dates.parse(left, format))[0] is None:
-            raise _no_date(cells, rows[0], place, _NO_DATE)
-        if format.startswith("%Y"):  # Which would read 01/02/03 as a date in the year 1.
-            found = found.set(~left.str.contains(r"^\d{4}"), None)
-        elif "%Y" in format:
-            found = found.set((found.dt.year() < 100).fill_null(False), None)
-        if found[0] is None:
-            raise _no_date(cells, rows[0], place, _NO_DATE)
-        _check_century(left, found, format, lambda index: place(rows[index]))
-        parsed = parsed.scatter(rows, found)
+            day_first = dates.day_comes_first(texts)
+            if day_first is None and (ambiguous := dates.order_matters(texts)).any():
+                reject(rows.filter(ambiguous), _AMBIGUOUS_DATE)
+                continue
+            format = dates.format_of(texts[0], bool(day_first))
+        found = _parse_whole_years(texts, format) if format else parsed.gather(rows)
+        if format and found[0] is not None:
+            accept(rows, found, format)
+        else:  # All that fail in the same way go together, so that the loop soon ends.
+            failed = texts.filter(found.is_null()).unique()
+            alike = [cell for cell in failed if dates.format_of(cell, bool(day_first)) == format]
+            reject(rows.filter(texts.is_in(alike)), _NO_DATE)
     return parsed
 
 
-def _check_century(cells: pl.Series, parsed: pl.Series, format: str, place: Place) -> None:
-    for row in dates.century_is_unclear(parsed, format).arg_true().head(1):
-        year, settled = parsed[row].year, format.replace("%y", "%y[1940]")
-        reason = (
-            f"has a two-digit year, which may mean {year - 100} or {year}. Set date_format to "
-            f"{settled!r}, with the earliest year that the column may hold in the brackets."
-        )
-        raise _no_date(cells, row, place, reason)
+def _parse_whole_years(cells: pl.Series, format: str) -> pl.Series:
+    found = dates.parse(cells, format)
+    if format.startswith("%Y"):  # Which would read 01/02/03 as a date in the year 1.
+        return found.set(~cells.str.contains(r"^\d{4}"), None)
+    if "%Y" in format:
+        return found.set((found.dt.year() < 100).fill_null(False), None)
+    return found
+
+
+def _which_century(year: int, format: str) -> str:
+    settled = format.replace("%y", "%y[1940]")
+    return (
+        f"has a two-digit year, which may mean {year - 100} or {year}. Set date_format to "
+        f"{settled!r}, with the earliest year that the column may hold in the brackets."
+    )
 
 
 def _no_date(cells: pl.Series, row: int, place: Place, reason: str) -> DataError:

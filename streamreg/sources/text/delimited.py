@@ -240,7 +240,8 @@ class CsvReader(TextReader):
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         positions = (self.header.position(n) for n, kind in reading.columns if kind is Kind.NUMBER)
         numeric = {position: self._names[position] for position in positions}
-        dialect.refuse_units(self._rows, numeric, self.notation, self.file)
+        if not reading.lenient:
+            dialect.refuse_units(self._rows, numeric, self.notation, self.file)
         return super().pieces(reading)
 
     def blocks(self, keep_empty: bool = False) -> Iterator[Block]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.sources import dates
-from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
+from streamreg.sources.base import Chunk, Kind, OddCells, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation, clean, infer_kind, is_number
 from streamreg.sources.file import File, Reader
 from streamreg.sources.text.unpacking import Text, open_text
@@ -99,12 +99,14 @@ class TextPiece:
             numeric[field.position] = numeric.get(field.position, True) and field.plain
         parsed = self.syntax.parse(self.block, data, numeric) if numeric else []
         cells = dict(zip(numeric, parsed, strict=True))
-        columns = {}
+        columns, odd = {}, list[OddCells]()
         for name, kind in self.reading.columns:
             field = self.fields[name]
             series = cells[field.position]
             if series.dtype == pl.String:
-                series = clean(series.alias(name), kind, field.notation, self._place_in(lines))
+                notation = field.notation.for_chunk(self.reading)
+                series = clean(series.alias(name), kind, notation, self._place_in(lines))
+                odd += notation.odd or ()
             else:
                 series = field.notation.without_sentinels(series)
             columns[name, kind] = series.to_arrow()
@@ -113,7 +115,8 @@ class TextPiece:
         for start in range(0, len(lines), step):
             own, first_row = lines[start : start + step], self.first_row + start
             part = {key: column.slice(start, len(own)) for key, column in columns.items()}
-            yield Chunk(part, len(own), file.number, first_row, self._place_in(own), notes)
+            yield Chunk(part, len(own), file.number, first_row, self._place_in(own), notes, odd)
+            odd = []  # They are the whole block's, and count once.
 
     def _place_in(self, lines: Sequence[int]) -> partial[str]:
         return partial(_place_of_row, self.syntax, lines)
