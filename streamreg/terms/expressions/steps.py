@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 
 import polars as pl
@@ -63,12 +63,12 @@ def literal(step: Step, what: str) -> str:
     return str(step.value.item())
 
 
-def _apply(name: str, function: Function, *arguments: Step) -> Step:
+def _apply(function: Function, *arguments: Step) -> Step:
     values = [each.value for each in arguments if each.value is not None]
     if len(values) == len(arguments):
-        return Step(function.result, name, function.compute(*values))
-    numbers = (each.numbers for each in arguments if each.type is Type.NUMBER)
-    return Step(function.result, name, None, function, arguments, frozenset().union(*numbers))
+        return Step(function.result, function.name, function.compute(*values))
+    numbers = frozenset().union(*(each.numbers for each in arguments if each.type is Type.NUMBER))
+    return Step(function.result, function.name, None, function, arguments, numbers)
 
 
 def _require(result: pl.Series, text: pl.Series, wanted: str) -> pl.Series:
@@ -107,7 +107,7 @@ class Builder:
             ):
                 for option in arguments[len(types) - function.options :]:
                     literal(option, f"the last argument of {name}")
-                return _apply(name, function, *map(self.cast, arguments, wanted))
+                return _apply(function, *map(self.cast, arguments, wanted))
         usual = min(FUNCTIONS[name], key=lambda each: len(each.parameters) != len(types)).parameters
         raise Invalid(f"{name} takes ({', '.join(usual)}), but was given ({', '.join(types)}).")
 
@@ -118,7 +118,7 @@ class Builder:
             return constant(None, to)
         if (step.type, to) not in CASTS:
             raise Invalid(f"{step.type} cannot be converted to {to}.")
-        result = _apply("cast", CASTS[step.type, to], step)
+        result = _apply(CASTS[step.type, to], step)
         if step.type is not Type.TEXT or not strict:
             return result
         is_date = to in (Type.DATE, Type.TIMESTAMP, Type.INSTANT)
@@ -129,8 +129,8 @@ class Builder:
         """The `result` of parsing `text`, but an error where that could not be read."""
         if self._reached is not TRUE and text.value is None:
             result, text = (self.case([self._reached], [each, NULL]) for each in (result, text))
-        check = Function((), result.type, lambda result, text: _require(result, text, wanted))
-        return _apply("require", check, result, text)
+        check = Function("require", (), result.type, partial(_require, wanted=wanted))
+        return _apply(check, result, text)
 
     def compare(self, name: str, *operands: Step) -> Step:
         """Text that is compared with another type is read as that type."""
@@ -139,8 +139,8 @@ class Builder:
             raise Invalid("compare a difference of times with a unit, as in INTERVAL '30 days'.")
         common = max(types, key=list(Type).index)
         exact = common is Type.NUMBER and name in ("=", "in")
-        function = Function((), Type.BOOLEAN, GENERIC[name], needs_digits=exact)
-        return _apply(name, function, *(self.cast(each, common) for each in operands))
+        function = Function(name, (), Type.BOOLEAN, GENERIC[name], needs_digits=exact)
+        return _apply(function, *(self.cast(each, common) for each in operands))
 
     def among(self, value: Step, members: Sequence[Step]) -> Step:
         if all(each.value is not None and each.type is not Type.NULL for each in members):
@@ -155,7 +155,7 @@ class Builder:
         if Type.TEXT in types and common in (Type.NUMBER, Type.BOOLEAN):
             common = Type.TEXT
         converted = (self.cast(each, common) for each in results)
-        return _apply(name, Function((), common, GENERIC[name]), *conditions, *converted)
+        return _apply(Function(name, (), common, GENERIC[name]), *conditions, *converted)
 
     def case(self, conditions: Sequence[Step], results: Sequence[Step]) -> Step:
         """The last of the `results` is for rows that meet no condition."""
