@@ -10,6 +10,7 @@ from streamreg.model.record import Fit, Predictor
 from streamreg.model.summary import count_of
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.terms.classes import identified, terms_for
 from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
 
@@ -27,7 +28,11 @@ def spans_constant(terms: Terms, moments: Moments) -> bool:
 
 
 def training_figures(metrics: Metrics, terms: Terms, moments: Moments) -> Figures:
-    return metrics.figures(centred=spans_constant(terms, moments))
+    """Most losses have no bias at their minimum, so one within a solver's tolerance is zero."""
+    figures = metrics.figures(centred=spans_constant(terms, moments))
+    if "bias" in figures and abs(figures["bias"] or 0.0) <= 1e-6 * moments.variance[-1] ** 0.5:
+        figures["bias"] = 0.0
+    return figures
 
 
 def assemble(
@@ -44,6 +49,10 @@ def assemble(
 ) -> Fit:
     """A fit from coefficients in a space's basis. `kept` says which of the terms were fitted."""
     raw = space.raw(beta) if raw is None else raw
+    places = terms_for(loss, terms).places
+    if loss.per_class:
+        beta, raw = identified(terms, beta, raw)
+        kept = np.resize(kept, len(places))
     if not np.isfinite(raw).all():
         raise FitError("The coefficients overflow. Rescale the largest columns with derive.")
     recipe, settings = terms.design.recipe, terms.settings
@@ -59,7 +68,7 @@ def assemble(
         rows=tally.rows,
         rows_skipped=tally.skipped,
         missing=tally.missing,
-        values=np.where(kept, raw[terms.places] + 0.0, np.nan),
+        values=np.where(kept, raw[places] + 0.0, np.nan),
         sd=np.sqrt(moments.variance),
         metrics=metrics,
         alpha=None if settings.alpha == "cv" else settings.alpha,

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamreg.families.base import Family, Figures, StepScale
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.elementary import exp, log1p
 from streamreg.kernels.formulas import Formula, Triple
 
 
@@ -14,16 +15,16 @@ def _derivatives(parameter: float, score: float, y: float) -> Triple:
     # Written in the margin, so that a confident and right answer keeps its tiny cost and slope.
     sign = 2.0 * y - 1.0
     margin = sign * score
-    small = np.exp(-abs(margin))
+    small = exp(-abs(margin))
     likelier = 1.0 / (1.0 + small)
     wrong = small * likelier if margin > 0 else likelier
-    return np.log1p(small) + max(-margin, 0.0), -sign * wrong, small * likelier * likelier
+    return log1p(small) + max(-margin, 0.0), -sign * wrong, small * likelier * likelier
 
 
 @Formula
 def _errors(parameter: float, score: float, y: float) -> Triple:
     """The probability, and whether the row is a true positive and a predicted positive."""
-    return 1.0 / (1.0 + np.exp(-score)), y * (score > 0), 1.0 * (score > 0)
+    return 1.0 / (1.0 + exp(-score)), y * (score > 0), 1.0 * (score > 0)
 
 
 class Logistic(Family, frozen=True):

@@ -176,7 +176,7 @@ def _check_shapes(fit: Fit) -> None:
         (len(space.sizes), len(design.factors)),
         (predictor.beta.shape, (space.size,)),
         (predictor.shift.shape, columns),
-        (predictor.shares.shape, (space.size - design.width,)),
+        (predictor.shares.shape, (design.offsets(space.sizes)[-1] - design.width,)),
         (fit.sd.shape, columns),
         (fit.values.shape, fit.terms.places.shape),
     ]

@@ -32,8 +32,9 @@ _FORMULA = r"^[=+\-@\t\r]"
 _SIGNED = r"^[-+][\d.,]*([eE][-+]?\d+)?$"
 # How a header of predictions ends, or a first record of them.
 _PREDICTION_COLUMNS = re.compile(
-    rb"(^|[,\t])prediction([,\t]lower[,\t]upper)?$"
+    rb'(^|[,\t])prediction(([,\t]lower[,\t]upper)?$|[,\t]"?probability_)'
     rb'|[{,]"prediction":[^,]+(,"lower":[^,]+,"upper":[^,]+)?\}$'
+    rb'|[{,]"prediction":(null|"([^"\\]|\\.)*"),"probability_'
 )
 
 

@@ -11,6 +11,7 @@ from streamreg.errors import DataError
 from streamreg.families import Family, Figures, family_named
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
+from streamreg.terms.classes import space_for, terms_for
 from streamreg.terms.design import Design
 from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
@@ -20,7 +21,10 @@ from streamreg.terms.space import Space
 
 
 class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
-    """h(x) in the shifted basis, where it loses no digits to cancellation."""
+    """h(x) in the shifted basis, where it loses no digits to cancellation.
+
+    `terms.classes` has the layout of `beta` for a loss with a score for each class.
+    """
 
     recipe: Recipe
     loss: Family
@@ -37,17 +41,23 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
     @cached_property
     def space(self) -> Space:
         design = Design(self.recipe)
-        return Space(design, design.sizes(self.levels), self.shift)
+        return space_for(self.loss, design, design.sizes(self.levels), self.shift)
 
-    def score(self, rows: Rows, average_unseen: bool, beta: Array | None = None) -> Array:
-        """X·beta (by default the model's own), NaN where a row cannot be scored."""
-        space, beta = self.space, self.beta if beta is None else beta
-        if not (average_unseen and len(space.blocks)):
-            return space.times(rows, beta)
-        width = space.design.width
-        starts = np.subtract(space.design.offsets(space.sizes)[:-1], width)
-        average = np.add.reduceat(np.append(beta[width:] * self.shares, 0.0), starts)
-        return space.times(rows, beta, average)
+    def score(self, rows: Rows, average_unseen: bool) -> Array:
+        """With the offset, and NaN where a row cannot be scored."""
+        return rows.with_offset(self.times(rows, self.beta, average_unseen))
+
+    def times(self, rows: Rows, beta: Array, average_unseen: bool) -> Array:
+        averaged = average_unseen and len(self.space.blocks)
+        return self.space.times(rows, beta, self.average_effects(beta) if averaged else None)
+
+    def average_effects(self, beta: Array) -> Array:
+        """Each block's mean effect on the training rows, laid out as coefficients are."""
+        design, sizes = self.space.design, self.space.sizes
+        *starts, size = design.offsets(sizes)
+        effects = beta.reshape(size, -1)[design.width :] * self.shares[:, None]
+        padded = np.pad(effects, [(0, 1), (0, 0)])
+        return np.add.reduceat(padded, np.subtract(starts, design.width)).ravel()
 
 
 class Covariance(msgspec.Struct, frozen=True, eq=False):
@@ -100,6 +110,27 @@ class Path(msgspec.Struct, frozen=True):
     std_errors: list[float]
 
 
+class History(msgspec.Struct, frozen=True):
+    """A learner's error over time: its mean over each stretch of rows."""
+
+    metric: str  # "rmse", "log_loss", or for another loss its mean "cost".
+    rows: list[int]  # The row count at the end of each stretch.
+    errors: list[float]
+
+
+class Live(msgspec.Struct, frozen=True, kw_only=True):
+    """How an online learner is doing."""
+
+    records: int  # All that it was given, labels and bad ones included.
+    recent: Figures  # As `Fit.metrics`, of the latest predictions.
+    history: History
+    drifts: list[int]  # The row counts at which its errors were found to have risen.
+    held: int = 0  # Records that wait for their label.
+    expired: int = 0  # Those that stopped waiting without one.
+    unmatched: int = 0  # Labels that found no held record.
+    repeated: int = 0  # Records that took the place of a held one with their id.
+
+
 class AbsentState(msgspec.Struct, frozen=True):
     """Of a model that was loaded without its state."""
 
@@ -123,6 +154,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     alpha: float | None = None
     path: Path | None = None
     descent: Descent | None = None
+    live: Live | None = None
     inference: Inference | None = None
     notes: list[str] = []
 
@@ -151,7 +183,9 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.predictor.space.design, self.predictor.levels, self.settings)
+        predictor = self.predictor
+        terms = Terms(predictor.space.design, predictor.levels, self.settings)
+        return terms_for(predictor.loss, terms)
 
     @cached_property
     def kept(self) -> Array:

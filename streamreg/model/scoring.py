@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError, UsageError
+from streamreg.kernels.classes import likeliest
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit
 from streamreg.model.summary import by_column
 from streamreg.model.tables import critical_value
-from streamreg.passes.accumulators.metrics import Metrics
+from streamreg.passes.accumulators.metrics import Metrics, is_unscored
 from streamreg.passes.plan import Feed, Plan, drain, fold
 from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
@@ -74,7 +75,7 @@ class Interval:
     def margin(self, rows: Rows) -> Array:
         variance = np.full(len(rows), self._noise**2)
         for direction, sign in self._parts:
-            variance += sign * self._predictor.score(rows, True, direction) ** 2
+            variance += sign * self._predictor.times(rows, direction, True) ** 2
         margin: Array = self._reach * np.sqrt(variance)
         return margin
 
@@ -88,10 +89,10 @@ class Delivery(Sink[tuple[Any, Array, LeftOut]]):
         self.missing, self.unseen = Counter[str](), Counter[str]()
 
     def consume(self, item: tuple[Any, Array, LeftOut]) -> None:
-        output, prediction, left_out = item
+        output, unscored, left_out = item
         self._write(output)
-        self.rows += len(prediction)
-        self.unscored += int(np.count_nonzero(np.isnan(prediction)))
+        self.rows += len(unscored)
+        self.unscored += int(np.count_nonzero(unscored))
         self.missing.update(left_out.missing)
         self.unseen.update(left_out.unseen)
 
@@ -106,23 +107,33 @@ def predict(
     interval: Interval | None = None,
 ) -> Plan[Delivery]:
     """Workers `render` each chunk's table of predictions; `write` gets the results in order."""
-    score = scorer(fit, settings)
+    score, names = scorer(fit, settings), prediction_columns(interval, fit)
 
     def prepare(rows: Rows) -> Any:
-        prediction = fit.predictor.loss.respond(score(rows))
-        columns = [prediction]
-        if interval:
-            margin = interval.margin(rows)
-            columns += [prediction - margin, prediction + margin]
-        named = dict(zip(prediction_columns(interval), columns, strict=True))
-        table = pl.DataFrame(named, nan_to_null=True)
+        scores = score(rows)
+        table = _table(fit, scores, interval.margin(rows) if interval else None)
+        table.columns = names
         output = render(table if rows.kept is None else rows.kept.hstack(table))
-        return output, prediction, rows.left_out
+        return output, is_unscored(scores), rows.left_out
 
     feed = feed_for(fit, source, settings, "unlabelled", keep)
     # Predictions are narrower than their inputs, so later pieces can run far ahead in little room.
-    backlog = 2 + 3 * len(fit.predictor.recipe.columns) // (1 + len(keep))
+    backlog = 2 + 3 * len(fit.predictor.recipe.columns) // (len(names) + len(keep))
     return (yield from drain(feed, partial(Delivery, write), "Predicting", prepare, backlog))
+
+
+def _table(fit: Fit, score: Array, margin: Array | None) -> pl.DataFrame:
+    """The `prediction_columns`, still without their names."""
+    loss = fit.predictor.loss
+    prediction = loss.respond(score)
+    if loss.per_class:
+        codes = pl.Series(likeliest(score)).set(pl.Series(is_unscored(score)), None)
+        columns = [pl.Series(fit.predictor.recipe.classes).gather(codes), *prediction]
+    elif margin is None:
+        columns = [prediction]
+    else:
+        columns = [prediction, prediction - margin, prediction + margin]
+    return pl.DataFrame({str(at): column for at, column in enumerate(columns)}, nan_to_null=True)
 
 
 def predict_matrix(fit: Fit, matrix: Array) -> Array:
@@ -133,5 +144,7 @@ def predict_matrix(fit: Fit, matrix: Array) -> Array:
     return fit.predictor.score(rows, average_unseen=False)
 
 
-def prediction_columns(interval: Interval | None) -> list[str]:
+def prediction_columns(interval: Interval | None, fit: Fit | None = None) -> list[str]:
+    if fit and fit.predictor.loss.per_class:
+        return ["prediction", *(f"probability_{label}" for label in fit.predictor.recipe.classes)]
     return ["prediction", "lower", "upper"] if interval else ["prediction"]

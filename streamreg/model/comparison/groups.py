@@ -15,6 +15,7 @@ from streamreg.sources.base import Chunk, Source
 from streamreg.terms.columns import Catalog
 from streamreg.terms.design import Design
 from streamreg.terms.encoder import Encoder, Part
+from streamreg.terms.factors import Power
 from streamreg.terms.recipe import Recipe
 from streamreg.terms.rows import Rows
 
@@ -81,7 +82,7 @@ class FitGroup:
         """The identities of those of its rows that get a prediction."""
         if self.encoder.settings.unseen == "average" or not rows.left_out.unseen:
             return rows.identity
-        known: Array = rows.identity[rows.codes.min(axis=0) >= 0]
+        known: Array = rows.identity[rows.codes.min(axis=0, initial=0) >= 0]
         return known
 
     def scores(self, rows: Rows) -> Iterator[tuple[int, Array]]:
@@ -141,8 +142,10 @@ class _StackedScorer:
 
 
 def _is_plain(fit: Fit) -> bool:
-    design = fit.predictor.space.design
-    return not design.blocks and not design.has_products
+    predictor, design = fit.predictor, fit.predictor.space.design
+    return not (
+        design.blocks or design.has_products or design.recipe.offset or predictor.loss.per_class
+    )
 
 
 def groups_of(source: Source, candidates: Sequence[Candidate], part: Part) -> list[FitGroup]:
@@ -158,7 +161,10 @@ def _key(fit: Fit, settings: Settings) -> bytes:
     factors = list(map(design.categories, range(len(design.factors))))
     hashed = [recipe.hash_bits, recipe.terms] if recipe.hash_bits else []  # They make one bag.
     columns = [hashed, recipe.target, recipe.weights, recipe.derive, recipe.fill, recipe.classes]
+    # Splines or bins of one column have the same names, whatever their knots.
+    made = [factor for factor in recipe.factors if not isinstance(factor, Power)]
+    offset = recipe.offset and [recipe.offset, predictor.loss.score_name]
     # Columns that had gaps in training will have them here, and would cost the others their rows.
     rows = [settings.rows_key, settings.unseen, sorted(fit.missing)]
     levels = [hashlib.sha256(own.packed()).digest() for own in predictor.levels]
-    return msgspec.json.encode([columns, factors, levels, rows])
+    return msgspec.json.encode([columns, factors, made, offset, levels, rows])

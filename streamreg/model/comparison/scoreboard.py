@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import Any, NamedTuple, Self
 
 from streamreg.errors import DataError
 from streamreg.families import Family
@@ -15,14 +13,17 @@ from streamreg.model.comparison.groups import Candidate
 from streamreg.model.comparison.joint_encoder import JointEncoder, Split
 from streamreg.model.comparison.points import PointSample, lottery_for
 from streamreg.model.scoring import scorer
-from streamreg.passes.accumulators.base import Accumulator, Bundle, State
-from streamreg.passes.accumulators.metrics import Metrics, target_moments
+from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.passes.accumulators.histogram import BINS
+from streamreg.passes.accumulators.metrics import Errors, Metrics, target_moments
 from streamreg.passes.accumulators.sample import Lottery
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.sources.base import Source
 from streamreg.terms.encoder import Part
 from streamreg.terms.rows import Rows
+
+_ALL_BINS, _FEWEST_BINS = 1 << 19, 1 << 13  # In all the fits' histograms of scores, and in one.
 
 
 class Scoring(NamedTuple):
@@ -37,15 +38,18 @@ class Scoreboard(Accumulator):
         self, encoder: JointEncoder, scorings: Sequence[Scoring], lottery: Lottery
     ) -> None:
         self._encoder, self._scorings = encoder, scorings
-        self._sums = np.zeros((len(scorings), 3))
+        bins = min(BINS, max(_FEWEST_BINS, _ALL_BINS // len(scorings)))
+        self._errors = [Errors(scoring.loss, bins=bins) for scoring in scorings]
         self._rest: dict[int, Metrics] = {}
-        self._shared = Bundle({"tally": Tally, "target": target_moments})
+        self._tally = Tally()
+        # One for each group of fits, as R² is measured on what their offset leaves.
+        self._targets = [target_moments(scorings[one.members[0]].loss) for one in encoder.groups]
         self.sample = PointSample(encoder, lottery)
 
     @property
     def rows(self) -> int:
         """How many rows every fit could score."""
-        return int(self._shared["tally"].rows)
+        return self._tally.rows
 
     @property
     def weighs_alike(self) -> bool:
@@ -54,7 +58,10 @@ class Scoreboard(Accumulator):
     def shared(self, at: int) -> Metrics:
         """A fit's metrics on the rows that every fit could score."""
         metrics = Metrics(*self._scorings[at])
-        metrics.restore(self._shared.state() | {"sums": self._sums[at]})
+        pairs = zip(self._encoder.groups, self._targets, strict=True)
+        metrics.tally.merge(self._tally)
+        metrics.target.merge(next(target for group, target in pairs if at in group.members))
+        metrics.errors.merge(self._errors[at])
         return metrics
 
     def own(self, at: int) -> Metrics:
@@ -69,38 +76,44 @@ class Scoreboard(Accumulator):
             self._rest_of(at).update(rest)
         if not len(rows := split.shared[0]):
             return
-        self._shared.update(rows)
+        self._tally.update(rows)
+        for target, own in zip(self._targets, split.shared, strict=True):
+            target.update(own)
         y, weights = rows.y, rows.weights
         hopefuls, sampled = self.sample.hopefuls(rows), {}
         for at, score in self._encoder.scores(split.shared):
             loss = self._scorings[at].loss
             # No figure shows a quadratic cost, which is half the squared error.
             cost = 0 if loss.quadratic else loss.cost_sum(score, y, weights)
-            self._sums[at] += cost, *loss.error_sums(score, y, weights)[:2]
-            sampled[at] = score.take(hopefuls)
+            self._errors[at].add(score, y, weights, cost)
+            sampled[at] = score.take(hopefuls, axis=-1)
         self.sample.add(split, hopefuls, sampled)
 
     def merge(self, other: Self) -> None:
-        self._sums += other._sums
-        self._shared.merge(other._shared)
+        for part, others in zip(self._of_shared, other._of_shared, strict=True):
+            part.merge(others)
         for at, metrics in other._rest.items():
             self._rest_of(at).merge(metrics)
         self.sample.merge(other.sample)
 
     def state(self) -> State:
         return {
-            "sums": self._sums,
-            "shared": self._shared.state(),
+            "shared": [part.state() for part in self._of_shared],
             "rest": [[at, metrics.state()] for at, metrics in self._rest.items()],
             "sample": self.sample.state(),
         }
 
     def restore(self, state: State) -> None:
-        self._sums = state["sums"].copy()
-        self._shared.restore(state["shared"])
+        for part, saved in zip(self._of_shared, state["shared"], strict=True):
+            part.restore(saved)
         for at, saved in state["rest"]:
             self._rest_of(at).restore(saved)
         self.sample.restore(state["sample"])
+
+    @property
+    def _of_shared(self) -> list[Any]:
+        """All that is summed over the shared rows."""
+        return [self._tally, *self._targets, *self._errors]
 
     def _rest_of(self, at: int) -> Metrics:
         if at not in self._rest:

@@ -2,31 +2,107 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from streamreg.families import Family
 from streamreg.families import Figures as Figures
+from streamreg.families.base import Derivatives
+from streamreg.kernels.classes import likeliest
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.passes.accumulators.histogram import BINS, ScoreHistogram
 from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import Rows
 
 
-def target_moments() -> Moments:
-    return Moments(1, lambda rows: rows.numbers.select([-1]))
+def figures_of(
+    loss: Family,
+    means: Array,
+    target_mean: float,
+    target_variance: float,
+    histogram: ScoreHistogram | None = None,
+) -> Figures:
+    """The metrics that users see, from the means of the cost and of the loss's `sum_errors`."""
+    if loss.per_class:
+        return loss.figures(means, target_mean, target_variance)
+    figures = loss.figures(means[:-1], target_mean, target_variance)
+    if histogram:
+        figures["auc"] = histogram.auc()
+    return figures | {"bias": float(means[-1])}
+
+
+def target_of(loss: Family, rows: Rows) -> Numbers:
+    """What R² is measured on. With the identity link, that is what the offset leaves."""
+    if len(rows.offset) and loss.score_name is None:
+        return Numbers.of((rows.y - rows.offset)[None])
+    return rows.numbers.select([-1])
+
+
+def target_moments(loss: Family) -> Moments:
+    return Moments(1, partial(target_of, loss))
+
+
+def is_unscored(score: Array) -> Array:
+    """A row that lacks one class's score lacks them all."""
+    lacking: Array = np.isnan(np.atleast_2d(score)[0])
+    return lacking
+
+
+class Errors:
+    """The part of the metrics that depends on the scores.
+
+    `sums` has the cost, then the loss's `sum_errors`. If it is `detailed`, it also keeps a
+    `histogram` of a logistic model's scores, or the `confusion` of a multinomial one's classes.
+    """
+
+    def __init__(self, loss: Family, detailed: bool = True, bins: int = BINS) -> None:
+        self._loss, self._tabulates = loss, detailed and loss.per_class
+        # These take their shapes from the first scores.
+        self.sums, self.confusion = np.zeros(1), np.zeros((1, 1))
+        ranks = detailed and loss.classifies and not loss.per_class
+        self.histogram = ScoreHistogram(bins) if ranks else None
+
+    def add(self, score: Array, y: Array, weights: Array, cost: float) -> None:
+        self.sums = self.sums + np.append(cost, self._loss.sum_errors(score, y, weights))
+        if self.histogram:
+            self.histogram.add(score, y, weights)
+        if self._tabulates:
+            count = len(score)
+            cells = count * y.astype(np.int64) + likeliest(score)
+            table = np.bincount(cells, weights if len(weights) else None, count * count)
+            self.confusion = self.confusion + table.reshape(count, count)
+
+    def merge(self, other: Self) -> None:
+        self.sums = self.sums + other.sums
+        self.confusion = self.confusion + other.confusion
+        if self.histogram and other.histogram:
+            self.histogram.merge(other.histogram)
+
+    def state(self) -> State:
+        histogram = self.histogram.state() if self.histogram else None
+        return {"sums": self.sums, "confusion": self.confusion, "histogram": histogram}
+
+    def restore(self, state: State) -> None:
+        self.sums, self.confusion = state["sums"], state["confusion"]
+        if self.histogram:
+            self.histogram.restore(state["histogram"])
 
 
 class Metrics(Accumulator):
-    """Weighted means over the rows that `score` can score; it gives NaN for the others."""
+    """Weighted means over the rows that `score` can score; it gives NaN for the others.
 
-    def __init__(self, loss: Family, score: Callable[[Rows], Array]) -> None:
+    Unless it is `detailed` it has no AUC and no confusion table, which take time and memory.
+    """
+
+    def __init__(self, loss: Family, score: Callable[[Rows], Array], detailed: bool = True) -> None:
         self._loss, self._score = loss, score
         self.tally = Tally()
-        self.target = target_moments()
-        # The cost, then the family's two error terms.
-        self.sums = np.zeros(3)
+        self.target = target_moments(loss)
+        self.errors = Errors(loss, detailed)
 
     @property
     def rows(self) -> int:
@@ -34,40 +110,53 @@ class Metrics(Accumulator):
 
     @property
     def cost(self) -> float:
-        return float(self.sums[0] / self.target.weight)
+        return float(self.errors.sums[0] / self.target.weight)
+
+    @property
+    def histogram(self) -> ScoreHistogram | None:
+        return self.errors.histogram
+
+    @property
+    def confusion(self) -> Array:
+        """A classifier's weight of rows, by actual class and then by predicted class."""
+        if not self.histogram:
+            return self.errors.confusion
+        _, right, predicted, _ = self.errors.sums
+        actual = [weights.sum() for _, weights in self.histogram.bins]
+        as_positive = np.array([predicted - right, right])
+        return np.column_stack([actual - as_positive, as_positive]).clip(0.0)
 
     def update(self, rows: Rows) -> None:
         score = self._score(rows)
-        if (unscored := np.isnan(score)).any():
+        if (unscored := is_unscored(score)).any():
             scored = np.flatnonzero(~unscored)
             lost = replace(rows.left_out, skipped=rows.left_out.skipped + len(rows) - len(scored))
-            rows, score = replace(rows.take(scored), left_out=lost), score[scored]
+            rows, score = replace(rows.take(scored), left_out=lost), score.take(scored, axis=-1)
         self.add(rows, score)
 
-    def add(self, rows: Rows, score: Array) -> Any:
+    def add(self, rows: Rows, score: Array) -> Derivatives:
         """Count scored rows, and return the loss's cost, slope and curvature on them."""
         self.tally.update(rows)
         self.target.update(rows)
         evaluated = self._loss.evaluate(score, rows.y, rows.weights)
-        errors = self._loss.error_sums(score, rows.y, rows.weights)
-        self.sums = self.sums + np.array([evaluated[0].sum(), *errors[:2]])
+        self.errors.add(score, rows.y, rows.weights, evaluated[0].sum())
         return evaluated
 
     def merge(self, other: Self) -> None:
         self.tally.merge(other.tally)
         self.target.merge(other.target)
-        self.sums = self.sums + other.sums
+        self.errors.merge(other.errors)
 
     def state(self) -> State:
-        return {"tally": self.tally.state(), "target": self.target.state(), "sums": self.sums}
+        return {name: getattr(self, name).state() for name in ("tally", "target", "errors")}
 
     def restore(self, state: State) -> None:
-        self.tally.restore(state["tally"])
-        self.target.restore(state["target"])
-        self.sums = state["sums"]
+        for name, saved in state.items():
+            getattr(self, name).restore(saved)
 
     def figures(self, centred: bool = True) -> Figures:
         """R² is against the mean, or with `centred` off against zero."""
         mean, variance = float(self.target.mean[0]), float(self.target.variance[0])
         total = variance if centred else variance + mean * mean
-        return self._loss.figures(self.sums / self.target.weight, mean, total)
+        means = self.errors.sums / self.target.weight
+        return figures_of(self._loss, means, mean, total, self.histogram)

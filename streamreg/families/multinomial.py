@@ -1,0 +1,67 @@
+"""Multinomial logistic regression: a score for each class, whose softmax is its probability.
+
+The target is the class's code. Scores, slopes and predictions have a row for each class.
+"""
+
+import numpy as np
+from scipy import special
+
+from streamreg.families.base import Derivatives, Family, Figures, StepScale
+from streamreg.kernels.classes import likeliest, softmax_derivatives
+from streamreg.kernels.compiler import Array
+
+
+class Multinomial(Family, frozen=True):
+    title = "Multinomial logistic regression"
+    classifies = per_class = True
+    limits = (0.0, 1.0)
+    score_name = "log-odds"
+    ranked_by = "log_loss"
+    headline = ("log_loss", "accuracy", "f1")
+
+    @property
+    def step_scale(self) -> StepScale:
+        return StepScale(least=2.0)  # The curvature is at most a half, in any direction.
+
+    def link(self, prediction: Array) -> Array:
+        """Against the first class."""
+        score: Array = np.log(prediction / prediction[0])
+        return score
+
+    def respond(self, score: Array) -> Array:
+        probabilities: Array = special.softmax(score, axis=0)
+        return probabilities
+
+    def evaluate(self, score: Array, y: Array, weights: Array) -> Derivatives:
+        """The curvature is that of each score by itself: the diagonal of the row's Hessian."""
+        return softmax_derivatives(score, y, weights if len(weights) else np.ones(len(y)))
+
+    def cost_sum(self, score: Array, y: Array, weights: Array) -> float:
+        return float(self.evaluate(score, y, weights)[0].sum())
+
+    def sum_errors(self, score: Array, y: Array, weights: Array) -> Array:
+        """For each class, the weight of its right predictions; of its predictions; of its rows."""
+        predicted, actual = likeliest(score), y.astype(np.int64)
+        weights = weights if len(weights) else np.ones(len(y))
+        counted = (actual, weights * (predicted == actual)), (predicted, weights), (actual, weights)
+        return np.concatenate([np.bincount(codes, own, len(score)) for codes, own in counted])
+
+    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+        """Precision, recall and F1 are plain means over the classes that occur or are predicted."""
+        shares = means[1:].reshape(3, -1)
+        right, predicted, actual = shares[:, shares.any(axis=0)]
+        return {
+            "log_loss": float(means[0]),
+            "accuracy": min(float(right.sum()), 1.0),
+            "precision": _mean_ratio(right, predicted),
+            "recall": _mean_ratio(right, actual),
+            "f1": _mean_ratio(2.0 * right, predicted + actual),
+        }
+
+    def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
+        return -cost
+
+
+def _mean_ratio(parts: Array, wholes: Array) -> float | None:
+    """A share of nothing counts as zero, as in scikit-learn."""
+    return float(np.mean(parts / np.where(wholes > 0, wholes, 1.0))) if len(parts) else None

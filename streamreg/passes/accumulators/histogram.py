@@ -1,0 +1,115 @@
+"""How a classifier ranks its two classes: the AUC, and the ROC and precision-recall curves.
+
+Fixed bins would be too coarse for a rare class or a weak model, whose scores lie close together.
+So each class has its own streaming histogram (Ben-Haim and Tom-Tov, 2010), which keeps every
+distinct score while they are few, and then pools neighbours into bins of about equal weight.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.histogram import merge_bins
+from streamreg.passes.accumulators.base import State
+
+BINS = 1 << 16
+_TAIL_SHARE = 0.01  # Bins shrink towards the top scores, where precision turns on a few rows.
+_CURVE_POINTS = 256
+
+
+class Curves(NamedTuple):
+    """What predicting the positive class gives, at each of some falling thresholds on the score."""
+
+    threshold: Array
+    false_positive_rate: Array
+    recall: Array
+    precision: Array
+
+
+class ScoreHistogram:
+    """It is exact for up to `bins` rows in a class, and beyond keeps fewer bins than that."""
+
+    def __init__(self, bins: int = BINS) -> None:
+        self._most = bins
+        self._bins = [np.empty((2, 0)), np.empty((2, 0))]  # Of the negatives and the positives.
+        self._waiting: list[tuple[Array, Array, Array]] = []
+        self._waiting_rows = 0
+
+    def add(self, score: Array, y: Array, weights: Array) -> None:
+        """`y` is 1 for the positive class. Rows wait until there are enough to be worth sorting."""
+        weights = weights.copy() if len(weights) else np.ones(len(y))
+        self._waiting.append((score.copy(), y == 1, weights))
+        self._waiting_rows += len(y)
+        if self._waiting_rows >= self._most:
+            self._sort_waiting()
+
+    def merge(self, other: Self) -> None:
+        self._bins = list(map(self._merged, self.bins, other.bins))
+
+    def scale(self, factor: float) -> None:
+        """Multiply the weight of every row so far."""
+        self._bins = [bins * [[1.0], [factor]] for bins in self.bins]
+
+    def state(self) -> State:
+        return {"bins": self.bins}
+
+    def restore(self, state: State) -> None:
+        self._bins = [np.array(bins) for bins in state["bins"]]
+
+    @property
+    def bins(self) -> list[Array]:
+        """For the negatives and for the positives: a row of rising scores, and one of weights."""
+        if self._waiting:
+            self._sort_waiting()
+        return self._bins
+
+    def auc(self) -> float | None:
+        """The chance that a positive row outscores a negative one, with a tie counting as half."""
+        negatives, (scores, weights) = self.bins
+        if not (weights.any() and negatives[1].any()):
+            return None
+        below = np.append(0.0, negatives[1].cumsum())
+        lower, upper = (np.searchsorted(negatives[0], scores, side) for side in ("left", "right"))
+        shares = (below[lower] + below[upper]) / (2 * below[-1])
+        return float(np.average(shares, weights=weights))
+
+    def curves(self) -> Curves:
+        """At thresholds that are spread evenly over each class. Both classes must have rows."""
+        spread = [_evenly_spread(*bins) for bins in self.bins]
+        threshold = np.unique(np.concatenate(spread))[::-1]
+        false, true = (_weight_from(threshold, *bins) for bins in self.bins)
+        return Curves(threshold, false / false[-1], true / true[-1], true / (true + false))
+
+    def _sort_waiting(self) -> None:
+        score, positive, weights = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting, self._waiting_rows = [], 0
+        alike = not len(weights) or weights.min() == weights.max()
+        for side, chosen in enumerate((~positive, positive)):
+            own = score.compress(chosen)
+            if alike:  # Sorting values is several times faster than finding their order.
+                new = np.stack([np.sort(own), weights[: len(own)]])
+            else:
+                new = np.stack([own, weights.compress(chosen)]).take(own.argsort(), axis=1)
+            self._bins[side] = self._merged(self._bins[side], new)
+
+    def _merged(self, a: Array, b: Array) -> Array:
+        crowded = a.shape[1] + b.shape[1] > self._most
+        heaviest = 4 * (a[1].sum() + b[1].sum()) / self._most if crowded else 0.0
+        return merge_bins(a, b, heaviest, _TAIL_SHARE)
+
+
+def _evenly_spread(scores: Array, weights: Array) -> Array:
+    """Quantiles from the least score to the greatest, each with the score just above it.
+
+    So a curve keeps both ends of the step that many rows with one score give it.
+    """
+    below = weights.cumsum()
+    chosen = np.searchsorted(below, np.linspace(0, below[-1], _CURVE_POINTS))
+    return scores.take(np.append(chosen, chosen + 1), mode="clip")
+
+
+def _weight_from(thresholds: Array, scores: Array, weights: Array) -> Array:
+    """The weight of the scores that reach each threshold."""
+    reaching = np.append(weights[::-1].cumsum()[::-1], 0.0)
+    return reaching.take(np.searchsorted(scores, thresholds))

@@ -1,0 +1,39 @@
+"""The classes of a classifier's target."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from streamreg.errors import DataError
+from streamreg.sources.values import as_labels
+from streamreg.terms.levels import Levels
+
+MAX_CLASSES = 1000
+
+
+def label_of_class(positive: str) -> str:
+    """The text of a setting, as a level would be named."""
+    return str(as_labels(pl.Series([positive]))[0])
+
+
+def ordered_classes(labels: Iterable[str], positive: str | None, target: str) -> tuple[str, ...]:
+    """Sorted, except that the `positive` one comes last. With one class it may be still to come."""
+    classes = list(Levels(list(labels)).sorted())
+    if positive is None:
+        return tuple(classes)
+    matches = [label for label in classes if label == label_of_class(positive)]
+    matches = matches or [label for label in classes if _spells(positive, label)]
+    if not matches and len(classes) > 1:
+        found = " and ".join(map(repr, classes))
+        raise DataError(f"positive is {positive!r}, but the classes of {target!r} are {found}.")
+    return tuple(sorted(classes, key=matches[:1].__contains__))
+
+
+def _spells(text: str, label: str) -> bool:
+    """Whether both are the same number or truth value, such as 1.0, 1 and True."""
+    truths = {"true": "1", "false": "0"}
+    try:
+        first, second = (float(truths.get(word.strip().lower(), word)) for word in (text, label))
+    except ValueError:
+        return False
+    return first == second
