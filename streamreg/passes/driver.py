@@ -180,6 +180,7 @@ class Driver:
             keep_empty=any(encoder.part == "unlabelled" for encoder in encoders[:1]),
             copied=any(feed.copied for feed in feeds),
             lean=any(feed.lean for feed in feeds),
+            lenient=all(feed.lenient for feed in feeds),
             memory=self._budget.per_reader,
             parallel=self._settings.threads != 1,
             distributed=self._cluster is not None,

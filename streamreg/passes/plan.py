@@ -72,6 +72,7 @@ class Feed:
     encoder: ChunkEncoder | None = None
     copied: bool = False  # Whether the plan keeps copies of rows, and so wants smaller chunks.
     lean: bool = False  # Whether the plan was chosen for its small memory.
+    lenient: bool = False  # Whether odd cells are to be reported, and not refused.
 
 
 @dataclass(frozen=True, eq=False)
