@@ -136,6 +136,11 @@ def _table(fit: Fit, score: Array, margin: Array | None) -> pl.DataFrame:
     return pl.DataFrame({str(at): column for at, column in enumerate(columns)}, nan_to_null=True)
 
 
+def as_array(fit: Fit, table: pl.DataFrame) -> Array:
+    """The numbers in a table of predictions, which leaves out a likeliest class."""
+    return table[:, int(fit.predictor.loss.per_class) :].to_numpy()
+
+
 def predict_matrix(fit: Fit, matrix: Array) -> Array:
     """Without a pass or any check, for a fit on nothing but the columns of this matrix."""
     count = len(matrix)

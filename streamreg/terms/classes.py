@@ -46,6 +46,11 @@ class ClassSpace(Space):
         return self.each.raw(coefficients)
 
 
+def score_count(loss: Family, design: Design) -> int:
+    """How many scores each row has."""
+    return len(design.recipe.classes) if loss.per_class else 1
+
+
 def space_for(loss: Family, design: Design, sizes: Sequence[int], shift: Array) -> Space:
     return (ClassSpace if loss.per_class else Space)(design, sizes, shift)
 

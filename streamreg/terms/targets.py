@@ -37,3 +37,12 @@ def _spells(text: str, label: str) -> bool:
     except ValueError:
         return False
     return first == second
+
+
+def refuse_empty_classes(target: str, classes: Iterable[str], weights: Iterable[float]) -> None:
+    """The classes were found before any row had been dropped for a gap in its features."""
+    for label in (label for label, weight in zip(classes, weights, strict=True) if not weight):
+        raise DataError(
+            f"Every training row in which {target!r} is {label!r} has a missing value. "
+            "Leave that class out with where, or set missing to mean."
+        )

@@ -23,6 +23,7 @@ from streamreg.model.comparison.points import PointSample
 from streamreg.model.comparison.scoreboard import Scoreboard, Scoring
 from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
+from streamreg.passes.accumulators.classes import ClassCounts
 from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
 from streamreg.passes.accumulators.gradient import FoldGradient, Gradient
 from streamreg.passes.accumulators.gram import Gram
@@ -45,6 +46,7 @@ COUNT = 600
 FACTORS = {"x": Power("x"), "z": Power("z"), "g": Category("g"), "h": Category("h")}
 TERMS = compile_terms(FACTORS, list(FACTORS), 2, [("x", "g"), ("z", "h")])
 DESIGN = Design(Recipe(target="y", terms=TERMS, kinds={}))
+CLASS_DESIGN = Design(DESIGN.recipe.replace(classes=("a", "b", "c")))
 SPACE = Space(DESIGN, [5, 3], np.array([10.0, 9.0, 11.0]))
 rng = np.random.default_rng(0)
 BETA = rng.normal(size=SPACE.size)
@@ -100,6 +102,12 @@ def scoreboard():
     return partial(Scoreboard, encoder, list(starmap(Scoring, scorings)), Lottery(50, 0))
 
 
+def with_classes(rows):
+    """Each row's class follows from its target."""
+    numbers = np.vstack([rows.numbers.matrix[:-1], rows.y.round() % 3])
+    return Rows.of(numbers, *rows.arrays[1:])
+
+
 def figures(metrics):
     return list(metrics.figures().values())
 
@@ -130,6 +138,11 @@ KINDS = {
     ),
     "folds": Kind(
         lambda: partial(Folds, partial(Gram, DESIGN), 3, 0, "firm"), lambda a: products(a["1"])
+    ),
+    "class counts": Kind(
+        lambda: partial(ClassCounts, CLASS_DESIGN, True),
+        lambda a: [a.weights, *a.cells],
+        with_classes,
     ),
     "sample": Kind(lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
     "fold gradient": Kind(
@@ -214,7 +227,8 @@ def test_merged_parts_equal_the_whole(name, cuts, travel):
 @given(maps=st.tuples(*(st.permutations(range(size)).map(np.int32) for size in SPACE.sizes)))
 def test_recoding_equals_feeding_the_final_codes(name, maps):
     total = KINDS[name].make()()
-    total.update(ROWS.recoded([np.argsort(mapping).astype(np.int32) for mapping in maps]))
+    shuffled = ROWS.recoded([np.argsort(mapping).astype(np.int32) for mapping in maps])
+    total.update(KINDS[name].feed(shuffled))
     total.recode(maps)
     assert_as_if_fed_whole(KINDS[name], total)
 
@@ -231,7 +245,7 @@ def test_parts_that_numbered_their_own_levels_merge_once_recoded(name, cuts):
     total = start()
     for rows in parts_of(cuts):
         codes, maps = zip(*map(pandas.factorize, rows.codes), strict=True)
-        (part := start()).update(replace(rows, codes=np.array(codes, np.int32)))
+        (part := start()).update(KINDS[name].feed(replace(rows, codes=np.array(codes, np.int32))))
         part.recode(maps)
         total.merge(part)
     assert_as_if_fed_whole(KINDS[name], total)
