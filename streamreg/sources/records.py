@@ -134,8 +134,9 @@ class _Run:
     notation: Notation
 
     def chunks(self) -> Iterator[Chunk]:
-        chunk = as_chunk(self.records, self.reading.columns, self.notation, self._place)
-        yield replace(chunk, first_row=self.first)
+        notation = self.notation.for_chunk(self.reading)
+        chunk = as_chunk(self.records, self.reading.columns, notation, self._place)
+        yield replace(chunk, first_row=self.first, odd=notation.odd or ())
 
     def _place(self, row: int) -> str:
         return f"Record {self.first + row + 1}"

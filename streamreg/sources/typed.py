@@ -246,11 +246,13 @@ class Cutter:
         for start in range(0, rows, step):
             place = partial(_row_of, self.owner, first_row + start)
             part = columns if rows <= step else _sliced(columns, start, start + step)
+            notation = self.notation.for_chunk(self.reading)
             delivered = {
-                (name, kind): conform(part[name], name, kind, self.notation, place)
+                (name, kind): conform(part[name], name, kind, notation, place)
                 for name, kind in self.reading.columns
             }
-            yield Chunk(delivered, min(step, rows - start), self.file, first_row + start, place)
+            count, odd = min(step, rows - start), notation.odd or ()
+            yield Chunk(delivered, count, self.file, first_row + start, place, odd=odd)
 
 
 def _row_of(owner: str, first_row: int, row: int) -> str:
