@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from tempfile import gettempdir
 from typing import Any
@@ -18,14 +19,17 @@ from streamreg import storage
 from streamreg.errors import DataError, UsageError
 from streamreg.scratch import Scratch, remove_abandoned
 from streamreg.settings import Settings
+from streamreg.sources.arrow_types import empty
 from streamreg.sources.base import Source
 from streamreg.sources.file import File
+from streamreg.sources.files.delta import live_files
 from streamreg.sources.files.fileset import FileSet
 from streamreg.sources.files.listing import list_files
 from streamreg.sources.records import is_record
 from streamreg.sources.tables import NAME, Table, is_table
 
 _PART_BYTES = 2**25
+_STREAM_CELLS = 2**20
 
 
 class Copies(FileSet):
@@ -54,6 +58,34 @@ class Copies(FileSet):
 
     def close(self) -> None:
         self._folder.close()
+
+
+class TableCopies(Copies):
+    """Tables that come one after another. `origin` is the file or URL that they were read from."""
+
+    def __init__(
+        self, tables: Iterable[Any], settings: Settings, name: str = NAME, origin: str | None = None
+    ) -> None:
+        self._origin = origin
+        with _new_folder() as folder:
+            if not (files := list(_write_parts(_batches(tables), folder.name, name))):
+                raise DataError("The data has no rows.")
+            super().__init__(files, settings.replace(format="ipc"), folder)
+
+    @property
+    def files(self) -> list[File]:
+        return []
+
+    @property
+    def paths(self) -> list[str]:
+        return [self._origin] if self._origin else []
+
+    def fingerprint(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        return super().fingerprint()
 
 
 def _copy_errors() -> Any:
@@ -104,6 +136,33 @@ def _copy_pipe(path: str, copy: str) -> File:
     return File.local(copy, "standard input" if path == "-" else path)
 
 
+def open_delta(table: Any, settings: Settings) -> Source:
+    """A `deltalake.DeltaTable`, at the version that it has loaded."""
+    return FileSet(_numbered([live_files(table, table.table_uri)]), settings)
+
+
+def open_stream(stream: Any, settings: Settings) -> Source:
+    """Anything with Arrow's C stream interface, such as a DuckDB relation."""
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            if "duckdb" in type(stream).__module__:  # Its own batches would have a million rows.
+                yield from batches_of(stream.to_arrow_reader(_STREAM_CELLS // len(stream.columns)))
+            else:
+                yield from batches_of(pa.RecordBatchReader.from_stream(stream))
+        except Exception as error:  # Each library has its own.
+            reason = str(error).partition("\n")[0]
+            raise DataError(f"Cannot read the {type(stream).__name__}: {reason}") from error
+
+    return TableCopies(batches(), settings)
+
+
+def batches_of(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """At least one, so that the columns are known even if there are no rows."""
+    yield next(reader, None) or pa.record_batch([*map(empty, reader.schema.types)], reader.schema)
+    yield from reader
+
+
 def open_tables(tables: Iterable[Any], settings: Settings) -> Source:
     """An iterable of tables; or of paths, such as `Path.glob` gives."""
     items = iter(tables)
@@ -114,24 +173,28 @@ def open_tables(tables: Iterable[Any], settings: Settings) -> Source:
         return open_paths(sorted(str(path) for path in chain([first], items)), settings)
     if is_record(first):
         raise UsageError("Give records as a list. An iterator may yield only tables or paths.")
-    with _new_folder() as folder:
-        files = list(_write_parts(_batches(chain([first], items)), folder.name))
-        if not files:
-            raise DataError("The data has no rows.")
-        return Copies(files, settings.replace(format="ipc"), folder)
+    return TableCopies(chain([first], items), settings)
 
 
 def _batches(tables: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+    """Those that have rows; or if none has, the last, for the sake of its columns."""
+    batch, found = None, False
     for table in tables:
         if isinstance(table, pl.LazyFrame):
-            yield from _batches(table.collect_batches())
+            parts = _batches(table.collect_batches())
         elif is_table(table):
-            yield from filter(len, Table(table).batches())
+            parts = Table(table).batches()
         else:
             raise UsageError(f"The data must yield tables, but it gave a {type(table).__name__}.")
+        for batch in parts:
+            if len(batch):
+                found = True
+                yield batch
+    if batch is not None and not found:
+        yield batch
 
 
-def _write_parts(batches: Iterator[pa.RecordBatch], folder: str) -> Iterator[File]:
+def _write_parts(batches: Iterator[pa.RecordBatch], folder: str, name: str) -> Iterator[File]:
     """Arrow streams: a new one when the last is large enough, or the columns' types change."""
     batch, rows = next(batches, None), 0
     while batch is not None:
@@ -145,4 +208,4 @@ def _write_parts(batches: Iterator[pa.RecordBatch], folder: str) -> Iterator[Fil
                     writer.write_batch(batch)
                 rows += batch.num_rows
                 batch = next(batches, None)  # The user's own errors pass through as they are.
-        yield File.local(path, NAME, first_row=first_row)
+        yield File.local(path, name, first_row=first_row)

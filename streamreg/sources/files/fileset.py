@@ -17,11 +17,11 @@ from streamreg.settings.fields import RUNNING
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, Source, find_column
 from streamreg.sources.cleaning import Notation, clean, infer_kind
 from streamreg.sources.file import File, Reader
+from streamreg.sources.files.delta import DeltaFile
 from streamreg.sources.files.download import ahead, fetch_ranges, stamps
 from streamreg.sources.files.formats import is_empty, is_text, open_reader
 from streamreg.sources.files.identity import refuse_repeats
 from streamreg.sources.files.table_formats import refuse_local_tables
-from streamreg.sources.tables import NAME as TABLES
 from streamreg.sources.text.reader import TextReader
 
 _SMALL_BYTES = 2**21
@@ -46,8 +46,8 @@ class FileSet(Source):
 
     @property
     def files(self) -> list[File]:
-        """The user's files that are not empty. Copies of tables in memory are not among them."""
-        return [file for file in self._filled if file.name != TABLES]
+        """The user's files that are not empty."""
+        return self._filled
 
     def keep_only(self, files: list[File]) -> None:
         """Read only these of `files`. It must come before anything is asked about the columns."""
@@ -58,6 +58,8 @@ class FileSet(Source):
     @property
     def name(self) -> str:
         first, last = self._files[0], self._files[-1]
+        if isinstance(first, DeltaFile):
+            return first.table.name
         return first.name if first.name == last.name else f"{first.name} (the first of the files)"
 
     @property

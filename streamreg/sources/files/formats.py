@@ -5,6 +5,7 @@ import re
 from streamreg.errors import DataError
 from streamreg.settings import Settings
 from streamreg.sources.file import File, Reader
+from streamreg.sources.files.delta import DeltaFile, DeltaReader
 from streamreg.sources.files.ipc import IpcReader
 from streamreg.sources.files.parquet import ParquetReader
 from streamreg.sources.text.delimited import CsvReader
@@ -34,6 +35,8 @@ _EMPTY_PACKED_BYTES = {"gz": 20, "bz2": 14, "zst": 9}  # No file of this size ho
 
 def reader_of(file: File, settings: Settings) -> type[Reader]:
     """By the `format` setting, else by the file's name, else by its first bytes."""
+    if isinstance(file, DeltaFile):
+        return DeltaReader
     if format := settings.format or _format_by_name(file):
         return READERS[format]
     start = first_bytes(file)

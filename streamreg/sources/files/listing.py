@@ -13,6 +13,7 @@ from pyarrow.fs import FileInfo, FileSelector
 from streamreg import storage
 from streamreg.errors import DataError, suggestion
 from streamreg.sources.file import File, Partitions
+from streamreg.sources.files import delta
 from streamreg.sources.files.table_formats import refuse_local_tables, refuse_remote_tables
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -23,8 +24,11 @@ _NOT_DATA = re.compile(
 
 
 def list_files(pattern: str) -> list[File]:
+    """In the order of their names; those of a Delta table, in the order they were written."""
     with storage.storage_errors(f"read {storage.redact(pattern)}"):
         found = list(_remote(pattern) if storage.is_remote(pattern) else _local(pattern))
+    if found and isinstance(found[0], delta.DeltaFile):
+        return found
     if found:
         return sorted(found, key=lambda file: file.name)
     shown = storage.redact(pattern)
@@ -66,6 +70,9 @@ def _local(pattern: str) -> Iterator[File]:
     if os.path.isfile(pattern):
         keys = _partitions(os.path.abspath(pattern))
         yield File.local(pattern, pattern, partitions=keys, outer=len(keys), named=True)
+        return
+    if os.path.isdir(os.path.join(pattern, delta.LOG)):
+        yield from delta.list_table(pattern)
         return
     if os.path.isdir(pattern):
         root, matches = os.path.join(pattern, ""), [""]
@@ -114,6 +121,9 @@ def _remote(url: str) -> Iterator[File]:
     selector = FileSelector(root.rstrip("/"), recursive=True, allow_not_found=True)
     listed = [i for i in storage.with_retries(lambda: system.get_file_info(selector)) if i.is_file]
     wanted = [part for part in pattern[len(root) :].split("/") if part]
+    if not wanted and any(info.path.startswith(f"{root}{delta.LOG}/") for info in listed):
+        yield from delta.list_table(url)
+        return
     relative = ((info, info.path[len(root) :]) for info in listed)
     found = [i for i, path in relative if _is_data(path) and _matches(path.split("/"), wanted)]
     everything, chosen = ([info.path for info in infos] for infos in (listed, found))

@@ -15,7 +15,7 @@ from streamreg.errors import DataError
 _EXPORT = "Export its current rows to Parquet, and give those files."
 # By the folder that holds the log: the format, and how to get at its rows.
 _FORMATS = {
-    "_delta_log": ("a Delta table", f"{_EXPORT} Or, in Python, give polars.scan_delta(path)."),
+    "_delta_log": ("a Delta table", "Give that folder itself, and choose its rows with where."),
     "metadata": ("an Iceberg table", f"{_EXPORT} Or, in Python, give polars.scan_iceberg(path)."),
     ".hoodie": ("a Hudi table", _EXPORT),
     "_spark_metadata": ("a Spark streaming table (it has _spark_metadata)", _EXPORT),

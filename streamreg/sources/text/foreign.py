@@ -18,12 +18,11 @@ _SIGNATURES = {
         "an RData file. Convert it in R: write.csv(get(load({quoted})), 'converted.csv')"
     ),
     rb"SQLite format 3\0": (
-        "a SQLite database. Export a table: "
-        "sqlite3 -header -csv {word} 'SELECT * FROM name' > converted.csv"
+        "a SQLite database. Give it as sqlite:///{word}, with a query such as 'SELECT * FROM name'"
     ),
     rb".{257}ustar[\0 ]": "a tar archive. Unpack it: tar -xf {word}",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7-Zip or RAR archive. Unpack it",
-    rb".{8}DUCK.\0": "a DuckDB database. Export a table as Parquet",
+    rb".{8}DUCK.\0": "a DuckDB database. Export a table as Parquet, or give a relation in Python",
     rb"Obj\x01": "an Avro file. Convert it to Parquet",
     rb"\x89HDF|MATLAB \d\.\d MAT": "an HDF5 or MATLAB file. Save its table as Parquet or CSV",
     rb"\x93NUMPY|\x80[\x02-\x05]": "a NumPy or pickle file. Save its table as Parquet or CSV",

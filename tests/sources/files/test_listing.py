@@ -11,7 +11,6 @@ from streamreg import storage
 from streamreg.errors import DataError
 
 LOGS = {
-    "Delta": "_delta_log/00000000000000000000.json",
     "Iceberg": "metadata/00000-5f1c.metadata.json",
     "Hudi": ".hoodie/hoodie.properties",
     "_spark_metadata": "_spark_metadata/0",
@@ -41,7 +40,7 @@ def test_a_table_with_a_log_is_refused(format, root, read):
 
 
 def test_a_table_through_a_link_or_a_shells_glob(tmp_path, read):
-    put(tmp_path, {f"t/{LOGS['Delta']}": "{}", "t/k=1/a.csv": "x\n1\n", "t/k=1/b.csv": "x\n2\n"})
+    put(tmp_path, {"t/_delta_log/0.json": "{}", "t/k=1/a.csv": "x\n1\n", "t/k=1/b.csv": "x\n2\n"})
     (tmp_path / "link").symlink_to(tmp_path / "t/k=1")
     for data in (tmp_path / "link", [*tmp_path.glob("t/*/*.csv")]):
         with pytest.raises(DataError, match="Delta"):
