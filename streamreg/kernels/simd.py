@@ -72,7 +72,7 @@ def _fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{LANES}f64")
         return builder.call(function, [_vector(builder, value) for value in arguments])
 
-    return _LANES(types.float64, _LANES, _LANES), emit
+    return _LANES(_LANES if a == _LANES else types.float64, _LANES, _LANES), emit
 
 
 def _zeros(typing_context: Any) -> Any:
@@ -116,7 +116,7 @@ put: Callable[[Array, int, int, Any], None] = intrinsic(_put)
 split: Callable[[Any], tuple[float, ...]] = intrinsic(_split)
 zeros: Callable[[], Any] = intrinsic(_zeros)
 
-fused: Callable[[float, Any, Any], Any] = intrinsic(_fused)
+fused: Callable[[Any, Any, Any], Any] = intrinsic(_fused)
 """a·b + c, rounded once."""
 
 
