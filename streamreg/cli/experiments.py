@@ -7,7 +7,7 @@ import msgspec
 
 import streamreg
 from streamreg.cli.flags import add_settings, given_settings
-from streamreg.cli.models import Options, add_command, data_of
+from streamreg.cli.models import Options, add_command, as_json, data_of
 from streamreg.settings import LATER_DATA
 from streamreg.storage import redact
 
@@ -21,7 +21,7 @@ class _Schema(argparse.Action):
 
 
 def add_run(commands: Any) -> None:
-    parser = add_command(commands, run, "FILE")
+    parser = add_command(commands, run, "FILE", "json")
     parser.add_argument("config", metavar="FILE", help="An experiment file, in YAML.")
     parser.add_argument(
         "--set",
@@ -44,7 +44,7 @@ def run(options: Options) -> int:
 
     overrides = dict(map(parse_override, options.set))
     outcome = streamreg.run(options.config, overrides, dry_run=options.dry_run)
-    print(outcome.summary())
+    print(as_json(outcome.result()) if options.json else outcome.summary())
     return 1 if outcome.failures else 0
 
 

@@ -9,8 +9,9 @@ from pathlib import PurePath
 from typing import Any
 
 from streamreg.errors import UsageError, suggestion
+from streamreg.experiments.contenders import Contender
 from streamreg.experiments.document import MAX_BYTES, Entry, read_yaml
-from streamreg.experiments.runs import SHARED, Run, expand
+from streamreg.experiments.runs import SHARED, Run, checked_name, expand, scoring_settings
 from streamreg.experiments.variables import expanded, hides_secrets
 from streamreg.settings import FIELDS, Settings, shape_of
 from streamreg.storage import AnyPath, folder_of, is_remote, join, read_bytes, redact
@@ -26,12 +27,18 @@ class Config:
     test: list[str]
     output: str
     runs: list[Run]
+    contenders: list[Contender]
+    scoring: Settings  # Those whose held-out rows the contenders are scored on.
     given: dict[str, Any]  # The settings for reading and running, which all the runs share.
     templates: dict[str, str]  # Each URL whose secrets are all from variables, as it was written.
 
     @cached_property
     def settings(self) -> Settings:
         return Settings.parse(self.given)
+
+    @property
+    def names(self) -> list[str]:
+        return _names(self.runs, self.contenders)
 
 
 def load_config(path: AnyPath, overrides: Mapping[str, Any]) -> Config:
@@ -41,12 +48,12 @@ def load_config(path: AnyPath, overrides: Mapping[str, Any]) -> Config:
     top, absent = _top_level(root, overrides), Entry(None, name)
     templates: dict[str, str] = {}
 
-    def paths(key: str) -> list[str]:
-        entry = top.get(key, absent)
+    def paths(key: str, within: Mapping[str, Entry] = top) -> list[str]:
+        entry = within.get(key, absent)
         values = [(text, expanded(text, entry, key)) for text in _written_paths(key, entry)]
         templates.update((value, text) for text, value in values if hides_secrets(text, value))
         # A path that is typed with the command is relative to where it is typed.
-        folder = "" if key in overrides else folder_of(path)
+        folder = "" if entry.place.startswith("--set ") else folder_of(path)
         return [_located(value, folder, key in _DATA_KEYS) for _, value in values]
 
     data, test, output = paths("data"), paths("test"), paths("output")
@@ -58,15 +65,29 @@ def load_config(path: AnyPath, overrides: Mapping[str, Any]) -> Config:
         top["scheduler"] = Entry(expanded(address.value, address, "scheduler"), address.place)
     experiments = top.get("experiments", absent).mapping("experiments") or {"model": absent}
     defaults = {key: entry for key, entry in top.items() if key == "sweep" or key in FIELDS}
-    runs = expand(defaults, experiments, root)
+    saved = _saved_models(experiments)
+    trained = {name: entry for name, entry in experiments.items() if name not in saved}
+    runs = expand(defaults, trained, root) if trained else []
     for key, entry in defaults.items():
-        if key in FIELDS and overrides.get(key) is not None:
+        if runs and key in FIELDS and overrides.get(key) is not None:
             _require_use(key, entry, runs)
-    if test and any(run.settings.holds_out for run in runs):
+    settings = [run.settings for run in runs] or [scoring_settings(defaults, root)]
+    scoring = next((own for own in settings if own.holds_out), settings[0])
+    if test and scoring.holds_out:
         raise top["test"].error("Give test or a holdout, not both.", "test")
+    if not (runs or test or scoring.holds_out):  # No row was trained on.
+        scoring = scoring.replace(holdout_where="true")
+    contenders = list[Contender]()
+    for label, own in saved.items():
+        if not (test or scoring.holds_out):
+            raise own["model"].error(
+                "A saved model is ranked on held-out rows. Set test, holdout or holdout_where."
+            )
+        checked_name(label, [n.casefold() for n in _names(runs, contenders)], experiments[label])
+        contenders.append(Contender(label, paths("model", own)[0], own["model"].place))
     folder = output[0] if output else _joined(folder_of(path), f"runs/{PurePath(name).stem}")
-    given = {key: getattr(runs[0].settings, key) for key in SHARED if key in top}
-    return Config(path, data, test, folder, runs, given, templates)
+    given = {key: getattr(scoring, key) for key in SHARED if key in top}
+    return Config(path, data, test, folder, runs, contenders, scoring, given, templates)
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -91,6 +112,22 @@ def _top_level(root: Entry, overrides: Mapping[str, Any]) -> dict[str, Entry]:
         if key not in _KEYS:
             raise entry.error(f"There is no setting {key!r}.{suggestion(key, _KEYS)}", key)
     return top
+
+
+def _names(runs: list[Run], contenders: list[Contender]) -> list[str]:
+    return [run.name for run in runs] + [contender.name for contender in contenders]
+
+
+def _saved_models(experiments: Mapping[str, Entry]) -> dict[str, dict[str, Entry]]:
+    """The experiments that name a model file."""
+    found = {name: entry.mapping(f"The experiment {name}") for name, entry in experiments.items()}
+    found = {name: own for name, own in found.items() if "model" in own}
+    for own in found.values():
+        if not isinstance(own["model"].value, str | os.PathLike):
+            raise own["model"].error("model must be the path of one model file.", "model")
+        for key in (key for key in own if key != "model"):
+            raise own[key].error(f"{key} has no effect, as a saved model is not trained.", key)
+    return found
 
 
 def _override(mapping: dict[str, Entry], keys: list[str], entry: Entry) -> None:

@@ -36,8 +36,8 @@ class Folder:
         for path in kinds:
             storage.refuse_overwrite(path, [config.path, *inputs])
             check_replaceable(path, kinds[path])
-        for run in config.runs:
-            file.check_replaceable(self._model(run.name))
+        for path in (self._path("best.json"), *(self._model(run.name) for run in config.runs)):
+            file.check_replaceable(path)
 
     def save(self, results: Results, report: bytes, record: bytes) -> None:
         contents = {
@@ -46,19 +46,43 @@ class Folder:
             "run.json": record,
             "resolved.yaml": resolved(self._config),
         }
-        models = results.models
+        models = self._models(results)
         with ThreadPoolExecutor(8) as pool:  # Each of these mostly waits for the disk or the store.
             jobs = [
-                pool.map(Model.save, models.values(), map(self._model, models)),
+                pool.map(_replace, models, models.values()),
                 pool.map(storage.write_bytes, map(self._path, contents), contents.values()),
-                # An earlier model must not pass for that of a run that has now failed.
-                pool.map(file.remove, map(self._model, results.failures)),
             ]
             for job in jobs:
                 list(job)
+
+    def _models(self, results: Results) -> dict[str, Model | None]:
+        """What each model file is to hold. With none it is removed, so that it cannot pass for new.
+
+        A contender's own file is never removed, and as best.json it stays until it is beaten.
+        """
+        finished, best = results.models, self._path("best.json")
+        models = {self._model(run.name): finished.get(run.name) for run in self._config.runs}
+        models[best] = results.best if results.winner else None
+        for name, file_path, _ in self._config.contenders:
+            beaten = name in finished and results.winner not in (None, name)
+            for path in [path for path in models if real_path(path) == real_path(file_path)]:
+                if models[path] is None or (path == best and not beaten and storage.exists(best)):
+                    del models[path]
+        return models
 
     def _path(self, name: str) -> str:
         return storage.join(self._config.output, name)
 
     def _model(self, run: str) -> str:
         return self._path(f"{run}/model.json")
+
+
+def real_path(path: str) -> str:
+    return storage.redact(path) if storage.is_remote(path) else os.path.realpath(path)
+
+
+def _replace(path: str, model: Model | None) -> None:
+    if model:
+        model.save(path)
+    else:
+        file.remove(path)

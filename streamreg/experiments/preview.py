@@ -1,6 +1,7 @@
 """What a dry run shows: the runs, and the passes that they will take."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from streamreg.errors import printable
 from streamreg.estimators.covariance import needs_sandwich
@@ -24,19 +25,28 @@ class Preview:
     @property
     def passes(self) -> int:
         """The fewest that all the runs will take together, with the one that scores them."""
-        return max(_passes(settings)[0] for settings in self.runs.values()) + 1
+        return max((_passes(settings)[0] for settings in self.runs.values()), default=0) + 1
+
+    def result(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        runs = {name: settings.record() for name, settings in self.runs.items()}
+        runs |= {one.name: {"model": redact(one.path)} for one in self.config.contenders}
+        return {"runs": runs, "failures": self.failures, "passes": self.passes}
 
     def summary(self) -> str:
-        varied, runs = varied_settings(self.config.runs), self.runs
+        varied, runs = varied_settings(self.runs.values()), self.runs
         passes = [_passes(settings) for settings in runs.values()]
         counts = [f"{fewest}+" if more else str(fewest) for fewest, more in passes]
-        lines = aligned([("run", "training passes"), *zip(runs, counts, strict=True)])
+        saved = [(one.name, "0") for one in self.config.contenders]
+        lines = aligned([("run", "training passes"), *zip(runs, counts, strict=True), *saved])
+        for at, contender in enumerate(self.config.contenders, 1 + len(runs)):
+            lines[at] += f"  model: {redact(contender.path)}"
         for at, settings in enumerate(runs.values(), 1):
             own = [f"{key}: {spelled(v)}" for key, v in settings.record().items() if key in varied]
             lines[at] = f"{lines[at]}  {'; '.join(own)}".rstrip()
         lines += [
             "",
-            f"{count_of(len(runs), 'run')} in {self.passes} passes or more: "
+            f"{count_of(len(runs) + len(saved), 'run')} in {self.passes} passes or more: "
             f"{self.passes - 1} shared in training, and 1 to score them.",
             *(f"+ {more}" for more in dict.fromkeys(more for _, more in passes if more)),
             "An exact fit takes one more if it needs high precision, and one more if it shared "

@@ -45,6 +45,8 @@ class Provenance:
             "threads": config.settings.threads,
             "chunk_rows": config.settings.chunk_rows,
             "inputs": self._inputs,
+            "saved_models": {one.name: _absolute(one.path) for one in config.contenders},
+            "best": results.winner,
             "failures": results.failures,
             "settings": {
                 run.name: {key: getattr(run.settings, key) for key in FIELDS if key not in RUNNING}
@@ -57,16 +59,23 @@ class Provenance:
 def resolved(config: Config) -> bytes:
     """The values are JSON, which is YAML too, and far quicker to write."""
     encode = msgspec.json.encode
+
+    def written(path: str) -> str:
+        return config.templates.get(path) or escaped(_absolute(path))
+
     top: dict[str, Any] = {
-        key: [config.templates.get(path) or escaped(_absolute(path)) for path in paths]
+        key: list(map(written, paths))
         for key, paths in {"data": config.data, "test": config.test}.items()
         if paths
     }
     top["output"] = "repeated"
+    top |= {} if config.runs else config.scoring.record()
     top |= {k: v for k, v in config.given.items() if k not in ("scheduler", "checkpoint")}
     lines = [RESOLVED_OPENING + b". Run this file to repeat these runs."]
     lines += [b"%s: %s" % (key.encode(), encode(value)) for key, value in top.items()]
     lines.append(b"experiments:")
+    for name, path, _ in config.contenders:
+        lines.append(b"  %s: %s" % (encode(name), encode({"model": written(path)})))
     for run in config.runs:
         own = ((k, v) for k, v in run.settings.record().items() if k not in SHARED)
         lines.append(b"  %s:" % encode(run.name))

@@ -7,6 +7,7 @@ from typing import Any
 
 from streamreg.errors import StreamregError
 from streamreg.estimators.plans import with_metrics
+from streamreg.experiments.contenders import on_rows_of
 from streamreg.model import scoring
 from streamreg.model.comparison import SAMPLE_ROWS, Points, Scoreboard, compare, meaning
 from streamreg.model.record import Fit
@@ -14,6 +15,7 @@ from streamreg.model.summary import listed
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
 from streamreg.report.ranking import DETAILED, Basis, Ranking, Standing
+from streamreg.settings import Settings
 from streamreg.sources.base import Source
 from streamreg.terms.encoder import Part
 
@@ -27,16 +29,23 @@ class Ranker:
     source: Source
     test: Source | None
     driver: Driver
+    saved: Fits  # The contenders, as their files have them.
+    scoring: Settings  # What chooses the rows for those.
 
-    def rank(self, fits: Fits) -> tuple[list[Ranking], dict[str, StreamregError]]:
+    def rank(self, trained: Fits) -> tuple[list[Ranking], dict[str, StreamregError]]:
         """The rankings, and the runs that could not be scored, with the reasons."""
         groups: dict[Any, Fits] = {}
-        for name, fit in fits.items():
-            recipe = fit.predictor.recipe
-            target = meaning(self.source, recipe, recipe.target)
-            groups.setdefault((target, recipe.classes, self._basis(fit)), {})[name] = fit
-        outcomes = self.driver.run_together(list(map(self._ranking, groups.values())))
         rankings, failures = [], dict[str, StreamregError]()
+        # The saved models come first, so that a run must do better to take their place.
+        saved = {name: on_rows_of(fit, self.scoring) for name, fit in self.saved.items()}
+        for name, fit in (saved | trained).items():
+            recipe = fit.predictor.recipe
+            try:
+                target = meaning(self.source, recipe, recipe.target)
+                groups.setdefault((target, recipe.classes, self._basis(fit)), {})[name] = fit
+            except StreamregError as error:  # The data lacks a saved model's target.
+                failures[name] = error
+        outcomes = self.driver.run_together(list(map(self._ranking, groups.values())))
         for group, outcome in zip(groups.values(), outcomes, strict=True):
             if isinstance(outcome, StreamregError):
                 failures |= self._at_fault(group) or dict.fromkeys(group, outcome)
@@ -72,7 +81,7 @@ class Ranker:
             if self.test:
                 fit = fit.noting("The holdout figures are those on the test data.")
             figures = board.shared(at).figures() if board.rows else fit.holdout_metrics or {}
-            standings.append(Standing(name, fit, figures))
+            standings.append(Standing(name, self.saved.get(name, fit), figures, name in self.saved))
         ordered = _ordered(standings, figure) if board.rows else standings
         points = _points(board, list(fits), ordered)
         gaps = tuple(_gaps(board, list(fits)))

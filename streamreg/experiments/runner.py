@@ -12,7 +12,8 @@ from streamreg.estimators.least_squares.ledger import ledgers_for
 from streamreg.estimators.plans import plans_for
 from streamreg.experiments.columns import unfit_runs
 from streamreg.experiments.config import Config, load_config
-from streamreg.experiments.folder import Folder
+from streamreg.experiments.contenders import load_contenders
+from streamreg.experiments.folder import Folder, real_path
 from streamreg.experiments.preview import Preview
 from streamreg.experiments.provenance import Provenance
 from streamreg.experiments.ranking import Ranker
@@ -22,7 +23,7 @@ from streamreg.passes.driver import Driver
 from streamreg.report.page import experiments_page
 from streamreg.sources import open_source
 from streamreg.sources.base import Source
-from streamreg.storage import AnyPath, is_remote, redact
+from streamreg.storage import AnyPath, redact
 
 Overrides = Mapping[str, Any] | None
 Errors = dict[str, StreamregError]
@@ -63,20 +64,23 @@ def _preview(config: Config) -> Preview:
             _log.warning("The columns were not checked: %s", error)
             return Preview(config, {})
         Folder(config).check(_paths(*sources))
-        return Preview(config, _reasons(config, unfit_runs(config.runs, *sources)))
+        errors = unfit_runs(config.runs, *sources) | load_contenders(config.contenders)[1]
+        return Preview(config, _reasons(config, errors))
 
 
 def _run(config: Config) -> Results:
     provenance, folder = Provenance(config), Folder(config)
-    purpose = [[run.name, run.settings.record()] for run in config.runs]
+    saved, errors = load_contenders(config.contenders)
+    purpose: list[Any] = [[run.name, run.settings.record()] for run in config.runs]
+    purpose += [[name, fit.digest, config.scoring.record()] for name, fit in saved.items()]
     with (
         _sources(config) as (source, test),
         Driver([source, test] if test else [source], config.settings, purpose) as driver,
     ):
         folder.check(_paths(source, test))
-        errors = unfit_runs(config.runs, source, test)
+        errors |= unfit_runs(config.runs, source, test)
         runs = [run for run in config.runs if run.name not in errors]
-        if not runs:
+        if not runs and not saved:
             raise _all_failed(errors)
         for name in errors:
             _log.warning("%s cannot run; the others go on.", name)
@@ -92,12 +96,12 @@ def _run(config: Config) -> Results:
                 errors[run.name] = outcome
         provenance.lap("training")
 
-        rankings, unscored = Ranker(source, test, driver).rank(fits)
+        rankings, unscored = Ranker(source, test, driver, saved, config.scoring).rank(fits)
         errors |= unscored
         if not rankings:
             raise _all_failed(errors)
         failures = _reasons(config, errors)
-        results = Results(config.runs, rankings, failures, driver.passes, config.output)
+        results = Results(config, rankings, failures, driver.passes)
         provenance.lap("scoring")
 
         title = os.path.basename(redact(config.path))
@@ -117,15 +121,11 @@ def _sources(config: Config) -> Iterator[tuple[Source, Source | None]]:
         test = None
         if config.test:
             test = stack.enter_context(open_source(config.test, settings.replace(features=())))
-            trained = set(map(_real, source.paths))
+            trained = set(map(real_path, source.paths))
             for path in test.paths:
-                if _real(path) in trained:
+                if real_path(path) in trained:
                     raise UsageError(f"{redact(path)} is in both data and test.", "test")
         yield source, test
-
-
-def _real(path: str) -> str:
-    return redact(path) if is_remote(path) else os.path.realpath(path)
 
 
 def _paths(source: Source, test: Source | None) -> list[str]:
@@ -133,7 +133,7 @@ def _paths(source: Source, test: Source | None) -> list[str]:
 
 
 def _reasons(config: Config, errors: Errors) -> dict[str, str]:
-    return {run.name: str(errors[run.name]) for run in config.runs if run.name in errors}
+    return {name: str(errors[name]) for name in config.names if name in errors}
 
 
 def _all_failed(errors: Errors) -> StreamregError:

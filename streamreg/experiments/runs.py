@@ -2,19 +2,30 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 from streamreg.errors import UsageError, suggestion
+from streamreg.experiments.contenders import CHOOSING_ROWS
 from streamreg.experiments.document import Entry
-from streamreg.settings import FIELDS, RUNNING, TEXT_FILES, Settings, convert, idle_among, shape_of
+from streamreg.settings import (
+    FIELDS,
+    RUNNING,
+    TEXT_FILES,
+    Settings,
+    convert,
+    idle_among,
+    refuse_online,
+    shape_of,
+)
 from streamreg.sources.base import find_column
 
 MAX_RUNS = 1000
-SHARED = (*TEXT_FILES, *RUNNING)  # The runs read the data together, so they cannot differ in these.
-_FILES = ("results.csv", "report.html", "run.json", "resolved.yaml")
+# The runs read the data together, so they cannot differ in these.
+SHARED = (*TEXT_FILES, "query", *RUNNING)
+_FILES = ("results.csv", "report.html", "run.json", "resolved.yaml", "best.json", "best.state")
 _NAME = re.compile(r"\w([\w .,=+-]*[\w=+-])?")
 _NAME_BYTES = 200
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
@@ -29,6 +40,8 @@ class Run:
     name: str
     settings: Settings
     places: dict[str, str]  # Where each of its settings was given.
+    experiment: str
+    swept: dict[str, Any]  # Its value of each setting that its experiment sweeps.
 
 
 def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
@@ -43,18 +56,30 @@ def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
         if len(runs) + math.prod(map(_count, options.values())) > MAX_RUNS:
             raise entry.error(f"The sweeps make more than {MAX_RUNS:,} runs.")
         for suffix, entries in _grid(options):
-            name = _checked_name(experiment + suffix, runs, entry)
+            name = checked_name(experiment + suffix, runs, entry)
             settings, idle = _settings(entries, entry)
             if settings.target is None:
                 raise root.error("Name the column to predict with target.", "target")
             unused |= {(key, entries[key].place): need for key, need in idle.items()}
             places = {key: value.place for key, value in entries.items() if key not in idle}
-            runs[name.casefold()] = Run(name, settings, places)
+            swept = {key: entries[key].value for key in options if isinstance(options[key], list)}
+            runs[name.casefold()] = Run(name, settings, places, experiment, swept)
     used = {item for run in runs.values() for item in run.places.items()}
     for (key, place), need in unused.items():
         if (key, place) not in used:
             raise UsageError(f"{place}: no run uses {key}: it has no effect without {need}.", key)
     return _with_own_categories(list(runs.values()))
+
+
+def scoring_settings(top: Entries, root: Entry) -> Settings:
+    """Those of a file that names only saved models."""
+    for key in (key for key in top if key not in (*CHOOSING_ROWS, "derive", *SHARED)):
+        raise top[key].error(f"{key} has no effect, as every experiment is a saved model.", key)
+    ((_, entries),) = _grid(_options(top, at_top=True))
+    settings, idle = _settings(entries, root)
+    for key, need in idle.items():
+        raise top[key].error(f"{key} has no effect without {need}.", key)
+    return settings
 
 
 def _options(entries: Entries, at_top: bool) -> Options:
@@ -77,10 +102,12 @@ def _options(entries: Entries, at_top: bool) -> Options:
 def _check_key(key: str, entry: Entry, for_all_runs: bool) -> None:
     if not for_all_runs and key in ("data", "test", "output", *SHARED):
         raise entry.error(f"{key} is the same for all the runs: set it at the top.", key)
-    if key == "half_life":
-        raise entry.error("half_life has no effect on a fit; it is for online learning.", key)
+    try:
+        refuse_online([key])
+    except UsageError as error:
+        raise entry.error(str(error), key) from None
     if key not in FIELDS:
-        hint = suggestion(key, [*FIELDS, "sweep"])
+        hint = suggestion(key, [*FIELDS, "sweep", "model"])
         raise entry.error(f"There is no setting {key!r}.{hint}", key)
 
 
@@ -119,21 +146,23 @@ def _grid(options: Options) -> Iterator[tuple[str, Entries]]:
 
 def _labels(values: list[Entry]) -> list[str]:
     """The values themselves if they all suit a folder's name, or else their positions."""
-    labels = [_label(entry.value) for entry in values]
+    labels = [label_of_value(entry.value) for entry in values]
     if all(len(label) <= 32 and _NAME.fullmatch(label) for label in labels):
         return labels
     return [f"no{position}" for position in range(1, len(values) + 1)]
 
 
-def _label(value: Any) -> str:
+def label_of_value(value: Any) -> str:
+    if isinstance(value, dict):
+        value = tuple(f"{column}={label_of_value(own)}" for column, own in value.items())
     if isinstance(value, tuple):
-        return "+".join(value) or "none"
+        return "+".join(map(label_of_value, value)) or "none"
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 
-def _checked_name(name: str, taken: dict[str, Run], entry: Entry) -> str:
+def checked_name(name: str, taken: Collection[str], entry: Entry) -> str:
     if not _NAME.fullmatch(name) or len(name.encode()) > _NAME_BYTES or name.casefold() in _FILES:
         raise entry.error(
             f"{name!r} cannot name a run's folder. Use at most {_NAME_BYTES} letters, digits, "

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streamreg.experiments.runs import SHARED
-from streamreg.settings import FIELDS, ONE_COLUMN, description_of, shape_of
+from streamreg.settings import FIELDS, FITTING, ONE_COLUMN, ONE_LABEL, description_of, shape_of
 
 Schema = dict[str, Any]
 
@@ -14,11 +14,13 @@ _PATHS: Schema = {"type": ["string", "array"], "items": {"type": "string"}}
 
 
 def config_schema() -> Schema:
-    settings = {name: _setting(name) for name in FIELDS if name != "half_life"}
+    settings = {name: _setting(name) for name in FITTING}
     own = {name: _reference(name) for name in settings if name not in SHARED}
     values = {name: {"type": "array", "minItems": 1, "items": one} for name, one in own.items()}
     sweep = _closed(values) | {"description": "Lists of values; each combination is a run."}
-    experiment = _closed(own | {"sweep": _reference("sweep")}) | {"type": ["object", "null"]}
+    model = {"type": "string", "description": "A saved model, to rank without training it."}
+    experiment = _closed(own | {"sweep": _reference("sweep"), "model": model})
+    experiment |= {"type": ["object", "null"], "dependentSchemas": {"model": {"maxProperties": 1}}}
     top = {
         "data": _PATHS | {"description": "Files, globs, folders or URLs to train on."},
         "test": _PATHS | {"description": "Data to rank the runs on, in place of a holdout."},
@@ -46,7 +48,7 @@ def _setting(name: str) -> Schema:
         forms = [{"type": "array", "items": _NAME}, _NAME]
     elif shape_of(name) == "mapping":
         forms = [{"type": "object", "additionalProperties": _NAME}]
-    elif name in ONE_COLUMN:
+    elif name in (*ONE_COLUMN, *ONE_LABEL):
         forms = [_NAME]
     default = FIELDS[name].default
     shown = {"default": default} if isinstance(default, str | int | float) else {}

@@ -64,7 +64,7 @@ def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
     fits = {one.name: one.fit for one in ranking.standings}
     if len(fits) > 1 and (curves := cost_curves(fits)):
         yield _plots(curves)
-    for at, (name, fit, _) in enumerate(shown, 1):
+    for at, (name, fit, *_) in enumerate(shown, 1):
         points = ranking.points.get(name)
         plots = evidence(fit, points, ranking.rows, ranking.noun) if points else ()
         about = tag("span", f"{summary.title(fit)}; {summary.size_line(fit)}", class_="quiet")

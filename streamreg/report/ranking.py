@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from streamreg.families import Figures
 from streamreg.model.comparison import Points
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, label_of, number, outcome
+from streamreg.model.summary import count_of, label_of, listed, number, outcome
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.
 
@@ -18,6 +18,15 @@ class Standing(NamedTuple):
     name: str
     fit: Fit
     figures: Figures
+    saved: bool = False  # It was loaded from a model file, and not trained.
+
+
+class Sweep(NamedTuple):
+    """Runs that differ only in one number."""
+
+    title: str
+    setting: str
+    values: dict[str, float]  # By run.
 
 
 @dataclass(frozen=True)
@@ -53,25 +62,28 @@ class Ranking:
             yield f"Not ranked: there is no {self.noun} that every run can predict."
             yield "Each run's figures are on its own rows, so they cannot be compared."
         yield from self.gaps
+        if saved := [one.name for one in self.standings if one.saved]:
+            yield f"A saved model ({listed(saved)}) is flattered if it was trained on these rows."
         if self.ranked and not self.weighs_alike:
             yield "The runs have different weights, so these figures are unweighted."
 
     def cells(self) -> list[list[str]]:
         """A table with its header. The last column has notes, and is blank if no run has any."""
-        names, fits, figures = zip(*self.standings, strict=True)
+        names, fits, figures, _ = zip(*self.standings, strict=True)
         ranks = [str(rank) if self.ranked else "–" for rank in range(1, len(names) + 1)]
         columns = {"run": list(names), "rank": ranks}
-        usual = fits[0].predictor.loss.headline
-        for name in (self.figure, *usual):
-            if any(name in own for own in figures):
+        losses = dict.fromkeys(fit.predictor.loss for fit in fits)
+        for name in (self.figure, *fits[0].predictor.loss.headline):
+            # Each loss has a deviance of its own, so those of different ones cannot be compared.
+            if any(name in own for own in figures) and (name != "deviance" or len(losses) == 1):
                 columns[label_of(name)] = [number(own.get(name)) for own in figures]
         if self.basis != "training":
-            trained = [number(fit.metrics.get(usual[0])) for fit in fits]
-            columns[f"training {label_of(usual[0])}"] = trained
+            trained = [number(fit.metrics.get(self.figure)) for fit in fits]
+            columns[f"training {label_of(self.figure)}"] = trained
         sparse = any(terms_used(fit) < len(fit.kept) for fit in fits)
         columns["nonzero terms" if sparse else "terms"] = [f"{terms_used(fit):,}" for fit in fits]
         columns["rows"] = [f"{fit.rows:,}" for fit in fits]
-        notes = [", ".join(_cautions(fit)) for fit in fits]
+        notes = [", ".join(_cautions(one)) for one in self.standings]
         columns["notes" if any(notes) else ""] = notes
         return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
@@ -81,7 +93,10 @@ def terms_used(fit: Fit) -> int:
     return int((fit.values[fit.kept] != 0).sum()) if fit.settings.penalized else len(fit.kept)
 
 
-def _cautions(fit: Fit) -> Iterator[str]:
+def _cautions(standing: Standing) -> Iterator[str]:
+    fit = standing.fit
+    if standing.saved:
+        yield "saved model"
     if not fit.converged:
         yield "not converged"
     if dropped := len(fit.values) - len(fit.kept):
