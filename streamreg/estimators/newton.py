@@ -1,6 +1,7 @@
 """The exact solver for losses other than the squared: a fit on a sample, then a few passes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from streamreg.estimators.covariance import (
 from streamreg.estimators.cross_validation import cross_validate, with_choice
 from streamreg.estimators.least_squares.fit import first_pass, needs_second_pass, second_pass
 from streamreg.estimators.least_squares.solution import solve, term_variances
+from streamreg.estimators.leverage import Passes
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.quantile import fit_quantile
@@ -22,18 +24,21 @@ from streamreg.estimators.separation import check_by_rank, noting_separation
 from streamreg.estimators.task import Survey, Task
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit
-from streamreg.passes.plan import Plan
+from streamreg.passes.plan import Feed, Plan
 from streamreg.solvers.lbfgs import Curvature
 from streamreg.solvers.newton import newton
 from streamreg.solvers.orthogonal import factor_terms
 from streamreg.solvers.quadratic import Penalty
-from streamreg.solvers.search import Point
+from streamreg.solvers.search import Outcome, Point
 from streamreg.terms.change_of_basis import doubled
 from streamreg.terms.names import Terms
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
 _TOLERANCE = 1e-15  # On the cost, so about its root on the Hessian and the standard errors.
+_NEAR = 1e-9  # One more of Newton's steps leads from this gap to the tolerance.
+_COSTLY = 2.5  # From this `hessian_price` on, more passes of the cheap kind take less time.
+_MOST_CHEAP_PASSES = 20
 _CERTAIN = 30.0  # A score that stands for infinity.
 _MOST_INFLATION = 1e8  # Beyond this variance inflation factor, float64 sums leave under 8 digits.
 _GAVE_UP = "The solver reached its limit on steps. A penalty would make the minimum easier to find."
@@ -86,11 +91,21 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         objective, start = yield from _fit_sample(objective, sample, start, row_ridge)
         if unbounded:
             start = start + objective.theta(_pure_level_scores(terms, objective, products))
-        evaluate = objective.on(feed, curved=True)
-        outcome = yield from newton(evaluate, start, objective.penalty, _TOLERANCE)
+        # Classical errors are from the expected Hessian, and a sandwich's bread from the true one.
+        classical = not (settings.penalized or needs_sandwich(settings))
+        expected = classical and objective.loss.has_dispersion
+        if isinstance(feed, Rows):
+            minimize = partial(_minimize_in_memory, objective, sample)
+        else:
+            minimize = Passes(objective, feed, space, mass, gram.weight, len(sample)).minimize
+        if isinstance(feed, Feed) and objective.hessian_price > _COSTLY:
+            start = yield from _approach(objective, feed, sample, start, row_ridge)
+        elif expected:
+            start = _end_of((yield from minimize(start, _NEAR)))
+        outcome = yield from minimize(start, _TOLERANCE, expected)
 
     point, loss, kept = outcome.point, objective.loss, solution.kept
-    beta = objective.beta(point.theta + outcome.step * outcome.converged)
+    beta = objective.beta(_end_of(outcome))
     level_weights = sums.gram.level_weights()
     metrics = training_figures(point.details.metrics, terms, sums.moments)
     fit = assemble(terms, kept, space, beta, loss, sums.tally, sums.moments, level_weights, metrics)
@@ -139,9 +154,36 @@ def _fit_sample(
     def minimize(objective: Objective, theta: Array) -> Plan[Array]:
         penalty = Penalty(objective.penalty.l1, objective.penalty.l2 + ridge)
         outcome = yield from newton(objective.on(sample, curved=True), theta, penalty, 1e-7)
-        return outcome.point.theta + outcome.step
+        return _end_of(outcome)
 
     return (yield from objective.warmed_up(sample, start, minimize))
+
+
+def _minimize_in_memory(
+    objective: Objective, rows: Rows, start: Array, tolerance: float, expected: bool = False
+) -> Plan[Outcome]:
+    evaluate = objective.on(rows, True, expected)
+    return (yield from newton(evaluate, start, objective.penalty, tolerance))
+
+
+def _approach(
+    objective: Objective, feed: Feed, sample: Rows, start: Array, row_ridge: Array
+) -> Plan[Array]:
+    """Nearly all the way by passes that sum only the gradient, with the sample's Hessian."""
+    hessian = (yield from objective.on(sample, curved=True)(start)).hessian
+    assert hessian is not None
+    hessian += np.diag(row_ridge / len(sample))
+    passes = min(_MOST_CHEAP_PASSES, round(3 * objective.hessian_price))
+    outcome = yield from newton(
+        objective.on(feed), start, objective.penalty, 30 * _TOLERANCE, hessian, evaluations=passes
+    )
+    return _end_of(outcome)
+
+
+def _end_of(outcome: Outcome) -> Array:
+    """The last step of a search that has converged needs no pass to check it."""
+    theta: Array = outcome.point.theta + outcome.step * outcome.converged
+    return theta
 
 
 def _pure_level_scores(terms: Terms, objective: Objective, products: Array) -> Array:
@@ -166,9 +208,12 @@ def _with_inference(task: Task, survey: Survey, fit: Fit, point: Point, bread: A
     likelihood = loss.log_likelihood(cost, fit.rows, metrics.tally.log_weight)
     if likelihood is not None:
         statistics |= likelihood_figures(likelihood, fit.rows, terms)
-    dispersion = 1.0
-    if loss.has_dispersion:
-        statistics["dispersion"] = dispersion = pearson / max(fit.rows - terms, 1)
+    estimate = pearson / max(fit.rows - terms, 1)
+    dispersion = estimate if loss.has_dispersion else 1.0
+    if loss.log_link:
+        statistics["dispersion"] = dispersion
+        if not loss.has_dispersion:  # It shows whether the classical errors can be trusted.
+            statistics["pearson_dispersion"] = estimate
     fit = fit.replace(statistics=statistics)
     if needs_sandwich(task.settings):
         return (yield from sandwich(task, survey, fit, bread))

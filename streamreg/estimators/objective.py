@@ -128,13 +128,29 @@ class Objective:
         residuals: Array = rows.y - self.scores(rows, theta)
         return residuals
 
-    def on(self, feed: Feed | Rows, curved: bool = False) -> Evaluate:
+    @property
+    def hessian_price(self) -> float:
+        """About how many passes for the gradient take as long as one for the Hessian too."""
+        design = self.space.design
+        scores = self.space.size // design.offsets(self.space.sizes)[-1]
+        # In nanoseconds for a row: reading it, and summing its products for one pair of scores.
+        reading = 30 + (5 + scores / 2) * (design.width + 2 * len(design.blocks))
+        products = design.width * (design.width / 25 + len(design.blocks) / 2) + len(design.pairs)
+        return 1 + scores * (scores + 1) / 2 * products / reading
+
+    def sums_at(
+        self, theta: Array, curved: bool = False, expected: bool = False
+    ) -> Callable[[], Gradient]:
+        """What a pass sums for a `point`. With `expected`, the Hessian is Fisher's information."""
+        precise = self.axes is not None
+        return partial(Gradient, self.space, self.loss, self.beta(theta), curved, precise, expected)
+
+    def on(self, feed: Feed | Rows, curved: bool = False, expected: bool = False) -> Evaluate:
         """Evaluation by a pass over `feed`. A point's details are `Details`."""
 
         def evaluate(theta: Array) -> Plan[Point]:
-            precise = self.axes is not None
-            start = partial(Gradient, self.space, self.loss, self.beta(theta), curved, precise)
-            return self.point(theta, (yield from fold(feed, start, "Descending")), curved)
+            sums = yield from fold(feed, self.sums_at(theta, curved, expected), "Descending")
+            return self.point(theta, sums, curved)
 
         return evaluate
 

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from streamreg.estimators.leverage import rough_leverage
 from streamreg.estimators.objective import Objective
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Bundle, Starts
-from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.plan import Feed, Plan, fold
@@ -23,7 +23,6 @@ from streamreg.terms.rows import Rows
 
 _TOLERANCE = 1e-7
 _MAX_PASSES = 40
-_BAND = 4096
 
 
 def fit_quantile(
@@ -39,7 +38,7 @@ def fit_quantile(
 
     `scale` is, for each entry of θ, the mean square of what the other terms leave of its term.
     """
-    space, penalty, zero = objective.space, objective.penalty, np.zeros_like(start)
+    penalty, zero = objective.penalty, np.zeros_like(start)
     theta, gap = _solve(objective, sample, sample.weight, zero, penalty, start)
     if isinstance(feed, Rows):
         return Outcome(
@@ -47,15 +46,13 @@ def fit_quantile(
         )
 
     size = float(np.abs(objective.residuals(sample, theta)).mean()) or 1.0
-    reach = np.zeros(space.size)
-    reach[objective.places] = 1.0 / mass[objective.places]
     # A slight ridge about the present plane keeps a term that no near row holds from running off.
     tether = 1e-4 * scale / size
     best: tuple[float, Point] | None = None
     for number in range(_MAX_PASSES):
-        closeness = partial(_closeness, objective, theta, reach, 1e-9 * size)
+        closeness = partial(_closeness, objective, theta, mass, 1e-9 * size)
         starts: Starts = {
-            "gradient": partial(Gradient, space, objective.loss, objective.beta(theta)),
+            "gradient": objective.sums_at(theta),
             "near": partial(Sample, Lottery(len(sample) // 2, seed + 1 + number, closeness)),
         }
         totals = yield from fold(feed, partial(Bundle, starts), "Descending")
@@ -93,17 +90,9 @@ def _improve(
     return moved, gain + penalty.value(theta) - penalty.value(moved)
 
 
-def _closeness(objective: Objective, theta: Array, reach: Array, tiny: float, rows: Rows) -> Array:
+def _closeness(objective: Objective, theta: Array, mass: Array, tiny: float, rows: Rows) -> Array:
     """How likely a row is to change sides: its rough leverage over its distance from the plane."""
-    space = objective.space
-    leverage = np.empty(len(rows))
-    for start in range(0, len(rows), _BAND):
-        band = rows.take(np.arange(start, min(start + _BAND, len(rows))))
-        squares = space.dense(band) ** 2
-        levels = reach[space.slots(band)] * squares[space.blocks[:, 1]]
-        leverage[start : start + _BAND] = reach[: len(squares)] @ squares + levels.sum(axis=0)
-        for bag, first in zip(band.bags, space.bag_starts, strict=True):
-            leverage[start : start + _BAND] += bag.squared().times(reach[first:])
+    leverage = rough_leverage(objective.space, mass, rows)
     distance = np.abs(objective.residuals(rows, theta)) + tiny
     closeness: Array = rows.full_weights * np.sqrt(leverage + 1e-12) / distance
     return closeness

@@ -78,12 +78,16 @@ class Formula:
         return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
     def _copy(self, loop: Function) -> Function:
-        """The copy is filed under the formula's name and file, so an edit there outdates it."""
+        """The copy is filed under the formula's name and file, so an edit there outdates it.
+
+        It takes the formula's module too, as numba can confuse cached kernels of one full name.
+        """
         code = loop.__code__.replace(
             co_filename=self._function.__code__.co_filename,
             co_qualname=f"{self._function.__qualname__}.{loop.__name__}",
         )
-        copy: Any = FunctionType(code, globals() | {"_inlined": helper(self._function)})
+        own = {"_inlined": helper(self._function), "__name__": self._function.__module__}
+        copy: Any = FunctionType(code, globals() | own)
         return copy  # type: ignore[no-any-return]
 
 

@@ -135,3 +135,23 @@ def add_cross_sums(
             shifted, shifted_low = two_sum(values[k, i], -shift[columns[k]])
             high, low = multiply(high, low, shifted, shifted_low)
         add_at(total, a[i], b[i], high, low)
+
+
+@kernel
+def weighted_squares(
+    numbers: View, codes: Array, basis: Basis, blocks: Array, factors: Array
+) -> Array:
+    """For each row, Σ factors[term] · term², leaving out the target."""
+    out, tile = np.zeros(numbers[2]), np.empty((len(basis[1]), TILE))
+    for start in range(0, len(out), TILE):
+        count, part = expand(numbers, out[:0], basis, start, tile), out[start:]
+        for m in range(len(tile) - 1):
+            term, factor = tile[m], factors[m]
+            for i in range(count):
+                part[i] += factor * term[i] * term[i]
+        for k in range(len(blocks)):
+            levels, term = codes[blocks[k, 0], start:], tile[blocks[k, 1]]
+            own = factors[blocks[k, 2] :]
+            for i in range(count):
+                part[i] += own[np.uint32(levels[i])] * term[i] * term[i]
+    return out

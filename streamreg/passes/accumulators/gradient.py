@@ -12,7 +12,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
-from streamreg.passes.accumulators.sample import bytes_of
+from streamreg.passes.budget import size_of
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
@@ -42,8 +42,7 @@ class TransposedSum:
         return self._total
 
     def add(self, rows: Rows, vector: Array) -> None:
-        held = bytes_of(rows) + sum(bytes_of(earlier) for earlier, _ in self._waiting)
-        if self._total is None and held < 8 * self._space.size:
+        if self._total is None and size_of([rows, self._waiting]) < 8 * self._space.size:
             self._waiting.append((rows.copied(), vector))
         else:
             self._space.add_transposed(rows, vector, self.total)
@@ -58,18 +57,25 @@ class TransposedSum:
 class Gradient(Accumulator):
     """The metrics at `beta`, the summed gradient and, if `curved`, the summed Hessian.
 
-    `pearson` is Pearson's χ², if the loss has a dispersion to estimate.
+    With `expected`, that is Fisher's information. `pearson` is Pearson's χ², which a curved pass
+    finds if the link is the log.
     """
 
     def __init__(
-        self, space: Space, loss: Family, beta: Array, curved: bool = False, precise: bool = False
+        self,
+        space: Space,
+        loss: Family,
+        beta: Array,
+        curved: bool = False,
+        precise: bool = False,
+        expected: bool = False,
     ) -> None:
         self._space, self._loss, self._beta = space, loss, beta
         # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
         self._score = partial(scores_of, space, beta)
         self.metrics = Metrics(loss, self._score)
         self._gradient = TransposedSum(space)
-        self.pearson = 0.0
+        self.pearson, self._expected = 0.0, expected
         self._hessian = Gram(space.design, precise, space.shift) if curved else None
 
     @property
@@ -92,11 +98,21 @@ class Gradient(Accumulator):
             _, slope, curvature = self.metrics.add(rows, score := self._score(rows))
             self._gradient.add(rows, slope)
         if self._hessian:
-            if self._loss.has_dispersion:
-                curvature = self._loss.expected_curvature(score, rows.weights)
-                self.pearson += float(slope @ (slope / curvature.clip(1e-300)))
-            weights = self._loss.hessian_weights(score, rows.y, slope, curvature)
-            self._hessian.update(rows.weighted(weights))
+            self._hessian.update(
+                rows.weighted(self._hessian_weights(rows, score, slope, curvature))
+            )
+
+    def _hessian_weights(self, rows: Rows, score: Array, slope: Array, curvature: Array) -> Array:
+        loss = self._loss
+        if not loss.log_link:
+            return loss.hessian_weights(score, rows.y, slope, curvature)
+        # Without a dispersion the link is the canonical one, whose curvature is as expected.
+        expected = (
+            loss.expected_curvature(score, rows.weights) if loss.has_dispersion else curvature
+        )
+        with np.errstate(over="ignore", invalid="ignore"):  # Such a trial will be turned down.
+            self.pearson += float(slope @ (slope / expected.clip(1e-300)))
+        return expected if self._expected else curvature
 
     def merge(self, other: Self) -> None:
         self.metrics.merge(other.metrics)

@@ -1,0 +1,91 @@
+"""Newton's steps when a few rows have much leverage: those of a rare level, or a wild value.
+
+A step moves such a row's score so far that its curvature says little about its cost, and one such
+row can hold back the whole step, pass after pass. So the first pass keeps these rows. A step then
+minimizes their true cost, in memory, plus the quadratic model of all the others.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from streamreg.estimators.objective import Objective
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.gram import weighted_squares
+from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
+from streamreg.passes.accumulators.sample import Lottery, Sample
+from streamreg.passes.accumulators.statistics import Tally
+from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.solvers.newton import newton
+from streamreg.solvers.search import Outcome, Point
+from streamreg.terms.rows import Rows
+from streamreg.terms.space import Space
+
+
+def rough_leverage(space: Space, mass: Array, rows: Rows) -> Array:
+    """Each row's sum of squared terms, each over its mean square `mass`. Correlation is ignored."""
+    reach = np.divide(1.0, mass, out=np.zeros_like(mass), where=mass > 0)
+    basis = space.design.basis(space.shift)
+    leverage = weighted_squares(rows.numbers.view, rows.codes, basis, space.blocks, reach)
+    for bag, first in zip(rows.bags, space.bag_starts, strict=True):
+        leverage += bag.squared().times(reach[first:])
+    return leverage
+
+
+class Passes:
+    """Newton's method over a feed. `mass` is the mean square of each term of the `space`.
+
+    The data's rows weigh `weight` in all, and at most `room` of them are kept.
+    """
+
+    def __init__(
+        self, objective: Objective, feed: Feed, space: Space, mass: Array, weight: float, room: int
+    ) -> None:
+        self._objective, self._feed, self._weight = objective, feed, weight
+        # The rows' weighted leverages add up to the terms times the weight.
+        choose = partial(_above, space, mass, space.size * weight / room)
+        kept: Starts = {"tally": Tally, "rows": partial(Sample, Lottery(room, 0))}
+        self._search: Starts = {"kept": partial(Mapped, choose, kept)}
+        self._rows: Rows | None = None
+
+    def minimize(self, start: Array, tolerance: float, expected: bool = False) -> Plan[Outcome]:
+        """With `expected`, by Fisher scoring."""
+        evaluate = partial(self._evaluate, expected)
+        refine = partial(self._refine, expected, tolerance)
+        penalty = self._objective.penalty
+        return (yield from newton(evaluate, start, penalty, tolerance, refine=refine))
+
+    def _evaluate(self, expected: bool, theta: Array) -> Plan[Point]:
+        starts = {"gradient": self._objective.sums_at(theta, True, expected), **self._search}
+        totals = yield from fold(self._feed, partial(Bundle, starts), "Descending")
+        if self._search and totals["kept"]["tally"].rows:
+            self._rows = totals["kept"]["rows"].rows()
+        self._search = {}
+        return self._objective.point(theta, totals["gradient"], curved=True)
+
+    def _refine(self, expected: bool, tolerance: float, point: Point) -> Plan[Array | None]:
+        if self._rows is None:
+            return None
+        on_kept = self._objective.on(self._rows, True, expected)
+        share, here = self._rows.weight / self._weight, (yield from on_kept(point.theta))
+        assert point.hessian is not None
+        assert here.hessian is not None
+        gradient = point.gradient - share * here.gradient  # Of the other rows.
+        hessian = point.hessian - share * here.hessian
+
+        def model(theta: Array) -> Plan[Point]:
+            move = theta - point.theta
+            kept = (yield from on_kept(theta)) if move.any() else here
+            assert kept.hessian is not None
+            change = hessian @ move
+            cost = point.cost + share * (kept.cost - here.cost) + move @ (gradient + change / 2)
+            slope = gradient + change + share * kept.gradient
+            return Point(theta, cost, slope, hessian + share * kept.hessian)
+
+        outcome = yield from newton(model, point.theta, self._objective.penalty, tolerance)
+        step: Array = outcome.point.theta + outcome.step * outcome.converged - point.theta
+        return step
+
+
+def _above(space: Space, mass: Array, least: float, rows: Rows) -> Rows:
+    return rows.at(np.flatnonzero(rough_leverage(space, mass, rows) * rows.full_weights > least))
