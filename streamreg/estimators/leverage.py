@@ -48,12 +48,16 @@ class Passes:
         self._search: Starts = {"kept": partial(Mapped, choose, kept)}
         self._rows: Rows | None = None
 
-    def minimize(self, start: Array, tolerance: float, expected: bool = False) -> Plan[Outcome]:
+    def minimize(
+        self, start: Array, tolerance: float, expected: bool = False, fallback: Point | None = None
+    ) -> Plan[Outcome]:
         """With `expected`, by Fisher scoring."""
         evaluate = partial(self._evaluate, expected)
         refine = partial(self._refine, expected, tolerance)
         penalty = self._objective.penalty
-        return (yield from newton(evaluate, start, penalty, tolerance, refine=refine))
+        return (
+            yield from newton(evaluate, start, penalty, tolerance, refine=refine, fallback=fallback)
+        )
 
     def _evaluate(self, expected: bool, theta: Array) -> Plan[Point]:
         starts = {"gradient": self._objective.sums_at(theta, True, expected), **self._search}

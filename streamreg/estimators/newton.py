@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from streamreg.errors import FitError
 from streamreg.estimators.assembly import assemble, training_figures
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.covariance import (
@@ -41,6 +42,10 @@ _COSTLY = 2.5  # From this `hessian_price` on, more passes of the cheap kind tak
 _MOST_CHEAP_PASSES = 20
 _CERTAIN = 30.0  # A score that stands for infinity.
 _MOST_INFLATION = 1e8  # Beyond this variance inflation factor, float64 sums leave under 8 digits.
+_OVERFLOW = (
+    "The predictions overflow. The offset is added to the log of the mean, so an exposure goes in "
+    "as ln(exposure)."
+)
 _GAVE_UP = "The solver reached its limit on steps. A penalty would make the minimum easier to find."
 
 
@@ -72,7 +77,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
 
     sample = survey.sample()
     feed = sample if len(sample) == sums.tally.rows else survey.again
-    start = objective.start(sums.moments, sample)
+    start = null = objective.start(sums.moments, sample)
     unbounded = bool(objective.loss.limits) and not settings.penalized
     row_ridge, choice = np.where(sparse, 1.0, scale * (places != 0)), None
     if settings.cross_validated:
@@ -88,6 +93,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
             objective, feed, sample, start, mass, scale, settings.seed
         )
     else:
+        fallback = yield from _fallback(objective, sample, null)
         objective, start = yield from _fit_sample(objective, sample, start, row_ridge)
         if unbounded:
             start = start + objective.theta(_pure_level_scores(terms, objective, products))
@@ -97,9 +103,10 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         if isinstance(feed, Rows):
             minimize = partial(_minimize_in_memory, objective, sample)
         else:
-            minimize = Passes(objective, feed, space, mass, gram.weight, len(sample)).minimize
+            passes = Passes(objective, feed, space, mass, gram.weight, len(sample))
+            minimize = partial(passes.minimize, fallback=fallback)
         if isinstance(feed, Feed) and objective.hessian_price > _COSTLY:
-            start = yield from _approach(objective, feed, sample, start, row_ridge)
+            start = yield from _approach(objective, feed, sample, start, row_ridge, fallback)
         elif expected:
             start = _end_of((yield from minimize(start, _NEAR)))
         outcome = yield from minimize(start, _TOLERANCE, expected)
@@ -159,6 +166,19 @@ def _fit_sample(
     return (yield from objective.warmed_up(sample, start, minimize))
 
 
+def _fallback(objective: Objective, sample: Rows, null: Array) -> Plan[Point | None]:
+    """With the log link, the sample's fit can overflow on a larger value than the sample has.
+
+    The null model cannot, so it replaces a start that costs far more than it does on the sample.
+    """
+    if not objective.loss.log_link:
+        return None
+    point = yield from objective.on(sample)(null)
+    if not np.isfinite(point.cost):
+        raise FitError(_OVERFLOW)
+    return replace(point, cost=100 * point.cost)
+
+
 def _minimize_in_memory(
     objective: Objective, rows: Rows, start: Array, tolerance: float, expected: bool = False
 ) -> Plan[Outcome]:
@@ -167,7 +187,12 @@ def _minimize_in_memory(
 
 
 def _approach(
-    objective: Objective, feed: Feed, sample: Rows, start: Array, row_ridge: Array
+    objective: Objective,
+    feed: Feed,
+    sample: Rows,
+    start: Array,
+    row_ridge: Array,
+    fallback: Point | None,
 ) -> Plan[Array]:
     """Nearly all the way by passes that sum only the gradient, with the sample's Hessian."""
     hessian = (yield from objective.on(sample, curved=True)(start)).hessian
@@ -175,7 +200,13 @@ def _approach(
     hessian += np.diag(row_ridge / len(sample))
     passes = min(_MOST_CHEAP_PASSES, round(3 * objective.hessian_price))
     outcome = yield from newton(
-        objective.on(feed), start, objective.penalty, 30 * _TOLERANCE, hessian, evaluations=passes
+        objective.on(feed),
+        start,
+        objective.penalty,
+        30 * _TOLERANCE,
+        hessian,
+        evaluations=passes,
+        fallback=fallback,
     )
     return _end_of(outcome)
 

@@ -117,9 +117,6 @@ class Family(msgspec.Struct, frozen=True):
     def cost_sum(self, score: Array, y: Array, weights: Array) -> float:
         return self.derivatives.sum_first(self.parameter, score, y, weights)
 
-    def error_sums(self, score: Array, y: Array, weights: Array) -> Array:
-        return self.sum_errors(score, y, weights)[:2]
-
     def sum_errors(self, score: Array, y: Array, weights: Array) -> Array:
         """The weighted sums of the two error terms, and of actual − predicted."""
         return np.array(self.errors.sum_errors(self.parameter, score, y, weights))

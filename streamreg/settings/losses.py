@@ -23,6 +23,7 @@ LossName = (
     | Annotated[Literal["quantile"], _loss("quantile:Quantile", parameter="quantile")]
     | Annotated[Literal["huber"], _loss("huber:Huber", parameter="huber_delta")]
     | Annotated[Literal["logistic"], _loss("logistic:Logistic", standard_errors=True)]
+    | Annotated[Literal["multinomial"], _loss("multinomial:Multinomial", standard_errors=True)]
     | Annotated[Literal["poisson"], _loss("poisson:Poisson", standard_errors=True)]
     | Annotated[Literal["gamma"], _loss("gamma:Gamma", standard_errors=True)]
     | Annotated[

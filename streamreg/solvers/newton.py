@@ -22,13 +22,17 @@ def newton(
     hessian: Array | None = None,
     refine: Callable[[Point], Search[Array | None]] | None = None,
     evaluations: int | None = None,
+    fallback: Point | None = None,
 ) -> Search[Outcome]:
     """Stops when a step promises less than `tolerance` times the cost, or the cost has vanished.
 
     If `evaluate` gives no Hessian, the estimate `hessian` stands in, and each step corrects it.
     `refine` may offer a better step from a point than the quadratic model's.
+    A start that costs more than the `fallback` is said to is given up for that.
     """
     point = yield from evaluate(start)
+    if fallback and not point.cost <= fallback.cost:
+        point = yield from evaluate(fallback.theta)
     point = point if point.hessian is not None else replace(point, hessian=hessian)
     first, left = point.cost, evaluations or _MAX_EVALUATIONS
     last_step, last_gradient, share = np.zeros_like(start), np.zeros_like(start), 1.0

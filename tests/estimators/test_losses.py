@@ -40,6 +40,7 @@ def test_logistic_matches_statsmodels(options, as_if_large):
     scores = {"log_loss": metrics.log_loss(y, chance, sample_weight=weights)}
     for name in ("accuracy", "precision", "recall", "f1"):
         scores[name] = getattr(metrics, f"{name}_score")(y, chance > 0.5, sample_weight=weights)
+    scores |= {"auc": metrics.roc_auc_score(y, chance, sample_weight=weights), "bias": 0}
     assert model.metrics == pytest.approx(scores)
     assert model.evaluate(table) == pytest.approx(scores)
 

@@ -13,7 +13,7 @@ def _by_address(address, parameter, score, y):
     return call_formula(address, parameter, score, y)
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [name for name in LOSSES if not family_named(name).per_class])
 def test_a_family_agrees_with_itself(name):
     parameter = 1.3 if name == "tweedie" else 0.7
     family, rng = family_named(name, parameter), np.random.default_rng(0)
