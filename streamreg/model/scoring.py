@@ -141,6 +141,21 @@ def as_array(fit: Fit, table: pl.DataFrame) -> Array:
     return table[:, int(fit.predictor.loss.per_class) :].to_numpy()
 
 
+def all_scores(fit: Fit, source: Source, settings: Settings) -> Plan[Array]:
+    """The scores of data that is small enough to be in memory. Every row must have one."""
+    score, parts = scorer(fit, settings), list[Array]()
+
+    def prepare(rows: Rows) -> Any:
+        return (scores := score(rows)), is_unscored(scores), rows.left_out
+
+    feed = feed_for(fit, source, settings, "unlabelled")
+    delivery = yield from drain(feed, partial(Delivery, parts.append), "Predicting", prepare)
+    if delivery.unscored or not delivery.rows:
+        causes = why_unscored(delivery.missing, delivery.unseen) or "no rows"
+        raise DataError(f"{source.name} cannot be scored, as it has {causes}.")
+    return np.hstack(parts)
+
+
 def predict_matrix(fit: Fit, matrix: Array) -> Array:
     """Without a pass or any check, for a fit on nothing but the columns of this matrix."""
     count = len(matrix)
