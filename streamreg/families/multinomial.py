@@ -40,11 +40,7 @@ class Multinomial(Family, frozen=True):
         return float(self.evaluate(score, y, weights)[0].sum())
 
     def sum_errors(self, score: Array, y: Array, weights: Array) -> Array:
-        """For each class, the weight of its right predictions; of its predictions; of its rows."""
-        predicted, actual = likeliest(score), y.astype(np.int64)
-        weights = weights if len(weights) else np.ones(len(y))
-        counted = (actual, weights * (predicted == actual)), (predicted, weights), (actual, weights)
-        return np.concatenate([np.bincount(codes, own, len(score)) for codes, own in counted])
+        return class_weights(score, y, weights if len(weights) else np.ones(len(y))).ravel()
 
     def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
         """Precision, recall and F1 are plain means over the classes that occur or are predicted."""
@@ -60,6 +56,20 @@ class Multinomial(Family, frozen=True):
 
     def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
         return -cost
+
+
+def class_weights(
+    score: Array, y: Array, weights: Array, groups: Array | int = 0, count: int = 1
+) -> Array:
+    """The weight of each class's right predictions, then of its predictions, then of its rows.
+
+    It gives a row of those for each of `count` groups, whose codes are in `groups`.
+    """
+    classes, first = len(score), len(score) * np.asarray(groups, np.int64)
+    predicted, actual = first + likeliest(score), first + y.astype(np.int64)
+    counted = (actual, weights * (predicted == actual)), (predicted, weights), (actual, weights)
+    sums = (np.bincount(codes, own, count * classes) for codes, own in counted)
+    return np.hstack([own.reshape(count, classes) for own in sums])
 
 
 def _mean_ratio(parts: Array, wholes: Array) -> float | None:

@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.families import Family
 from streamreg.families import Figures as Figures
 from streamreg.families.base import Derivatives
+from streamreg.families.multinomial import class_weights
 from streamreg.kernels.classes import likeliest
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
@@ -33,6 +34,20 @@ def figures_of(
     if histogram:
         figures["auc"] = histogram.auc()
     return figures | {"bias": float(means[-1])}
+
+
+def sums_by_group(loss: Family, rows: Rows, score: Array, groups: Array, count: int) -> Array:
+    """A row for each of `count` groups: its summed cost, and the loss's `sum_errors` on it.
+
+    `groups` has each row's code. This serves groups that are too many for a `Metrics` each.
+    """
+    y, weights = rows.y, rows.full_weights
+    cost = np.bincount(groups, loss.evaluate(score, y, weights)[0], count)
+    if loss.per_class:
+        return np.column_stack([cost, class_weights(score, y, weights, groups, count)])
+    predicted, *errors = loss.errors.rows(loss.parameter, score, y, weights)
+    sums = (np.bincount(groups, own, count) for own in (*errors, weights * y - predicted))
+    return np.column_stack([cost, *sums])
 
 
 def target_of(loss: Family, rows: Rows) -> Numbers:
