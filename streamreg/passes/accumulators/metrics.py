@@ -151,11 +151,15 @@ class Metrics(Accumulator):
 
     def add(self, rows: Rows, score: Array) -> Derivatives:
         """Count scored rows, and return the loss's cost, slope and curvature on them."""
+        evaluated = self._loss.evaluate(score, rows.y, rows.weights)
+        self.count(rows, score, evaluated[0].sum())
+        return evaluated
+
+    def count(self, rows: Rows, score: Array, cost: float) -> None:
+        """Count scored rows whose summed cost is known."""
         self.tally.update(rows)
         self.target.update(rows)
-        evaluated = self._loss.evaluate(score, rows.y, rows.weights)
-        self.errors.add(score, rows.y, rows.weights, evaluated[0].sum())
-        return evaluated
+        self.errors.add(score, rows.y, rows.weights, cost)
 
     def merge(self, other: Self) -> None:
         self.tally.merge(other.tally)
