@@ -20,6 +20,7 @@ import msgspec
 from isal.isal_zlib import crc32
 
 from streamreg.errors import DataError, StorageError, UsageError
+from streamreg.passes.budget import Budget
 from streamreg.passes.spool_file import ChecksumError, SpoolFile
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Job
@@ -33,7 +34,7 @@ SAVE_SECONDS = 2.0
 _SYNC_SECONDS = 60.0
 _MOST_WAITING = 4
 _MANIFEST, _LOCK = "streamreg-checkpoint.json", "streamreg-lock"
-_OURS = re.compile(r"\.?streamreg-(checkpoint\.json|pass-\d+|spool|draft)(\.\w+\.tmp)?")
+_OURS = re.compile(r"\.?streamreg-(checkpoint\.json|pass-\d+|spool(-\d+)?|draft)(\.\w+\.tmp)?")
 
 _log = logging.getLogger("streamreg")
 
@@ -56,16 +57,17 @@ class SavedPass(msgspec.Struct):
     finished: bool
     totals: list[bytes]
     layout: int
-    reader_bytes: int = 0
+    reader_bytes: int
+    replayed: bool  # Whether the pieces were a spool's.
 
 
 class Checkpoint:
     def __init__(
-        self, folder: str, settings: str, data: str, reader_bytes: int, cleanup: ExitStack
+        self, folder: str, settings: str, data: str, budget: Budget, cleanup: ExitStack
     ) -> None:
         """`settings` and `data` are digests of what the passes depend on.
 
-        Where pieces are cut depends on `reader_bytes` too, which is the `Reading.memory`.
+        Where pieces are cut depends on the `budget` too, and so does whether rows are spooled.
         """
         from filelock import FileLock, Timeout
 
@@ -74,7 +76,7 @@ class Checkpoint:
         self._folder = Path(local_path(folder))
         self._what = f"use {folder} as a checkpoint folder"
         self._manifest = Manifest.of(settings, data)
-        self._cuts = LAYOUT, reader_bytes
+        self._reader_bytes = budget.per_reader
         self._lock = FileLock(self._folder / _LOCK, timeout=0)
         with storage_errors(self._what):
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -85,7 +87,7 @@ class Checkpoint:
             if not self._can_resume():
                 self._clear()
                 (self._folder / _MANIFEST).write_bytes(msgspec.json.encode(self._manifest))
-        self.spool = SpoolFile(str(self._folder / "streamreg-spool"))
+        self.spool = SpoolFile(str(self._folder / "streamreg-spool"), budget.size)
         cleanup.callback(self.spool.close)
         # Waiting for the disk happens beside the pass, in the order of the saves.
         self._writer = cleanup.enter_context(ThreadPoolExecutor(1))
@@ -116,9 +118,10 @@ class Checkpoint:
             "Delete it to start afresh, or name another."
         )
 
-    def begin_pass(self, jobs: Sequence[Job]) -> tuple[list[Any], int, bool] | None:
+    def begin_pass(self, jobs: Sequence[Job], replayed: bool) -> tuple[list[Any], int, bool] | None:
         """The totals that were saved, how many pieces they hold, and whether that is all."""
         self._number += 1
+        self._cuts = LAYOUT, self._reader_bytes, replayed
         self._pass_began = time.monotonic()
         path = self._path(self._number)
         if not path.exists():
@@ -128,7 +131,8 @@ class Checkpoint:
         with suppress(ChecksumError):  # From the spool, to which the totals may refer.
             if content[:4] == self._checksum(self._number, content[4:]):
                 saved = msgspec.msgpack.decode(content[4:], type=SavedPass)
-                if not saved.finished and (saved.layout, saved.reader_bytes) != self._cuts:
+                cuts = saved.layout, saved.reader_bytes, saved.replayed
+                if not saved.finished and cuts != self._cuts:
                     return None  # It counted other pieces.
                 return list(map(unpack, jobs, saved.totals)), saved.pieces, saved.finished
         _log.info("Pass %d in %s is damaged, so it is made again.", self._number, self._folder)

@@ -57,8 +57,12 @@ class Driver:
                 request = _digest([settings.record(), settings.chunk_rows, purpose])
                 data = _digest(list(self._fingerprints.values()))
                 self._checkpoint = Checkpoint(
-                    settings.checkpoint, request, data, self._budget.per_reader, cleanup
+                    settings.checkpoint, request, data, self._budget, cleanup
                 )
+                self._spool = self._checkpoint.spool
+            else:
+                self._spool = SpoolFile(cached=self._budget.size)
+                cleanup.callback(self._spool.close)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
@@ -72,7 +76,7 @@ class Driver:
                 self._checkpoint.remove()
 
     def spool_file(self) -> SpoolFile:
-        return self._checkpoint.spool if self._checkpoint else SpoolFile()
+        return self._spool
 
     def run(self, plan: Plan[Result]) -> Result:
         (outcome,) = self.run_together([plan])
@@ -126,7 +130,7 @@ class Driver:
         checkpoint = self._checkpoint
         if checkpoint and not all(isinstance(total, Stateful) for total in totals):
             checkpoint = None
-        if checkpoint and (saved := checkpoint.begin_pass(jobs)):
+        if checkpoint and (saved := checkpoint.begin_pass(jobs, isinstance(data, Replay))):
             totals, done, finished = saved
         if not finished:
             with closing(self._fold(requests[0], reading, jobs, done, gauge)) as messages:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,11 +11,12 @@ from streamreg.kernels import shuffle
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.hashes import scramble
 from streamreg.passes.accumulators.base import Accumulator, State
-from streamreg.passes.accumulators.sample import MOST_BYTES, bytes_of
+from streamreg.passes.accumulators.sample import MOST_BYTES
+from streamreg.passes.budget import size_of
 from streamreg.passes.spool_file import SpoolFile
+from streamreg.passes.spool_layout import Layout
 from streamreg.terms.entries import Entries
-from streamreg.terms.numbers import Numbers, allocate
-from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Draw, Rows
+from streamreg.terms.rows import Draw, Rows
 
 BUCKET_BITS = 12
 _BUCKETS = 1 << BUCKET_BITS
@@ -39,7 +40,7 @@ class Extent(NamedTuple):
 
 
 Run = list[Extent]
-"""Rows that were written together: their records, then each bag's codes and its values."""
+"""Rows that were written together: their words, then each bag's codes and its values."""
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Spool(Accumulator):
         self.offered = 0
         self.runs: list[Run] = []
         self._waiting: list[Rows] = []
-        self._shape = [0, 0, 0, 0]  # A record's numbers, codes, weights and offsets.
+        self._layout = Layout()
         self._maps: Sequence[Array] = ()
 
     def count(self, wanted: int | None = None) -> int:
@@ -78,10 +79,14 @@ class Spool(Accumulator):
     @property
     def complete(self) -> bool:
         """Whether it is sure to have every row. What a quota leaves depends on the threads."""
-        return not self.quota or buckets_for(self.quota.rows, self.offered) == _BUCKETS
+        if self.quota and buckets_for(self.quota.rows, self.offered) < _BUCKETS:
+            return False
+        return self.count() + sum(map(len, self._waiting)) == self.offered  # It may be restored.
 
     def update(self, rows: Rows) -> None:
         self.offered += len(rows)
+        if self.quota and not self.quota.rows:
+            return
         if quota := self.quota:  # More rows can only lower the count, so none is dropped too soon.
             quota.offered += len(rows)
             buckets = self._hashes(rows) >> np.uint64(64 - BUCKET_BITS)
@@ -94,7 +99,7 @@ class Spool(Accumulator):
     def _keep(self, rows: Rows) -> None:
         if len(rows):
             self._waiting.append(rows)
-            if sum(map(bytes_of, self._waiting)) >= _RUN_BYTES:
+            if size_of(self._waiting) >= _RUN_BYTES:
                 self.flush()
             else:
                 self._waiting[-1] = rows.copied()
@@ -102,7 +107,7 @@ class Spool(Accumulator):
     def merge(self, other: Self) -> None:
         if other.runs:
             self.flush()
-            self._shape = other._shape
+            self._layout = other._layout
             self.runs += other.runs
         for rows in other._waiting:
             self._keep(rows)
@@ -112,10 +117,10 @@ class Spool(Accumulator):
         """A bag's many codes are written anew, so that no later pass has to look them up."""
         self.flush()
         for run in self.runs:
-            first_bag = self._shape[1] - len(run) // 2
+            first_bag = self._layout.codes - len(run) // 2
             self._maps = maps[:first_bag]
             for part, mapping in zip(range(1, len(run), 2), maps[first_bag:], strict=False):
-                codes = self._read([run], part).view(np.int32)
+                codes = self._file.read([run[part].span(0, -1)]).view(np.int32)
                 run[part] = self._write(mapping.take(codes).astype(np.int32), run[part].bounds)
 
     def flush(self) -> None:
@@ -123,18 +128,13 @@ class Spool(Accumulator):
             return
         rows = self._waiting[0] if len(self._waiting) == 1 else Rows.concatenate(self._waiting)
         self._waiting = []
+        self._layout = Layout.of(rows)
         if self._seed is None:
-            order, bounds = np.arange(len(rows), dtype=np.uint32), np.array([0, len(rows)])
+            words, bounds = self._layout.as_columns(rows), np.array([0, len(rows)])
         else:
             order, bounds = shuffle.order_by_top_bits(self._hashes(rows), BUCKET_BITS)
-        # A record holds its bags' lengths as further codes.
-        codes = np.vstack([rows.codes, *(bag.counts for bag in rows.bags)], dtype=np.int32)
-        extras = np.append(rows.weights, rows.offset).reshape(-1, len(rows))
-        width = len(rows.numbers)
-        self._shape = [width, len(codes), min(1, len(rows.weights)), min(1, len(rows.offset))]
-        records = allocate(len(rows), width + len(extras) + (len(codes) + 1) // 2 + 1)
-        shuffle.pack(rows.numbers.view, extras, codes, rows.identity, order, records)
-        run = [self._write(records, bounds)]
+            words = self._layout.as_records(rows, order)
+        run = [self._write(words.reshape(len(rows), -1), bounds)]
         for bag in rows.bags:
             starts, *arrays = bag if self._seed is None else bag.at(order)
             ends = starts[bounds].astype(np.uint32)
@@ -155,7 +155,7 @@ class Spool(Accumulator):
 
         runs = [list(map(saved, run)) for run in self.runs]
         waiting = [rows.arrays for rows in self._waiting]
-        return {"shape": self._shape, "offered": self.offered, "runs": runs, "waiting": waiting}
+        return {"layout": self._layout, "offered": self.offered, "runs": runs, "waiting": waiting}
 
     def restore(self, state: State) -> None:
         def restored(saved: list[Any]) -> Extent:
@@ -165,12 +165,12 @@ class Spool(Accumulator):
             self._file.verify(*extent.span(0, -1), extent.checksum)
             return extent
 
-        self._shape, self.offered = state["shape"], state["offered"]
+        self._layout, self.offered = Layout(*state["layout"]), state["offered"]
         self.runs = [list(map(restored, run)) for run in state["runs"]]
         self._waiting = [Rows.of(*arrays) for arrays in state["waiting"]]
 
     def read_run(self, run: Run) -> Rows:
-        return self._rows([run], 0, -1)
+        return self._rows([self._file.mapped(*extent.span(0, -1)) for extent in run])
 
     def ranges(self, wanted: int | None = None) -> list[tuple[int, int]]:
         """Ranges of buckets that each fit in memory: all, or those of about `wanted` rows."""
@@ -192,30 +192,23 @@ class Spool(Accumulator):
 
     def read_range(self, buckets: tuple[int, int], draw: int) -> Rows:
         """The rows of these buckets in a random order, in which equal keys are adjacent."""
-        rows = self._rows(self.runs, *buckets)
+        spans = (
+            [extent.span(*buckets) for extent in part] for part in zip(*self.runs, strict=True)
+        )
+        rows = self._rows(list(map(self._file.read, spans)))
         hashes = scramble(rows.identity, self._seed or 0, Draw.SHUFFLE + 1 + draw)
         order, _ = shuffle.order_by_top_bits(hashes, max(1, len(rows).bit_length()))
         shuffle.finish_sorting(hashes, order)
         return rows.at(order)
 
-    def _read(self, runs: Sequence[Run], part: int, low: int = 0, high: int = -1) -> Array:
-        return self._file.read([run[part].span(low, high) for run in runs])
-
-    def _rows(self, runs: Sequence[Run], low: int, high: int) -> Rows:
-        """Their numbers stay in the records, as most readers need them only once."""
-        (width, factors, weighted, offsets), parts = self._shape, len(runs[0])
-        content, *entries = (self._read(runs, part, low, high) for part in range(parts))
-        records = content.view(np.float64).reshape(-1, runs[0][0].size // 8)
-        codes = np.empty((factors, len(records)), np.int32)
-        shuffle.unpack_codes(records.view(np.int32), 2 * (width + weighted + offsets), codes)
-        codes, lengths = np.split(codes, [factors - parts // 2])
-        for own, mapping in zip(codes, self._maps, strict=False):
-            own[:] = mapping.take(own)
+    def _rows(self, parts: Sequence[Array]) -> Rows:
+        """From the bytes of the words, and of each bag's codes and values."""
+        (words, *entries), layout = parts, self._layout
+        rows = layout.from_columns(words) if self._seed is None else layout.from_records(words)
+        codes, lengths = np.split(rows.codes, [layout.codes - len(entries) // 2])
+        rows = replace(rows, codes=codes)
         bags = tuple(
             Entries.of_counts(counts, own.view(np.int32), values.view(np.float64))
             for counts, own, values in zip(lengths, entries[::2], entries[1::2], strict=True)
         )
-        weights = records[:, width].copy() if weighted else UNWEIGHTED
-        offset = records[:, width + weighted].copy() if offsets else NO_OFFSET
-        keys = records.view(np.uint64)[:, -1].copy()
-        return Rows(Numbers.of_records(records, width), codes, weights, keys, bags, offset=offset)
+        return replace(rows.recoded(self._maps) if self._maps else rows, bags=bags)

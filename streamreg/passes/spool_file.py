@@ -1,10 +1,14 @@
-"""A scratch file that threads append to and read from."""
+"""Scratch storage that threads append to and read from."""
 
+import mmap
 import os
+import shutil
 import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
+from io import FileIO
 from typing import Any
 
 import numpy as np
@@ -15,62 +19,124 @@ from streamreg.errors import StorageError
 from streamreg.kernels.compiler import Array
 from streamreg.storage import storage_errors
 
+_SHARDS = 4  # The system lets one thread at a time write to a file, so there are several.
+_SHARD_BIT = 56  # A position has its shard above this bit, and its offset in that file below.
+_ALIGNMENT = 64
+
 
 class ChecksumError(Exception):
     """A part of a durable file is not what was written there."""
 
 
 class SpoolFile:
-    """Without a `path` the file has no name, so not even a killed process leaves it behind."""
+    """Without a `path` its files have no names, so not even a killed process leaves them behind.
 
-    def __init__(self, path: str | None = None) -> None:
-        self.durable = path is not None
-        folder = os.path.dirname(path) if path else tempfile.gettempdir()
-        self._what = f"keep rows in {folder}" + " (TMPDIR chooses the folder)" * (path is None)
-        with storage_errors(self._what):
-            self._file = open(path, "a+b", 0) if path else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.close = weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
+    `cached` is how many bytes the system can be expected to keep in memory for it.
+    """
+
+    def __init__(self, path: str | None = None, cached: int = 0) -> None:
+        self.durable, self._path = path is not None, path
+        self._cached, self._reserved = cached, 0
+        self._files: dict[int, FileIO] = {}  # Each is opened when it is first needed.
+        self._locks = [threading.RLock() for _ in range(_SHARDS)]
+        self.close = weakref.finalize(self, _close_all, self._files)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SpoolFile, ()  # Another machine needs a file of its own.
 
+    @property
+    def _folder(self) -> str:
+        return os.path.dirname(self._path) if self._path else tempfile.gettempdir()
+
+    @property
+    def _what(self) -> str:
+        return f"keep rows in {self._folder}" + " (TMPDIR chooses the folder)" * (not self.durable)
+
+    def reserve(self, size: int) -> bool:
+        """Whether a copy that only saves time has room, in memory and in half of the free disk."""
+        with suppress(OSError):
+            if self._reserved + size <= min(self._cached, shutil.disk_usage(self._folder).free / 2):
+                self._reserved += size
+                return True
+        return False
+
     def append(self, data: Array) -> int:
-        """Write `data`, and return where it starts."""
+        """Write `data` to a shard that is free, or else to the last, and return its position."""
         rest = data.ravel().view(np.uint8).data
-        with self._lock, storage_errors(self._what):
-            start = self._file.seek(0, os.SEEK_END)
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        return start
+        shard = next(at for at, lock in enumerate(self._locks) if lock.acquire(at == _SHARDS - 1))
+        try:
+            with storage_errors(self._what):
+                file = self._file(shard)
+                while gap := -(start := file.seek(0, os.SEEK_END)) % _ALIGNMENT:
+                    file.write(bytes(gap))
+                while rest:
+                    rest = rest[file.write(rest) :]
+        finally:
+            self._locks[shard].release()
+        return shard << _SHARD_BIT | start
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Array:
-        """The bytes of each span, a start and a size, one after another."""
+        """The bytes of each span, a position and a size, one after another."""
         content, filled = memoryview(pa.allocate_buffer(sum(size for _, size in spans))), 0
         with storage_errors(self._what):
-            for start, size in spans:
-                if size and self._read(content[filled : filled + size], start) < size:
-                    raise StorageError(f"Cannot {self._what}: the file was cut short while in use.")
+            for position, size in spans:
+                if size and self._read(content[filled : filled + size], position) < size:
+                    raise self._cut_short()
                 filled += size
         return np.frombuffer(content, np.uint8)
+
+    def mapped(self, position: int, size: int) -> Array:
+        """The bytes of one span where they lie in the system's cache, which spares a copy."""
+        if not size:
+            return np.empty(0, np.uint8)
+        shard, start = divmod(position, 1 << _SHARD_BIT)
+        lead = start % mmap.ALLOCATIONGRANULARITY
+        with storage_errors(self._what):
+            file = self._file(shard).fileno()
+            if os.fstat(file).st_size < start + size:
+                raise self._cut_short()
+            # Not read-only, as numba would compile each kernel again for such arrays.
+            pages = mmap.mmap(file, lead + size, access=mmap.ACCESS_COPY, offset=start - lead)
+        return np.frombuffer(pages, np.uint8, size, lead)
 
     def checksum(self, data: Any) -> int:
         """For `verify`. A file that ends with its process needs none."""
         return crc32(data) if self.durable else 0
 
-    def verify(self, start: int, size: int, checksum: int) -> None:
+    def verify(self, position: int, size: int, checksum: int) -> None:
         content = bytearray(size)
         with storage_errors(self._what):
-            if (size and self._read(content, start) < size) or crc32(content) != checksum:
+            if (size and self._read(content, position) < size) or crc32(content) != checksum:
                 raise ChecksumError
-
-    def _read(self, out: Any, start: int) -> int:
-        if hasattr(os, "preadv"):  # With it, threads need not take turns.
-            return int(os.preadv(self._file.fileno(), [out], start))
-        with self._lock:
-            self._file.seek(start)
-            return self._file.readinto(out)
 
     def sync(self) -> None:
         with storage_errors(self._what):
-            os.fsync(self._file.fileno())
+            for file in list(self._files.values()):
+                os.fsync(file.fileno())
+
+    def _read(self, out: Any, position: int) -> int:
+        shard, start = divmod(position, 1 << _SHARD_BIT)
+        file = self._files.get(shard) or self._file(shard)
+        if hasattr(os, "preadv"):  # With it, threads need not take turns.
+            return int(os.preadv(file.fileno(), [out], start))
+        with self._locks[shard]:
+            file.seek(start)
+            return file.readinto(out)
+
+    def _file(self, shard: int) -> FileIO:
+        with self._locks[shard]:
+            if shard not in self._files:
+                self._files[shard] = (
+                    open(f"{self._path}-{shard}", "a+b", 0)  # noqa: SIM115
+                    if self._path
+                    else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                )
+            return self._files[shard]
+
+    def _cut_short(self) -> StorageError:
+        return StorageError(f"Cannot {self._what}: the file was cut short while in use.")
+
+
+def _close_all(files: dict[int, FileIO]) -> None:
+    for file in files.values():
+        file.close()
