@@ -4,6 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import chain, islice
 from types import TracebackType
 from typing import Any, Self
@@ -32,6 +33,9 @@ from streamreg.passes.transfer import Stateful
 from streamreg.passes.workers import Folded, Job, Prepared, alone, on_threads, usable_cores
 from streamreg.settings import Settings
 from streamreg.sources.base import Reading, Source
+from streamreg.sources.typed import chunk_rows
+
+_CHUNK_SCORES = 1 << 19
 
 
 class Driver:
@@ -178,7 +182,7 @@ class Driver:
 
     def _reading(self, feeds: list[Feed]) -> Reading:
         encoders = [feed.encoder for feed in feeds if feed.encoder]
-        return Reading(
+        reading = Reading(
             tuple(dict.fromkeys(need for encoder in encoders for need in encoder.needs)),
             self._settings.chunk_rows,
             keep_empty=any(encoder.part == "unlabelled" for encoder in encoders[:1]),
@@ -189,6 +193,9 @@ class Driver:
             parallel=self._settings.threads != 1,
             distributed=self._cluster is not None,
         )
+        most = _CHUNK_SCORES // max(feed.scores for feed in feeds)
+        too_long = not reading.chunk_rows and most < chunk_rows(reading)
+        return replace(reading, chunk_rows=most) if too_long else reading
 
     def _check_unchanged(self, data: Source | Replay) -> None:
         if (

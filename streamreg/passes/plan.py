@@ -73,6 +73,7 @@ class Feed:
     copied: bool = False  # Whether the plan keeps copies of rows, and so wants smaller chunks.
     lean: bool = False  # Whether the plan was chosen for its small memory.
     lenient: bool = False  # Whether odd cells are to be reported, and not refused.
+    scores: int = 1  # How many the plan computes for each row. Many call for shorter chunks.
 
 
 @dataclass(frozen=True, eq=False)
