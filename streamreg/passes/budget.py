@@ -135,6 +135,8 @@ class Gauge:
 def size_of(value: Any) -> int:
     """The bytes of the arrays in a chunk, rows, an accumulator or a collection of them."""
     match value:
+        case np.ndarray() | int() | float() | None:  # The commonest, which skip the slower tests.
+            return int(getattr(value, "nbytes", 0))
         case Chunk():
             return sum(
                 8 * value.rows if kind in (Kind.NUMBER, Kind.SINGLE) else size_of(column)

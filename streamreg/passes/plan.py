@@ -4,7 +4,7 @@ A plan is a generator: it yields a request for each pass, receives the filled ac
 and returns its result. It knows nothing of threads, clusters or checkpoints.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -23,6 +23,9 @@ Result = TypeVar("Result")
 Total = TypeVar("Total", bound=Accumulator)
 Consumer = TypeVar("Consumer", bound=Sink[Any])
 
+# A piece of a replay has several runs, as starting and merging its accumulators takes time.
+_MOST_RUNS, _FEWEST_PIECES = 8, 16
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -39,18 +42,21 @@ class Replay:
     def pieces(self) -> Iterator["ReplayPiece"]:
         spool = self.spool
         if self.shuffle is None:
-            return (ReplayPiece(partial(spool.read_run, run)) for run in spool.runs)
+            step = min(_MOST_RUNS, len(spool.runs) // _FEWEST_PIECES + 1)
+            pieces = (spool.runs[first : first + step] for first in range(0, len(spool.runs), step))
+            return (ReplayPiece(spool.read_run, runs) for runs in pieces)
         ranges, draw = spool.ranges(self.wanted), self.shuffle[1]
         order = np.random.default_rng(self.shuffle).permutation(len(ranges))
-        return (ReplayPiece(partial(spool.read_range, ranges[at], draw)) for at in order)
+        return (ReplayPiece(partial(spool.read_range, draw=draw), [ranges[at]]) for at in order)
 
 
 @dataclass(frozen=True)
 class ReplayPiece:
-    read: Callable[[], Rows]
+    read: Callable[[Any], Rows]
+    parts: Sequence[Any]
 
     def chunks(self) -> Iterator[Rows]:
-        yield self.read()
+        return map(self.read, self.parts)
 
 
 class ChunkEncoder(Protocol):

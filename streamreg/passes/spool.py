@@ -205,8 +205,10 @@ class Spool(Accumulator):
         """From the bytes of the words, and of each bag's codes and values."""
         (words, *entries), layout = parts, self._layout
         rows = layout.from_columns(words) if self._seed is None else layout.from_records(words)
-        codes, lengths = np.split(rows.codes, [layout.codes - len(entries) // 2])
-        rows = replace(rows, codes=codes)
+        if not layout.codes:
+            return rows
+        factors = layout.codes - len(entries) // 2
+        rows, lengths = replace(rows, codes=rows.codes[:factors]), rows.codes[factors:]
         bags = tuple(
             Entries.of_counts(counts, own.view(np.int32), values.view(np.float64))
             for counts, own, values in zip(lengths, entries[::2], entries[1::2], strict=True)

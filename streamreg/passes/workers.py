@@ -57,6 +57,7 @@ def fold_chunks(
     sharing: dict[ChunkEncoder | None, list[int]] = {}
     for at, job in enumerate(jobs):
         sharing.setdefault(job.encoder, []).append(at)
+    measured = False
     for chunk in chunks:
         inputs = {}
         for encoder, positions in sharing.items():
@@ -68,8 +69,9 @@ def fold_chunks(
                     inputs[at] = prepare(rows)
                 else:
                     parts[at].update(rows)
-        if gauge:
+        if gauge and not (measured and isinstance(chunk, Rows)):  # A spool's runs are all alike.
             gauge.measure(chunk, parts, inputs, _backlog(jobs))
+            measured = True
         advance(len(chunk) if isinstance(chunk, Rows) else chunk.rows)
         del rows, chunk  # The next chunk then reuses this memory, which is still in the cache.
         if inputs:

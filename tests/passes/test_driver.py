@@ -197,7 +197,7 @@ def interrupted(table, tmp_path, monkeypatch):
     return fit, fit().record.result()
 
 
-@pytest.mark.parametrize("name", ["spool", "pass-1", "pass-3", "checkpoint.json"])
+@pytest.mark.parametrize("name", ["spool-0", "pass-1", "pass-3", "checkpoint.json"])
 @pytest.mark.parametrize("damage", [os.remove, cut_short, flip_a_bit, swap_with_pass_2])
 def test_what_is_damaged_is_done_again(interrupted, tmp_path, name, damage):
     fit, expected = interrupted
@@ -206,7 +206,7 @@ def test_what_is_damaged_is_done_again(interrupted, tmp_path, name, damage):
     assert not os.listdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["spool", "pass-1", "pass-2"])
+@pytest.mark.parametrize("name", ["spool-0", "pass-1", "pass-2"])
 def test_every_flipped_bit_is_noticed(interrupted, tmp_path, name, caplog):
     fit, expected = interrupted
     caplog.set_level("INFO", "streamreg")
