@@ -28,6 +28,7 @@ BY_SHAPE = {"list": "OneOrMore", "mapping": "Mapping[str, object]"}
 BY_NAME = {
     "interact": "str | Collection[str | Sequence[str]]",
     **dict.fromkeys(ONE_LABEL, "str | float"),
+    "degree": "int | Mapping[str, int]",
     "loss": "LossName",
     "checkpoint": "str | PathLike[str]",
 }

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, Unpack, cast
 
 import numpy as np
@@ -30,7 +30,7 @@ from streamreg.passes.plan import Plan
 from streamreg.settings import FITTING, LATER_DATA, TEXT_FILES, Settings, convert_all, refuse_online
 from streamreg.settings.docstrings import listing
 from streamreg.settings.keywords import FitKeywords, LaterDataKeywords
-from streamreg.sources import open_source
+from streamreg.sources import open_source, reads_database
 from streamreg.sources.base import Source
 from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.targets import with_y
@@ -124,6 +124,11 @@ class Model:
         return coefficient_table(self.record, level)
 
     @property
+    def classes(self) -> list[str] | None:
+        """A classifier's labels, as text. A logistic model predicts the probability of the last."""
+        return list(self.record.predictor.recipe.classes) or None
+
+    @property
     def covariance(self) -> Array | None:
         """The coefficients' covariance matrix, in the order of `coef`."""
         if self._covariance is None:
@@ -150,17 +155,20 @@ class Model:
         """A value for each row, NaN where none can be given.
 
         With `interval`, such as 0.95, three columns: the prediction and its lower and upper bound.
+        A multinomial model gives a column of probabilities for each of its `classes`.
         """
         parts: list[Array] = []
         bounds = self._interval(interval)
         with later_data(self.record, "predict", data, settings) as (source, chosen, driver):
-            render = pl.DataFrame.to_numpy
+            render = partial(scoring.as_array, self.record)
             self._deliver(
                 driver,
                 scoring.predict(self.record, source, chosen, parts.append, render, (), bounds),
             )
-        values = np.concatenate([np.empty((0, 3 if bounds else 1)), *parts])
-        return values if bounds else values.reshape(-1)
+        per_class = self.record.predictor.loss.per_class
+        width = len(self.record.predictor.recipe.classes) if per_class else 3 if bounds else 1
+        values = np.concatenate([np.empty((0, width)), *parts])
+        return values if bounds or per_class else values.reshape(-1)
 
     @listing(LATER_DATA)
     def predict_to(
@@ -177,8 +185,8 @@ class Model:
         The file's name chooses CSV, Parquet, NDJSON or Arrow. Returns the number of rows.
         """
         bounds, keep = self._interval(interval), [keep] if isinstance(keep, str) else [*keep]
-        columns = [*dict.fromkeys(keep), *scoring.prediction_columns(bounds)]
-        for name in {*keep} & {*scoring.prediction_columns(bounds)}:
+        columns = [*dict.fromkeys(keep), *scoring.prediction_columns(bounds, self.record)]
+        for name in {*keep} & {*scoring.prediction_columns(bounds, self.record)}:
             raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
         if output is not None:
             check_output(output, PREDICTIONS)
@@ -314,6 +322,8 @@ def opened(
     """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
     if fit is not None:  # Only a source that knows the features offers every partition key.
         settings = settings.replace(features=fit.predictor.recipe.columns)
+    if given.get("query") is not None and not reads_database(data):
+        raise UsageError("query has no effect without a sqlite:// or postgresql:// URL.", "query")
     bags = fit.predictor.recipe.inputs("entries") if fit else ()
     with open_source(data, settings, bags) as source:
         for name in TEXT_FILES[1:]:

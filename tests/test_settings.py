@@ -46,7 +46,7 @@ def test_columns_that_are_named_by_numbers_can_interact():
         ({"alpha": 1}, "no effect without a penalty"),
         ({"solver": "sgd", "batch_size": 5}, "no effect without solver: minibatch"),
         ({"solver": "sgd", "optimizer": "auto", "learning_rate": 1}, "auto chooses its own"),
-        ({"interact": "a"}, "a pair of columns"),
+        ({"interact": "a"}, "two or more columns"),
     ],
 )
 def test_mistakes(given, message):

@@ -17,6 +17,7 @@ from streamreg.settings import (
     choices_of,
     description_of,
     shape_of,
+    takes_mapping,
 )
 
 _PLACEHOLDERS = {
@@ -27,6 +28,10 @@ _PLACEHOLDERS = {
     **dict.fromkeys(("label_wait", "half_life"), "N|DURATION"),
     **dict.fromkeys(("separator", "encoding", "date_format"), "TEXT"),
     "reference": "COLUMN=LEVEL",
+    "formula": "'Y ~ A + B'",
+    "degree": "N|COLUMN=N",
+    "spline": "COLUMN=DF",
+    "bins": "COLUMN=N|EDGES",
     "derive": "NAME=SQL",
     "interact": "A*B,C*D",
     "na_values": "TEXT,TEXT",
@@ -79,7 +84,7 @@ def _form(name: str) -> dict[str, Any]:
     if shape_of(name) == "switch":
         return {"action": argparse.BooleanOptionalAction}
     return {
-        "action": "store" if shape_of(name) == "value" else "append",
+        "action": "append" if shape_of(name) == "list" or takes_mapping(name) else "store",
         "metavar": _PLACEHOLDERS.get(name) or "|".join(choices_of(name)) or "N",
     }
 
@@ -90,7 +95,9 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
     for name, value in given.items():
         if shape_of(name) == "list":
             given[name] = split_lists(value)
-        elif shape_of(name) == "mapping":
+        elif name == "degree" and "=" not in "".join(value):
+            given[name] = value[-1]
+        elif takes_mapping(name):
             given[name] = dict(_pair(name, entry) for entry in value)
     return given
 

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.errors import DataError
+from streamreg.estimators.classes import find_classes
 from streamreg.estimators.descent.fit import fit_by_descent
+from streamreg.estimators.knots import with_knots
 from streamreg.estimators.least_squares.fit import Widen, fit_exactly
 from streamreg.estimators.least_squares.sharing import wideners
 from streamreg.estimators.newton import fit_by_newton
@@ -15,16 +16,14 @@ from streamreg.estimators.separation import refuse_perfect_separation
 from streamreg.estimators.task import Task
 from streamreg.model import scoring
 from streamreg.model.record import Fit
-from streamreg.model.summary import by_column, count_of, listed
+from streamreg.model.summary import by_column, count_of
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Means
 from streamreg.passes.plan import Plan, Request, counted, fold
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
-from streamreg.sources.base import Reading, Source
+from streamreg.sources.base import Source
 from streamreg.terms.design import Design
-from streamreg.terms.encoder import Encoder
-from streamreg.terms.factors import Category
 from streamreg.terms.recipe import Recipe
 
 
@@ -68,9 +67,10 @@ def with_metrics(fit: Fit, metrics: Metrics) -> Fit:
 
 
 def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
+    task, notes = yield from with_knots(task)
     settings, recipe = task.settings, task.design.recipe
     if task.loss.classifies:
-        recipe = recipe.replace(classes=_classes(task))
+        recipe = recipe.replace(classes=(yield from find_classes(task)))
     filled: dict[str, int] = {}
     if settings.missing == "mean":
         means, filled = yield from _means(task, recipe)
@@ -81,28 +81,10 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
         fit = yield from fit_exactly(task, widen)
     else:
         fit = yield from (fit_by_newton if settings.solver == "exact" else fit_by_descent)(task)
-    if not filled:
-        return fit
-    values = count_of(sum(filled.values()), "missing value")
-    return fit.noting(f"Filled {values} with the column's mean: {by_column(filled)}.")
-
-
-def _classes(task: Task) -> tuple[str, ...]:
-    """Read just far enough to meet both classes of the target."""
-    target, source = task.design.recipe.target, task.source
-    recipe = task.design.recipe.replace(terms=((Category(target),),), hash_bits=None)
-    settings = task.settings.replace(solver="batch", features=())  # No limit on the levels.
-    encoder = Encoder(source, Design(recipe), settings, "unlabelled")
-    pieces = source.pieces(Reading(encoder.needs, settings.chunk_rows))
-    for chunk in (chunk for piece in pieces for chunk in piece.chunks()):
-        encoder.encode(chunk)
-        if len(encoder.levels[0]) >= 2:
-            break
-    labels = list(encoder.levels[0].sorted())
-    if len(labels) != 2:
-        found = listed([repr(label) for label in labels], 5) or "none"
-        raise DataError(f"A {settings.loss} target has two values, but {target!r} has {found}.")
-    return tuple(labels)
+    if filled:
+        values = count_of(sum(filled.values()), "missing value")
+        notes.append(f"Filled {values} with the column's mean: {by_column(filled)}.")
+    return fit.noting(*notes)
 
 
 def _means(task: Task, recipe: Recipe) -> Plan[tuple[dict[str, float], dict[str, int]]]:
@@ -112,5 +94,9 @@ def _means(task: Task, recipe: Recipe) -> Plan[tuple[dict[str, float], dict[str,
     feed = task.training_feed(Design(recipe.replace(terms=numbers, hash_bits=None, fill=gaps_kept)))
     means = yield from fold(feed, partial(Means, len(recipe.numbers) + 1), "Finding means")
     *present, rows = means.sums[1].astype(int).tolist()  # The last column is the target.
-    gaps = {name: rows - n for name, n in zip(recipe.numbers, present, strict=True) if n < rows}
+    gaps = {
+        recipe.column_of[name]: rows - n
+        for name, n in zip(recipe.numbers, present, strict=True)
+        if n < rows
+    }
     return dict(zip(recipe.numbers, means.means.tolist(), strict=False)), gaps

@@ -9,6 +9,7 @@ import msgspec
 
 from streamreg.families import Family, family_for
 from streamreg.passes.accumulators.base import Bundle, Starts
+from streamreg.passes.accumulators.classes import ClassCounts
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.passes.budget import Need
@@ -17,10 +18,12 @@ from streamreg.passes.spool import Quota, Spool
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
+from streamreg.terms.classes import score_count
 from streamreg.terms.design import Design
 from streamreg.terms.encoder import Encoder
 from streamreg.terms.levels import Levels
 from streamreg.terms.rows import Rows
+from streamreg.terms.targets import refuse_empty_classes
 
 _SAMPLE_BYTES = 12 << 20
 _SAMPLE_ROWS = 1 << 17
@@ -91,12 +94,17 @@ class Task:
         if key not in self.requests:
             feed = self.training_feed(self.design)
             always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
+            if self.loss.per_class:
+                counts = partial(ClassCounts, self.design, settings.solver == "exact")
+                always = {**always, "classes": counts}
             start, need = partial(Bundle, {**always, **starts}), partial(self._need, feed, folds)
             self.requests[key] = Request(feed, start, "Reading", need)
         request = self.requests[key]
         totals = yield request
         assert isinstance(request.feed.encoder, Encoder)
         request.feed.encoder.gapless = not totals["tally"].missing and recipe.fill is None
+        if self.loss.per_class:
+            refuse_empty_classes(recipe.target, recipe.classes, totals["classes"].weights)
         if "spool" in totals.parts:
             totals["spool"].flush()
         return Survey(totals, request.feed.encoder.levels, request.feed, self.sample_size)
@@ -106,6 +114,7 @@ class Task:
         assert isinstance(feed.encoder, Encoder)
         settings = self.settings
         terms = self.design.offsets(self.design.sizes(feed.encoder.levels))[-1] - 1
+        terms *= score_count(self.loss, self.design)
         if settings.solver != "exact":
             return Need(_TERM_BYTES * terms, f"A fit of {terms:,} terms", ", or use fewer levels")
         entry = _SOLVE_BYTES + _FOLD_BYTES * folds

@@ -2,6 +2,7 @@
 
 from streamreg.settings.fields import (
     COLUMN_LISTS,
+    DESCRIBING,
     FIELDS,
     FITTING,
     GROUPS,
@@ -15,10 +16,11 @@ from streamreg.settings.fields import (
 from streamreg.settings.losses import LOSSES
 from streamreg.settings.request import Settings, convert_all
 from streamreg.settings.rules import idle_among, refuse_online
-from streamreg.settings.values import choices_of, convert, description_of, shape_of
+from streamreg.settings.values import choices_of, convert, description_of, shape_of, takes_mapping
 
 __all__ = [
     "COLUMN_LISTS",
+    "DESCRIBING",
     "FIELDS",
     "FITTING",
     "GROUPS",
@@ -37,4 +39,5 @@ __all__ = [
     "idle_among",
     "refuse_online",
     "shape_of",
+    "takes_mapping",
 ]

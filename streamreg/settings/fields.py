@@ -15,6 +15,8 @@ Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Names = tuple[str, ...]
+Exponent = Annotated[int, Meta(ge=1, le=30)]
+Cuts = tuple[float, ...]
 # A number of records, or a duration.
 Span = Annotated[float, Meta(ge=1)] | Annotated[str, Meta(pattern=durations.PATTERN)]
 
@@ -36,16 +38,37 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         dict[str, str], _about("A category's reference level (default: its first, sorted).")
     ] = {}
     unseen: Annotated[
-        Literal["skip", "average"],
-        _about("A level unseen in training gets no prediction, or the average effect."),
-    ] = "skip"
+        Literal["skip", "average"] | None,
+        _about("A level unseen in training gets no prediction (skip), or the average effect."),
+    ] = None
     weights: Annotated[str | None, _about("A column of row weights.")] = None
     intercept: Annotated[bool, _about("Fit a constant term.")] = True
 
+    formula: Annotated[
+        Annotated[str, Meta(max_length=100_000)] | None,
+        _about("The target and the terms, as in R: y ~ a + b*c + ns(x, 4)."),
+    ] = None
     degree: Annotated[
-        int, _about("Add powers and products of the numbers, up to this degree.", ge=1, le=30)
+        Exponent | dict[str, Exponent],
+        _about("Add the numbers' powers and products up to this degree; or a column's own powers."),
     ] = 1
-    interact: Annotated[Names, _about("Products of two columns, each written a*b.")] = ()
+    spline: Annotated[
+        dict[
+            str,
+            Annotated[int, Meta(ge=1, le=100)]
+            | Annotated[Cuts, Meta(min_length=2, max_length=101)],
+        ],
+        _about("A column's natural cubic spline: its degrees of freedom, or all its knots."),
+    ] = {}
+    bins: Annotated[
+        dict[
+            str,
+            Annotated[int, Meta(ge=2, le=1000)]
+            | Annotated[Cuts, Meta(min_length=1, max_length=999)],
+        ],
+        _about("A column's bins: how many, of equal counts, or their inner edges."),
+    ] = {}
+    interact: Annotated[Names, _about("Products of columns, each written a*b or a*b*c.")] = ()
     hash_bits: Annotated[
         Annotated[int, Meta(ge=1, le=28)] | None,
         _about("Hash the categories and bags into a table of two to this power."),
@@ -203,6 +226,11 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         return self.solver in ("minibatch", "sgd")
 
     @property
+    def samples_cuts(self) -> bool:
+        """Whether any knots or edges are to come from the data."""
+        return any(isinstance(cuts, int) for cuts in (*self.spline.values(), *self.bins.values()))
+
+    @property
     def holds_out(self) -> bool:
         return self.holdout > 0 or self.holdout_where is not None
 
@@ -224,7 +252,7 @@ TEXT_FILES = _span("format", "date_format")
 RUNNING = _span("threads", "checkpoint")
 GROUPS = {
     "Columns": _span("target", "intercept"),
-    "Terms": _span("degree", "derive"),
+    "Terms": _span("formula", "derive"),
     "Rows": _span("where", "seed"),
     "Text files": TEXT_FILES,
     "Databases": ("query",),
@@ -238,10 +266,16 @@ GROUPS = {
 
 ONE_COLUMN = ("target", "weights", "split_by", "id", "time")
 ONE_LABEL = ("positive", "default_label")
+CUTS = ("spline", "bins")
 SPANS = ("label_wait", "half_life")
 COLUMN_LISTS = ("features", "exclude", "categorical", "cluster")
 FITTING = tuple(name for name in FIELDS if name not in GROUPS["Online"])
 LATER_DATA = ("where", "unseen", *TEXT_FILES, "query", *RUNNING)
+DESCRIBING = (
+    *("target", "features", "exclude", "categorical", "derive", "where"),
+    *TEXT_FILES,
+    *("query", "threads", "memory", "chunk_rows"),
+)
 ONLINE = (
     *(name for name in GROUPS["Columns"] if name != "unseen"),
     *GROUPS["Terms"],

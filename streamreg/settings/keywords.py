@@ -28,7 +28,10 @@ class _Learning(_Reading, total=False):
     reference: Mapping[str, object] | None
     weights: str | None
     intercept: bool | None
-    degree: int | None
+    formula: str | None
+    degree: int | Mapping[str, int] | None
+    spline: Mapping[str, object] | None
+    bins: Mapping[str, object] | None
     interact: str | Collection[str | Sequence[str]] | None
     hash_bits: int | None
     derive: Mapping[str, object] | None
@@ -36,6 +39,7 @@ class _Learning(_Reading, total=False):
     loss: LossName | None
     quantile: float | None
     huber_delta: float | None
+    tweedie_power: float | None
     offset: str | None
     positive: str | float | None
     solver: Literal["exact", "batch", "minibatch", "sgd"] | None
@@ -64,7 +68,6 @@ class FitKeywords(_Learning, LaterDataKeywords, total=False):
     holdout_where: str | None
     split_by: str | None
     seed: int | None
-    tweedie_power: float | None
     penalty: Literal["none", "ridge", "lasso", "elasticnet"] | None
     alpha: float | Literal["cv"] | None
     l1_ratio: float | None

@@ -1,14 +1,17 @@
 """A user's values, checked together and frozen."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from streamreg.errors import UsageError
-from streamreg.settings.fields import LATER_DATA, RUNNING, Fields
+from streamreg.settings.fields import LATER_DATA, RUNNING, Fields, Names
 from streamreg.settings.rules import idle_among, refuse_clashes
 from streamreg.settings.values import convert
+
+if TYPE_CHECKING:
+    from streamreg.settings.formula import Formula
 
 _DEFAULTS = msgspec.to_builtins(Fields())
 _NOT_CARRIED = ("where", "format", "header", "separator", "encoding", "query", *RUNNING)
@@ -21,6 +24,8 @@ class Settings(Fields, frozen=True):
     def parse(cls, values: Mapping[str, Any], *, allow_idle: bool = False) -> Self:
         """Check a user's values. Unless `allow_idle`, each must have an effect with the others."""
         given = convert_all(values)
+        if "formula" in given:
+            given |= convert_all(_formula(given["formula"]).settings(given))
         implied: dict[str, Any] = {"optimizer": "plain"} if "learning_rate" in given else {}
         settings = cls(**implied | given)
         if not allow_idle:
@@ -28,6 +33,11 @@ class Settings(Fields, frozen=True):
                 raise UsageError(f"{name} has no effect without {need}.", name)
         refuse_clashes(settings)
         return settings
+
+    def with_dot_as(self, columns: Sequence[str]) -> tuple[list[str], Names]:
+        """The formula's `features` and `interact`, once it is known what its dot stands for."""
+        assert self.formula
+        return _formula(self.formula).expanded(columns)
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)
@@ -52,6 +62,12 @@ class Settings(Fields, frozen=True):
         """Those of the stored settings that differ from their defaults, as plain data."""
         plain = msgspec.to_builtins(self.stored())
         return {name: value for name, value in plain.items() if value != _DEFAULTS[name]}
+
+
+def _formula(text: str) -> "Formula":
+    from streamreg.settings.formula import Formula  # Its parser imports pandas, which is slow.
+
+    return Formula(text)
 
 
 def convert_all(values: Mapping[str, Any]) -> dict[str, Any]:

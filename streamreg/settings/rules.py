@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from streamreg.errors import UsageError
 from streamreg.settings.fields import GROUPS, SPANS, Fields
 from streamreg.settings.losses import LOSSES
+from streamreg.settings.products import names_in
 
 Rule = tuple[str, Callable[[Fields], bool], str]
 
@@ -26,10 +27,15 @@ _NEEDS: tuple[Rule, ...] = (
     ("split_by", lambda s: s.holdout > 0 or s.cross_validated, "holdout or alpha: cv"),
     (
         "seed",
-        lambda s: s.holdout > 0 or s.cross_validated or not s.closed_form,
-        "something random: holdout, alpha: cv, a descent solver or another loss",
+        lambda s: s.holdout > 0 or s.cross_validated or s.samples_cuts or not s.closed_form,
+        "something random: holdout, alpha: cv, knots, a descent solver or another loss",
     ),
     *(_parameter_rule(name, loss.parameter) for name, loss in LOSSES.items() if loss.parameter),
+    (
+        "offset",
+        lambda s: s.loss != "multinomial",
+        "another loss, as adding it to every class's score changes no probability",
+    ),
     ("positive", lambda s: s.loss == "logistic", "loss: logistic"),
     ("label_wait default_label", lambda s: s.id is not None, "id, which ties a label to a record"),
     ("alpha", lambda s: s.penalty != "none", "a penalty"),
@@ -73,8 +79,8 @@ _CLASHES: tuple[Rule, ...] = (
     *(_duration_rule(name) for name in SPANS),
     (
         "interact",
-        lambda s: any(len([n for n in pair.split("*") if n.strip()]) != 2 for pair in s.interact),
-        "Each entry of interact is a pair of columns, written a*b.",
+        lambda s: any(len(names_in(product)) < 2 for product in s.interact),
+        "Each entry of interact is a product of two or more columns, written a*b.",
     ),
 )
 

@@ -5,14 +5,25 @@ import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
 from streamreg.errors import UsageError, suggestion
 from streamreg.settings import durations
-from streamreg.settings.fields import FIELDS, ONE_COLUMN, ONE_LABEL, SPANS, Names
+from streamreg.settings.fields import CUTS, FIELDS, ONE_COLUMN, ONE_LABEL, SPANS, Names
 from streamreg.settings.losses import LOSSES
+from streamreg.settings.products import product_of
+
+# For the settings whose types are too intricate to explain themselves.
+_HOW = {
+    **dict.fromkeys(SPANS, durations.HOW),
+    "formula": "Use text of up to 100,000 characters.",
+    "degree": "Use a whole number from 1 to 30, or give such a number for each of some columns.",
+    "spline": "Give each column its degrees of freedom, from 1 to 100, or a list of rising knots.",
+    "bins": "Give each column a number of bins, from 2 to 1,000, or a list of rising edges.",
+}
 
 
 def description_of(name: str) -> str:
@@ -28,6 +39,11 @@ def shape_of(name: str) -> Literal["list", "mapping", "switch", "value"]:
     if get_origin(types[0]) is dict:
         return "mapping"
     return "switch" if bool in types else "value"
+
+
+def takes_mapping(name: str) -> bool:
+    """`degree` does, though it is more often one number."""
+    return any(get_origin(one) is dict for one in _types_of(name))
 
 
 def choices_of(name: str) -> tuple[str, ...]:
@@ -54,13 +70,15 @@ def convert(name: str, value: Any) -> Any:
         converted = msgspec.convert(_plain(name, value), FIELDS[name].type, strict=False)
         if name == "loss" and converted not in LOSSES:
             raise msgspec.ValidationError
+        if name in CUTS and not all(map(_rises, converted.values())):
+            raise msgspec.ValidationError
     except msgspec.ValidationError as error:
         choices = choices_of(name)
         reason = str(error).replace("`", "").replace(" | null", "") + "."
         if choices:
             also = "a number of at least 0 or " if name == "alpha" else ""
             reason = f"Use {also}{', '.join(choices)}.{suggestion(str(value), choices)}"
-        reason = durations.HOW if name in SPANS else reason
+        reason = _HOW.get(name, reason)
         raise UsageError(f"{name} cannot be {value!r}. {reason}", name) from None
     if isinstance(converted, float) and not math.isfinite(converted):
         raise UsageError(f"{name} must be finite.", name)
@@ -76,14 +94,16 @@ def _plain(name: str, value: Any) -> Any:
             return [str(value)]
         case "list", Collection() if not isinstance(value, Mapping):
             return list(map(_as_product if name == "interact" else str, value))
+        case _, Mapping() if name in ("degree", *CUTS):
+            return {str(key): _as_numbers(entry) for key, entry in value.items()}
         case "mapping", Mapping():
-            return {str(key): _as_label(entry) for key, entry in value.items()}
+            return {str(key): as_label(entry) for key, entry in value.items()}
         case "value", os.PathLike():
             return os.fspath(value)
         case "value", int() if name in ONE_COLUMN:
             return str(value)
         case "value", int() | float() if name in (*ONE_LABEL, "offset"):
-            return _as_label(value)
+            return as_label(value)
         case "value", str() if float in _types_of(name):  # msgspec alone would refuse ".2".
             with suppress(ValueError):
                 return float(value)
@@ -91,9 +111,23 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _as_product(pair: Any) -> str:
-    return "*".join(map(str, pair)) if isinstance(pair, tuple | list) else str(pair)
+    return product_of(map(str, pair)) if isinstance(pair, tuple | list) else str(pair)
 
 
-def _as_label(value: Any) -> str:
+def _as_numbers(entry: Any) -> Any:
+    """A number, or a list of them, which as text has a comma or brackets: "18,65" or "[18]"."""
+    if isinstance(entry, str) and {*entry} & {*",["}:
+        with suppress(ValueError):
+            return [float(word) for word in entry.strip(" []").split(",") if word.strip()]
+    if hasattr(entry, "tolist"):
+        return entry.tolist()
+    return list(map(_as_numbers, entry)) if isinstance(entry, list | tuple | range) else entry
+
+
+def _rises(cuts: int | tuple[float, ...]) -> bool:
+    return isinstance(cuts, int) or all(a < b for a, b in pairwise((-math.inf, *cuts, math.inf)))
+
+
+def as_label(value: Any) -> str:
     """True and 1.0 as a level spells them."""
     return str(value).lower().removesuffix(".0") if isinstance(value, bool | float) else str(value)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.errors import TooManyLevelsError, UsageError
+from streamreg.errors import TooManyLevelsError
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.terms import Basis
 from streamreg.settings import Settings
@@ -46,23 +46,25 @@ class Design:
             crossed = tuple(sorted(category[name] for name in inputs if name in category))
             if len(monomial) == len(inputs):
                 self.wanted_monomials.add(monomial)
-            elif len(inputs) > 2:
-                raise UsageError(f"A category cannot be in a product of {len(inputs)} columns.")
             elif crossed:
                 if crossed not in self.factors:
                     self.factors.append(crossed)
-                wanted.append(Block(self.factors.index(crossed), sum(1 + j for j in monomial)))
+                wanted.append((self.factors.index(crossed), monomial))
         # The factors from here on are bags, which have entries and no row of codes.
         self.first_bag = len(self.factors)
         self.factors += [(len(category) + b,) for b in range(len(recipe.bags))]
         self.bag_blocks = [Block(f, 0) for f in range(self.first_bag, len(self.factors))]
-        wanted += self.bag_blocks
+        wanted += [(block.factor, ()) for block in self.bag_blocks]
 
-        self.wanted_blocks = set(wanted)
-        dense = _with_divisors([*((j,) for j in number.values()), *self.wanted_monomials])
+        multipliers = (monomial for _, monomial in wanted)
+        alone = ((j,) for j in number.values())
+        dense = _with_divisors([*alone, *self.wanted_monomials, *multipliers])
         self.monomials: list[Monomial] = [*sorted(dense, key=lambda m: (len(m), m)), (len(number),)]
         self.position = {monomial: m for m, monomial in enumerate(self.monomials)}
-        self.blocks = sorted({*wanted, *(Block(block.factor, 0) for block in wanted)})
+        self.wanted_blocks = {Block(factor, self.position[monomial]) for factor, monomial in wanted}
+        self.blocks = sorted(
+            {Block(f, self.position[m]) for f, whole in wanted for m in _with_divisors([whole])}
+        )
         # The blocks whose levels can meet in a row: those of different factors, or a bag's own.
         self.pairs = [
             (a, b)
@@ -115,14 +117,24 @@ class Design:
         Without `sizes`, the dense terms' steps only.
         """
         steps = [self._dense_steps]
-        starts = dict(zip(self.blocks, self.offsets(sizes), strict=False)) if len(sizes) else {}
-        for block, start in starts.items():
-            if block.multiplier:
-                level = np.arange(sizes[block.factor])
-                column = np.full_like(level, block.multiplier - 1)
-                plain = starts[Block(block.factor, 0)]
-                steps.append(np.column_stack([start + level, plain + level, column]))
+        starts = self.offsets(sizes) if len(sizes) else []
+        for block, divisor, column in self.block_steps if len(sizes) else ():
+            level = np.arange(sizes[self.blocks[block].factor])
+            columns = starts[block] + level, starts[divisor] + level, np.full_like(level, column)
+            steps.append(np.column_stack(columns))
         return np.concatenate(steps)
+
+    @cached_property
+    def block_steps(self) -> list[tuple[int, int, int]]:
+        """The same for whole blocks, by their positions: a block takes its multiplier's steps."""
+        at = {block: k for k, block in enumerate(self.blocks)}
+        multiplied = sorted({block.factor for block in self.blocks if block.multiplier})
+        return [
+            (at[Block(factor, term)], at[Block(factor, divisor)], column)
+            for factor in multiplied
+            for term, divisor, column in self._dense_steps.tolist()
+            if Block(factor, term) in at
+        ]
 
     @cached_property
     def _dense_steps(self) -> Array:

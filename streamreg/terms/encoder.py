@@ -105,6 +105,8 @@ class Encoder:
         if marks.gaps and labelled and self.settings.missing == "error":
             about = marks.about_gap(int(incomplete.argmax()))
             raise DataError(f"{about}, and missing is set to error.")
+        if marked.classes and self.design.recipe.target in marks.unseen:
+            incomplete |= marks.pick(marked.classes.codes) == UNSEEN
         unusable = incomplete | (weights == 0) if len(weights) else incomplete
         skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
         usable = ~unusable if lost and labelled else None
@@ -171,7 +173,7 @@ class Encoder:
             if len(parts) == 1:
                 lookup = marked.categories[f]
             else:
-                lookup = cross(levels[f], [levels[part] for part in parts], *codes[[*parts]])
+                lookup = cross(levels[f], [levels[part] for part in parts], codes[[*parts]])
             if discover:
                 lookup.discover(usable)
             elif not lookup.complete:
@@ -184,7 +186,7 @@ class Encoder:
         return replace(marked.rows, bags=tuple(bag.entries(own.codes) for bag, own in marked.bags))
 
     def _count_unseen(self, marked: Marked, factor: int, codes: Array) -> None:
-        """A pair of levels counts only if each of them is known."""
+        """A combination of levels counts only if each of them is known."""
         unseen, parts = codes == UNSEEN, self.design.factors[factor]
         if len(parts) > 1:
             unseen &= marked.rows.codes[[*parts]].min(axis=0) >= 0
@@ -221,8 +223,11 @@ class Encoder:
         if not lookup.complete:
             codes = marks.pick(lookup.codes)
             marks.mark_gaps(name, codes == MISSING)
-            if self.design.recipe.classes:
-                refuse_third_class(marks, name, codes == UNSEEN, classes)
+            unseen = (codes == UNSEEN) & bool(self.design.recipe.classes)
+            if not self._family.per_class and unseen.any():
+                refuse_third_class(marks, name, unseen, classes)
+            elif unseen.any():  # The model gives that class no probability, so `encode` skips them.
+                marks.unseen[name] = int(np.count_nonzero(unseen))
         return np.maximum(lookup.codes, 0), lookup
 
     def _kept(self, chunk: Chunk, chosen: Array | None) -> pl.DataFrame | None:
@@ -233,7 +238,10 @@ class Encoder:
 
 
 def refuse_third_class(marks: Marks, target: str, faulty: Array, classes: Iterable[str]) -> None:
-    reason = "the target can have two values, and this is neither {!r} nor {!r}"
+    reason = (
+        "the target can have two values, and this is neither {!r} nor {!r}. "
+        "For more classes, use loss: multinomial"
+    )
     marks.refuse(target, faulty, reason.format(*classes))
 
 

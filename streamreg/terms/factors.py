@@ -4,15 +4,21 @@ A factor reads one column, and gives `Rows` its *inputs*: numbers that are multi
 a label for each row, or a bag's entries. All that follows works on inputs, and not on the kinds.
 """
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
+import numpy as np
+import polars as pl
+import pyarrow as pa
 
+from streamreg.kernels import splines
+from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Column
+from streamreg.sources.values import as_floats
 from streamreg.terms.columns import Cells
-
-if TYPE_CHECKING:
-    import polars as pl
+from streamreg.terms.numbers import allocate
 
 Gives = Literal["numbers", "labels", "entries"]
 
@@ -35,6 +41,10 @@ class Factor(msgspec.Struct, frozen=True, tag_field="kind", tag=str.lower, omit_
     def products(self) -> list[tuple[str, ...]]:
         """The products of inputs that it stands for, each of which gets a coefficient."""
         return [(name,) for name in self.inputs]
+
+    def shown(self, labels: pl.Series) -> pl.Series:
+        """Its levels' labels, as the terms' names have them."""
+        return labels
 
 
 class Power(Factor, frozen=True):
@@ -61,5 +71,112 @@ class Bag(Factor, frozen=True):
     gives = "entries"
 
 
-AnyFactor = Power | Category | Bag  # The kinds that a model file may hold.
+class Spline(Factor, frozen=True, dict=True):
+    """A natural cubic spline: cubic between the knots, and straight beyond the outer two.
+
+    Input j is the spline that is one at knot j and zero at the others. So its coefficient is the
+    effect at that knot, against the effect at knot 0. They span what R's `ns` does.
+    """
+
+    knots: tuple[float, ...] = ()
+    wanted: int = 0  # The degrees of freedom, until there are knots.
+
+    units: ClassVar = "degrees of freedom"
+
+    @property
+    def size(self) -> int:
+        return self.wanted or len(self.knots) - 1
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        name = self.column if self.column.startswith("ns(") else f"ns({self.column})"
+        return tuple(f"{name}[{j + 1}]" for j in range(self.size))
+
+    def placed(self, values: Array) -> Self:
+        knots = np.unique(np.quantile(values, np.linspace(0, 1, self.size + 1)))
+        return type(self)(self.column, tuple(knots.tolist()))
+
+    def read(self, cells: Cells) -> "list[Column | pl.Series]":
+        return list(self.basis(as_floats(cells.get(self.column))))
+
+    def basis(self, x: Array) -> Array:
+        """A row for each input."""
+        values = allocate(self.size, len(x))
+        splines.evaluate(np.array(self.knots, float), self.pieces, _for_kernel(x), values)
+        return values
+
+    @cached_property
+    def pieces(self) -> Array:
+        """[p, power, input]: the cubic past p of the knots, in x − knots[max(p − 1, 0)]."""
+        height, width = np.eye(self.size + 1)[:, 1:], np.diff(self.knots)[:, None]
+        rise = np.diff(height, axis=0) / width
+        # The second derivative is zero at the outer knots, and makes the slopes meet at the others.
+        between = np.diag(width[1:-1, 0], 1)[: self.size - 1, : self.size - 1]
+        system = np.diag(2 * (width[:-1, 0] + width[1:, 0])) + between + between.T
+        second = np.pad(np.linalg.solve(system, 6 * np.diff(rise, axis=0)), [(1, 1), (0, 0)])
+        pieces = np.zeros((self.size + 2, 4, self.size))
+        pieces[1:, 0] = height
+        pieces[1:-1, 1] = rise - width * (2 * second[:-1] + second[1:]) / 6
+        pieces[1:-1, 2] = second[:-1] / 2
+        pieces[1:-1, 3] = np.diff(second, axis=0) / (6 * width)
+        pieces[0, 1], pieces[-1, 1] = pieces[1, 1], rise[-1] + width[-1] * second[-2] / 6
+        return pieces
+
+
+class Bins(Factor, frozen=True, dict=True):
+    """A number as a category: a level for each interval, which includes its lower edge."""
+
+    edges: tuple[float, ...] = ()  # The inner ones.
+    wanted: int = 0  # The number of bins, until there are edges.
+
+    gives = "labels"
+    units: ClassVar = "bins"
+
+    @property
+    def size(self) -> int:
+        return self.wanted or len(self.edges) + 1
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each bin's lower edge, so that the levels sort as the bins do."""
+        return list(map(short, (-np.inf, *self.edges)))
+
+    @cached_property
+    def intervals(self) -> list[str]:
+        return [f"[{low}, {high})" for low, high in pairwise([*self.labels, "inf"])]
+
+    def placed(self, values: Array) -> Self:
+        quantiles = np.quantile(values, np.arange(1, self.size) / self.size)
+        # Each edge moves up to a value that occurs, which keeps the bins and shortens their names.
+        # The least value would leave the first bin empty, so the next one stands in for it.
+        distinct = np.unique(values)
+        edges = distinct[np.unique(np.maximum(np.searchsorted(distinct, quantiles), 1))]
+        return type(self)(self.column, tuple(edges.tolist()))
+
+    def read(self, cells: Cells) -> "list[Column | pl.Series]":
+        x = _for_kernel(as_floats(cells.get(self.column)))
+        splines.count_below(np.array(self.edges, float), x, bins := np.empty(len(x), np.uint32))
+        codes = pl.Series(bins.view(np.int32))
+        if (gaps := np.isnan(x)).any():
+            codes = codes.scatter(np.flatnonzero(gaps), None)
+        return [pa.DictionaryArray.from_arrays(codes.to_arrow(), pl.Series(self.labels).to_arrow())]
+
+    def shown(self, labels: pl.Series) -> pl.Series:
+        return labels.replace(self.labels, self.intervals)
+
+
+def short(number: float) -> str:
+    """The fewest digits that give the number back."""
+    return repr(float(number)).removesuffix(".0")
+
+
+def _for_kernel(x: Array) -> Array:
+    """numba would compile a kernel again for a strided or a writable array."""
+    view = np.ascontiguousarray(x, np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+Cut = Spline | Bins  # The kinds that cut a number's range, at places that may depend on the data.
+AnyFactor = Power | Category | Bag | Spline | Bins  # The kinds that a model file may hold.
 Term = tuple[AnyFactor, ...]

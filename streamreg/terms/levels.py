@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -238,34 +239,53 @@ def normalized(values: pa.Array, positions: Array) -> tuple[Array, pa.Array]:
     return which, as_labels(as_series(distinct)).to_arrow()
 
 
-def cross(crossed: Levels, parts: Sequence[Levels], a: Array, b: Array) -> Lookup:
-    """Look up the pairs of two categories' levels, given their codes."""
-    width, lacking = max(1, len(parts[1])), np.minimum(a, b) < 0
+def cross(crossed: Levels, parts: Sequence[Levels], codes: Array) -> Lookup:
+    """Look up the combinations of several categories' levels, given a row of codes for each."""
+    lacking = codes.min(axis=0) < 0
+    positions, count = codes[0], len(parts[0])
+    within = [pl.int_range(count, eager=True)]  # Each part's code in each distinct combination.
+    for levels, own in zip(parts[1:], codes[1:], strict=True):
+        width = max(1, len(levels))
+        positions, keys = _distinct_pairs(positions, count, own, width, lacking)
+        within, count = [*(part.gather(keys // width) for part in within), keys % width], len(keys)
+    columns = zip(parts, within, strict=True)
+    labels = joined([pl.Series(levels._arrow().take(own.to_arrow())) for levels, own in columns])
+    found = crossed.find(labels)
+    found[found == UNSEEN] -= np.flatnonzero(found == UNSEEN)
+    lookup = Lookup(crossed, found.take(positions), labels.to_arrow())
+    if not lookup.complete:
+        lookup.codes[lacking & (codes != MISSING).all(axis=0)] = UNSEEN
+    return lookup
+
+
+def _distinct_pairs(
+    a: Array, height: int, b: Array, width: int, lacking: Array
+) -> tuple[Array, pl.Series]:
+    """Each row's position among the distinct values of a·width + b, and those; null if lacking."""
     pairs = a.astype(np.int64) * width + b
     pairs[lacking] = -1
-    if len(parts[0]) * width <= len(pairs):  # Counting them is several times faster than hashing.
+    if height * width <= len(pairs):  # Counting them is several times faster than hashing.
         present = np.bincount(shifted := pairs + 1) > 0
         positions, distinct = (present.cumsum() - 1).take(shifted), np.flatnonzero(present) - 1
     else:
         positions, distinct = factorize(pairs)
-    keys = as_series(distinct).replace(-1, None)
-    first, second = (
-        pl.Series(levels._arrow().take(codes.to_arrow()))
-        for levels, codes in zip(parts, (keys // width, keys % width), strict=True)
-    )
-    codes = crossed.find(labels := (first + JOIN + second).to_arrow())
-    codes[codes == UNSEEN] -= np.flatnonzero(codes == UNSEEN)
-    lookup = Lookup(crossed, codes := codes.take(positions), labels)
-    if not lookup.complete:
-        codes[lacking & (a != MISSING) & (b != MISSING)] = UNSEEN
-    return lookup
+    return positions, as_series(distinct).replace(-1, None)
+
+
+def joined(parts: Sequence[pl.Series]) -> pl.Series:
+    return reduce(lambda labels, part: labels + JOIN + part, parts)
 
 
 def split(labels: pl.Series) -> list[pl.Series]:
     """The labels of each category that is crossed in these; or just these."""
     if not labels.str.contains(JOIN, literal=True).all():
         return [labels]
-    return labels.str.splitn(JOIN, 2).struct.unnest().get_columns()
+    joins = labels.str.count_matches(JOIN, literal=True).to_numpy()
+    return (
+        labels.str.splitn(JOIN, int(joins.min()) + 1 if len(joins) else 2)
+        .struct.unnest()
+        .get_columns()
+    )
 
 
 def is_text(array: pa.Array) -> bool:

@@ -54,10 +54,13 @@ class Terms:
         self.bags = slice(self.size - sum(self.sizes[design.first_bag :]), self.size)
         inputs = dict.fromkeys(recipe.features + recipe.numbers + recipe.categories + recipe.bags)
         rank = {name: rank for rank, name in enumerate(inputs)}.__getitem__
-        self._groups = sorted(
-            [*self._dense(), *map(self._sparse, sorted(design.wanted_blocks))],
-            key=lambda group: (len(group.inputs), sorted(map(rank, group.inputs))),
-        )
+
+        def order(names: list[str]) -> tuple[int, list[int]]:
+            return len(names), sorted(map(rank, names))
+
+        self.wanted_blocks = sorted(design.wanted_blocks, key=lambda b: order(self._inputs(b)))
+        groups = [*self._dense(), *map(self._sparse, self.wanted_blocks)]
+        self._groups = sorted(groups, key=lambda group: order(group.inputs))
         self.places = np.concatenate([[], *(g.places for g in self._groups)]).astype(np.int64)
         # Only a product of levels, or an input that is named like a term, can repeat a name.
         crossed = design.first_bag > len(recipe.categories)
@@ -94,15 +97,20 @@ class Terms:
         categories = self.design.categories(block.factor)
         parts = split(labels) if len(categories) > 1 else [labels]
         lead = _product_name(inputs[: -len(categories)])
-        named = [f"{name}=" + part for name, part in zip(categories, parts, strict=False)]
+        named = [self._shown(name, part) for name, part in zip(categories, parts, strict=False)]
         pieces = [pl.lit(lead)] * bool(lead) + [*map(pl.lit, named)]
         return pl.select(pl.concat_str(pieces, separator="*")).to_series().to_list()
+
+    def _shown(self, category: str, labels: pl.Series) -> pl.Series:
+        factor = next(one for one in self.design.recipe.factors if category in one.inputs)
+        return f"{category}=" + factor.shown(labels)
 
     @property
     def references_used(self) -> list[str]:
         blocks, names = sorted(self.design.wanted_blocks), self.design.recipe.categories
         used = dict.fromkeys(category for block in blocks for category in self.contrasted(block))
-        return [f"{names[c]}={self.levels[c].label(self.references[c])}" for c in used]
+        labels = {c: pl.Series([self.levels[c].label(self.references[c])]) for c in used}
+        return [self._shown(names[c], label).item() for c, label in labels.items()]
 
     @property
     def indicators(self) -> Array:
@@ -123,28 +131,33 @@ class Terms:
         pairs = zip(parts, split(levels.labels), strict=False)
         return [self.levels[part].find(labels) for part, labels in pairs]
 
-    def contrasted(self, block: Block) -> list[int]:
-        """The categories whose reference level a block leaves out.
+    def contrasted(self, block: Block) -> dict[int, Block | None]:
+        """The categories whose reference level a block leaves out, each with what stands in for it.
 
-        A category's is left out where the same term without that category is in the model.
+        As in R, a category's is left out where an earlier term spans this one without that
+        category. That is a block, or for None the dense term that multiplies this one.
         """
         design, parts = self.design, self.design.factors[block.factor]
         if self.settings.penalized or block in design.bag_blocks:
-            return []
-        if len(parts) > 1:
-            rests = zip(parts, parts[::-1], strict=True)
-            return [c for c, rest in rests if Block(rest, block.multiplier) in design.wanted_blocks]
-        if block.multiplier:
-            covered = design.monomials[block.multiplier] in design.wanted_monomials
-        else:  # Without an intercept, the first category stands in for one.
-            covered = self.settings.intercept or block != self.first_category
-        return [*parts] if covered else []
+            return {}
+        monomial = design.monomials[block.multiplier]
+        has_dense = monomial in design.wanted_monomials if monomial else self.settings.intercept
+        if len(parts) == 1 and has_dense:
+            return {parts[0]: None}
+        found: dict[int, Block | None] = {}
+        for other in self.wanted_blocks[: self.wanted_blocks.index(block)]:
+            theirs = design.factors[other.factor]
+            if other.multiplier != block.multiplier or other in design.bag_blocks:
+                continue
+            if design.recipe.strict_margins and (len(theirs) > 1 or (monomial and not parts[1:])):
+                continue
+            if len(lacked := {*parts} - {*theirs}) == 1:
+                found.setdefault(lacked.pop(), other)
+        return dict(sorted(found.items()))
 
     @cached_property
     def first_category(self) -> Block | None:
-        recipe = self.design.recipe
-        alone = (name for name in recipe.features if name in recipe.categories)
-        return next((Block(recipe.categories.index(name), 0) for name in alone), None)
+        return next((block for block in self.wanted_blocks if not block.multiplier), None)
 
     def movable(self, places: Array, raw_products: bool = False) -> Array:
         return self.design.movable(self.sizes, places, raw_products)
@@ -174,9 +187,12 @@ class Terms:
             for category, codes in within:
                 if category in contrasted:
                     kept &= codes != self.references[category]
+        return Group(self._inputs(block), self._starts[block] + np.flatnonzero(kept), block)
+
+    def _inputs(self, block: Block) -> list[str]:
+        design = self.design
         numbers = [design.recipe.numbers[j] for j in design.monomials[block.multiplier]]
-        inputs = numbers + design.categories(block.factor)
-        return Group(inputs, self._starts[block] + np.flatnonzero(kept), block)
+        return numbers + design.categories(block.factor)
 
 
 def _product_name(inputs: list[str]) -> str:

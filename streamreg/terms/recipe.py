@@ -5,19 +5,35 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, combinations_with_replacement, product
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
 from streamreg.errors import DataError, UsageError
 from streamreg.families import family_for
 from streamreg.settings import Settings
+from streamreg.settings.products import names_in
 from streamreg.sources.base import Kind, Source, find_column
 from streamreg.terms.columns import Catalog, Schema
-from streamreg.terms.factors import AnyFactor, Bag, Category, Factor, Gives, Power, Term
+from streamreg.terms.factors import (
+    AnyFactor,
+    Bag,
+    Bins,
+    Category,
+    Cut,
+    Factor,
+    Gives,
+    Power,
+    Spline,
+    Term,
+)
+
+Value = TypeVar("Value")
 
 HASHED = "hash"  # The one bag that stands for all the terms that are hashed.
 MAX_EXACT_TERMS = 10_000
+MAX_EXPONENT = 30
+MAX_FACTORS = 10  # The basis holds every divisor of a product, so it doubles with each column.
 MAX_DENSE_TERMS = 1_000_000  # Only to refuse a runaway `degree` before listing its terms.
 
 
@@ -29,8 +45,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     weights: str | None = None
     offset: str | None = None
     fill: dict[str, float] | None = None  # With `missing: mean`, what stands in for a number.
-    classes: tuple[str, ...] = ()  # A classifier's two labels, the positive one last.
+    classes: tuple[str, ...] = ()  # A classifier's labels, sorted, but the positive one last.
     hash_bits: int | None = None
+    # A file of format 1 left a reference level out only where the term's very margin was a term.
+    strict_margins: bool = False
 
     @classmethod
     def plan(cls, data: Schema, settings: Settings) -> Self:
@@ -45,16 +63,20 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         offset = catalog.offset(settings.offset)
         in_offset = offset.columns if offset else ()
         features = _features(catalog, target, in_offset, settings)
-        products = _products(catalog, features, settings.interact)
+        interact = settings.interact
+        if settings.formula and settings.features is None:
+            features, interact = settings.with_dot_as(features)
+        products = _products(catalog, features, interact)
         used = list(dict.fromkeys([*features, *(name for names in products for name in names)]))
         if catalog.canonical(target) in map(catalog.canonical, used):
             raise UsageError(f"The target {target!r} cannot be a feature too.", "features")
         factors = _factors(data, catalog, used, settings)
+        degree, powers = _degrees(catalog, factors, settings)
 
         weights = [settings.weights] if settings.weights else []
         for name in weights if family_for(settings).classifies else [target, *weights]:
             if catalog.kind(name) is Kind.TEXT:
-                hint = " For a target with two values, use loss: logistic." * (name == target)
+                hint = " For classes, use loss: logistic or multinomial." * (name == target)
                 raise DataError(f"Column {name!r} of {data.name} holds text, not numbers.{hint}")
         for name in filter(None, [target, *weights, *settings.cluster, settings.split_by]):
             catalog.scalar_kind(name)
@@ -63,7 +85,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         most = MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS
         recipe = cls(
             target=target,
-            terms=compile_terms(factors, features, settings.degree, products, most),
+            terms=compile_terms(factors, features, degree, powers + products, most),
             kinds={name: catalog.kind(name) for name in needed},
             derive=settings.derive,
             weights=settings.weights,
@@ -84,6 +106,11 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             for factor in term:
                 found.setdefault(factor.inputs, factor)
         return tuple(found.values())
+
+    @cached_property
+    def unplaced(self) -> tuple[Cut, ...]:
+        """The splines and bins whose knots and edges are still to come from the data."""
+        return tuple(one for one in self.factors if isinstance(one, Cut) and one.wanted)
 
     def inputs(self, gives: Gives) -> tuple[str, ...]:
         return tuple(name for one in self.factors if one.gives == gives for name in one.inputs)
@@ -150,9 +177,15 @@ def compile_terms(
         counts = Counter(names).items()
         for name in (name for name in names if factors[name].gives == "entries"):
             raise UsageError(f"{name!r} is a bag, which cannot interact.", "interact")
-        for name in (name for name, count in counts if count > 1 and factors[name].reads_labels):
-            raise UsageError(f"The category {name!r} cannot interact with itself.", "interact")
+        for name in (n for n, count in counts if count > 1 and not isinstance(factors[n], Power)):
+            kind = "spline" if isinstance(factors[name], Spline) else "category"
+            raise UsageError(f"The {kind} {name!r} cannot interact with itself.", "interact")
+        if len(names) > MAX_EXPONENT or len(counts) > MAX_FACTORS:
+            limits = f"{MAX_FACTORS} columns, and a degree of {MAX_EXPONENT}"
+            raise UsageError(f"A product can have at most {limits}.", "interact")
         terms.append(tuple(Power(n, count) if count > 1 else factors[n] for n, count in counts))
+    if (count := sum(math.prod(len(factor.inputs) for factor in term) for term in terms)) > most:
+        raise UsageError(too_many_terms(f"The splines and products give {count:,} terms", most))
     return tuple(dict.fromkeys(terms))
 
 
@@ -185,8 +218,7 @@ def _products(catalog: Catalog, features: list[str], interact: Iterable[str]) ->
     spelling = {catalog.canonical(name): name for name in features}
     products: dict[tuple[str, ...], list[str]] = {}
     for text in interact:
-        names = filter(None, map(str.strip, text.split("*")))
-        spelled = [spelling.setdefault(catalog.canonical(name), name) for name in names]
+        spelled = [spelling.setdefault(catalog.canonical(name), name) for name in names_in(text)]
         products.setdefault(tuple(sorted(spelled)), spelled)
     return list(products.values())
 
@@ -194,10 +226,17 @@ def _products(catalog: Catalog, features: list[str], interact: Iterable[str]) ->
 def _factors(
     data: Schema, catalog: Catalog, names: list[str], settings: Settings
 ) -> dict[str, AnyFactor]:
-    """Each column by itself: a bag, a category if it is text or is named as one, or a number."""
+    """Each column by itself: as the settings say, or else a bag, a category or a number."""
     forced = set(map(catalog.canonical, settings.categorical))
+    knots = _by_number(catalog, names, "spline", settings.spline, forced)
+    edges = _by_number(catalog, names, "bins", settings.bins, forced)
+    for name in knots.keys() & edges:
+        raise UsageError(f"{name!r} can have a spline or bins, but not both.", "bins")
 
     def factor(name: str) -> AnyFactor:
+        for kind, given in ((Spline, knots), (Bins, edges)):
+            if cuts := given.get(name):
+                return kind(name, wanted=cuts) if isinstance(cuts, int) else kind(name, cuts)
         if catalog.kind(name) is Kind.BAG:
             return Bag(name)
         if catalog.kind(name) is not Kind.TEXT and catalog.canonical(name) not in forced:
@@ -207,6 +246,34 @@ def _factors(
         return Category(name, data.first_level(catalog.stored(name)))
 
     return {name: factor(name) for name in names}
+
+
+def _degrees(
+    catalog: Catalog, factors: Mapping[str, AnyFactor], settings: Settings
+) -> tuple[int, list[list[str]]]:
+    """The degree of all the numbers together, and the single columns' powers as products."""
+    if isinstance(settings.degree, int):
+        return settings.degree, []
+    others = {catalog.canonical(name) for name, one in factors.items() if type(one) is not Power}
+    degrees = _by_number(catalog, factors, "degree", settings.degree, others)
+    return 1, [[name] * power for name, top in degrees.items() for power in range(2, top + 1)]
+
+
+def _by_number(
+    catalog: Catalog,
+    used: Iterable[str],
+    setting: str,
+    given: Mapping[str, Value],
+    others: set[str],
+) -> dict[str, Value]:
+    """A setting's entries, by the `used` spelling of their columns, which must be plain numbers."""
+    spelling = {catalog.canonical(name): name for name in used} if given else {}
+    for name in given:
+        if catalog.canonical(name) not in spelling:
+            raise UsageError(f"{setting} names {name!r}, which {_UNUSED}.", setting)
+        if catalog.kind(name) in (Kind.TEXT, Kind.BAG) or catalog.canonical(name) in others:
+            raise UsageError(f"{setting} names {name!r}, which is not used as a number.", setting)
+    return {spelling[catalog.canonical(name)]: value for name, value in given.items()}
 
 
 def _refuse_unused(catalog: Catalog, recipe: Recipe, settings: Settings) -> None:

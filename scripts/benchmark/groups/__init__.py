@@ -1,8 +1,19 @@
 """Every case, by subject."""
 
-from . import descent, exact, experiments, ids, inference, online, scale, tables, untuned
+from . import claims, descent, exact, experiments, ids, inference, online, scale, tables, untuned
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module.CASES
-    for module in (exact, tables, descent, online, ids, inference, experiments, scale, untuned)
+    for module in (
+        exact,
+        tables,
+        descent,
+        online,
+        ids,
+        inference,
+        claims,
+        experiments,
+        scale,
+        untuned,
+    )
 }

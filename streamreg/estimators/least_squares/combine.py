@@ -22,6 +22,7 @@ from streamreg.passes.plan import Plan
 from streamreg.passes.spool_file import SpoolFile
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, Source
+from streamreg.terms.factors import Bins, Cut, Spline, short
 
 # What cannot be combined exactly, and why.
 _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
@@ -83,6 +84,7 @@ def merge(fits: Sequence[Fit], names: Sequence[str]) -> Fit:
     first, ledgers, parts = fits[0], [], []
     for fit, name in zip(fits, names, strict=True):
         _refuse_obstacles(fit, name)
+        _refuse_other_cuts(first, fit, names[0], name)
         theirs = _outline(fit)
         for aspect, value in _outline(first).items():
             if theirs[aspect] != value:
@@ -106,6 +108,21 @@ def _refuse_obstacles(fit: Fit, name: str) -> None:
             raise DataError(f"{name} cannot be combined with other rows: it {reason}.")
 
 
+def _refuse_other_cuts(first: Fit, other: Fit, first_name: str, other_name: str) -> None:
+    theirs = {factor.column: factor for factor in other.predictor.recipe.factors}
+    for ours in first.predictor.recipe.factors:
+        if ours.column not in theirs or ours == theirs[ours.column]:
+            continue
+        if isinstance(ours, Cut):
+            setting, noun = ("spline", "knots") if isinstance(ours, Spline) else ("bins", "edges")
+            cuts = ",".join(map(short, getattr(ours, noun)))
+            raise DataError(
+                f"{first_name} and {other_name} differ in the {noun} of {ours.column!r}. Fit every "
+                f"part with the same ones, as these: --{setting} '{ours.column}=[{cuts}]'"
+                f", or in Python {setting}={{{ours.column!r}: [{cuts}]}}."
+            )
+
+
 def _ledger_of(fit: Fit, sums: Sums) -> Ledger:
     """A fit that was never combined is its own only part."""
     ledger = Ledger.of(fit)
@@ -119,11 +136,11 @@ def _outline(fit: Fit) -> dict[str, object]:
         "target": recipe.target,
         "features": sorted(recipe.features),
         "which columns are categories": sorted(recipe.inputs("labels")),
+        "which columns have bins": sorted(f.column for f in recipe.factors if isinstance(f, Bins)),
         "which columns are bags": sorted(recipe.inputs("entries")),
         "hash_bits": recipe.hash_bits,
         "which columns are dates": sorted(n for n, k in recipe.kinds.items() if k is Kind.DATE),
-        "degree": settings.degree,
-        "interact": sorted("*".join(sorted(p)) for p in recipe.products() if len(p) > 1),
+        "degree and interact": sorted("*".join(sorted(p)) for p in recipe.products() if len(p) > 1),
         "derive": {name: sql for name, sql in recipe.derive.items() if name in recipe.kinds},
         **{
             name: getattr(settings, name)

@@ -22,6 +22,7 @@ from streamreg.model.summary import count_of, listed
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
 from streamreg.sources.file import File, Partitions
+from streamreg.sources.files.delta import DeltaFile
 from streamreg.sources.files.fileset import FileSet
 from streamreg.sources.files.identity import FileIndex, content_digest
 from streamreg.storage import is_remote
@@ -38,7 +39,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True):
     """A file that was learned. `digest` and `partitions` identify it, wherever it is later."""
 
     name: str  # With the key=value folders directly above it.
-    folder: str  # A digest of the rest of its path; empty for a pipe.
+    folder: str  # A digest of the rest of its path; empty for a pipe; a Delta table's id.
     size: int
     digest: str
     partitions: Partitions = ()
@@ -84,6 +85,7 @@ def pass_over_known(ledger: Ledger, source: Source, where: str | None) -> list[E
         index.add(old.digest, old.partitions, old)
     entries = _filtered(_identify(source, ledger.files), where)
     matches = [index.find(entry.digest, entry.partitions) for entry in entries]
+    _refuse_rewritten(ledger.files, source.files, entries)
     _refuse_changed(ledger.files, source.files, entries, matches)
 
     new, known, again = {}, [], []
@@ -164,6 +166,8 @@ def _identify(source: Source, known: Iterable[Entry]) -> list[Entry]:
     lasting, digest_of = set(source.paths), cache(_folder_digest)
 
     def identify(file: File) -> Entry:
+        if isinstance(file, DeltaFile):
+            return Entry(os.path.basename(file.name), file.table.id, file.size, file.digest)
         remote = file.remote
         folder, name = os.path.split(file.name if remote else file.path)
         while "=" in os.path.basename(folder):
@@ -184,6 +188,18 @@ def _identify(source: Source, known: Iterable[Entry]) -> list[Entry]:
 
 def _folder_digest(folder: str) -> str:
     return _short_digest(folder if is_remote(folder) else os.path.realpath(folder))
+
+
+def _refuse_rewritten(known: list[Entry], files: list[File], entries: list[Entry]) -> None:
+    """A Delta table's new files are new rows only while all its known files are still live."""
+    tables = {file.table.id: file.table.name for file in files if isinstance(file, DeltaFile)}
+    live = {entry.digest for entry in entries}
+    for old in known:
+        if old.folder in tables and old.digest not in live:
+            raise DataError(
+                f"Rows of {tables[old.folder]} have been deleted, changed or compacted since the "
+                "model learned them, so its new rows cannot be told apart. Fit the model again."
+            )
 
 
 def _refuse_changed(

@@ -18,7 +18,7 @@ def wideners(source: Source, all_settings: Sequence[Settings]) -> list[Widen | N
     """For each fit, how to find the recipe that it can share with others, if it can share."""
     members: dict[int, Member] = {}
     for at, settings in enumerate(all_settings if len(all_settings) > 1 else ()):
-        if settings.closed_form and settings.missing != "mean":
+        if settings.closed_form and settings.missing != "mean" and not settings.samples_cuts:
             with suppress(StreamregError):  # Its own plan will report that.
                 members[at] = Recipe.plan(source, settings), settings
     everyone = list(members.values())
@@ -46,6 +46,7 @@ def _key(member: Member, gappy: set[str], categories: set[str]) -> list[Any]:
     recipe, settings = member
     disputed = categories.intersection(recipe.numbers)  # Numbers that another fit takes as levels.
     meanings: list[Any] = [recipe.target, recipe.weights, recipe.offset, recipe.derive, disputed]
+    meanings += [settings.spline, settings.bins]
     if recipe.hash_bits:  # Terms that share a table cannot be taken apart again.
         meanings += [recipe.hash_bits, recipe.terms]
     return [settings.rows_key, meanings, gappy.intersection(recipe.columns)]

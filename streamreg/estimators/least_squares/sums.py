@@ -13,7 +13,7 @@ from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.change_of_basis import submatrix
 from streamreg.terms.design import Block, Design
-from streamreg.terms.levels import JOIN, Levels, split
+from streamreg.terms.levels import Levels, joined, split
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,13 @@ class Sums:
         names = [own.categories(factor) for factor in range(len(own.factors))]
         factors, spelled = [], []
         for wanted in map(design.categories, range(len(design.factors))):
-            turned = wanted not in names  # A pair of categories may come in the other order.
-            factors.append(names.index(wanted[::-1] if turned else wanted))
+            # Crossed categories may come in another order.
+            factors.append(list(map(sorted, names)).index(sorted(wanted)))
             if not recipe.hash_bits:
-                labels = self.levels[factors[-1]].labels
-                spelled.append(split(labels)[1] + JOIN + split(labels)[0] if turned else labels)
+                ours, labels = names[factors[-1]], self.levels[factors[-1]].labels
+                if ours != wanted and len(labels):
+                    labels = joined([split(labels)[ours.index(name)] for name in wanted])
+                spelled.append(labels)
         starts = own.offsets(own.sizes(self.levels))
         places = list(dense)
         for factor, multiplier in design.blocks:

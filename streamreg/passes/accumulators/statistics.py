@@ -1,5 +1,6 @@
 """Running statistics of rows, columns and levels."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -143,7 +144,7 @@ class LevelMoments(Accumulator):
                 bag.squared().add_transposed(weights, self.sums[k][1])
                 continue
             if multiplier:
-                value = rows.numbers[multiplier - 1]
+                value = math.prod(rows.numbers[j] for j in self._design.monomials[multiplier])
                 parts = [np.bincount(rows.codes[factor], weights * value**p) for p in (1, 2)]
             else:
                 parts = [np.bincount(rows.codes[factor], weights)] * 2

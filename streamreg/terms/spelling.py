@@ -1,0 +1,37 @@
+"""A model's terms written as a formula."""
+
+import re
+
+from streamreg.settings import Settings
+from streamreg.sources.base import Kind
+from streamreg.terms.factors import AnyFactor, Bins, Category, Power, Spline, short
+from streamreg.terms.recipe import Recipe
+
+
+def formula_of(recipe: Recipe, settings: Settings) -> str:
+    """The formula that the model was given, or else one that says the same as its settings."""
+    if settings.formula:
+        return " ".join(settings.formula.split())
+    terms = [":".join(_spelled(factor, recipe) for factor in term) for term in recipe.terms]
+    if recipe.offset:
+        terms.append(f"offset({recipe.offset})".replace('"', "`"))
+    right = " + ".join(terms) or "1"
+    return f"{_quoted(recipe.target)} ~ {right}{'' if settings.intercept else ' - 1'}"
+
+
+def _spelled(factor: AnyFactor, recipe: Recipe) -> str:
+    name = _quoted(factor.column)
+    match factor:
+        case Power(exponent=exponent) if exponent > 1:
+            return f"I({name}^{exponent})"
+        case Category() if recipe.kinds.get(factor.column) is not Kind.TEXT:
+            return f"C({name})"
+        case Spline():
+            return f"ns({name}, {factor.size})"
+        case Bins():
+            return f"bins({name}, c({', '.join(map(short, factor.edges))}))"
+    return name
+
+
+def _quoted(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else f"`{name}`"
