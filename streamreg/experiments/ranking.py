@@ -9,11 +9,12 @@ from streamreg.errors import StreamregError
 from streamreg.estimators.plans import with_metrics
 from streamreg.experiments.contenders import on_rows_of
 from streamreg.model import scoring
-from streamreg.model.comparison import SAMPLE_ROWS, Points, Scoreboard, compare, meaning
+from streamreg.model.comparison import SAMPLE_ROWS, Scoreboard, compare, meaning
 from streamreg.model.record import Fit
 from streamreg.model.summary import listed
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
+from streamreg.report.diagnostics import Evidence
 from streamreg.report.ranking import DETAILED, Basis, Ranking, Standing
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
@@ -83,9 +84,9 @@ class Ranker:
             figures = board.shared(at).figures() if board.rows else fit.holdout_metrics or {}
             standings.append(Standing(name, self.saved.get(name, fit), figures, name in self.saved))
         ordered = _ordered(standings, figure) if board.rows else standings
-        points = _points(board, list(fits), ordered)
+        evidence = _evidence(board, list(fits), ordered)
         gaps = tuple(_gaps(board, list(fits)))
-        return Ranking(ordered, basis, figure, board.rows, points, board.weighs_alike, gaps)
+        return Ranking(ordered, basis, figure, board.rows, evidence, board.weighs_alike, gaps)
 
     def _by_training(self, fits: Fits, figure: str) -> Plan[Ranking]:
         """The figures are known already, so only the rows for the report's plots are scored."""
@@ -96,8 +97,8 @@ class Ranker:
         thinned = {"holdout": share, "split_by": None, "seed": 0} if share < 1 else {}
         candidates = [(one.fit, one.fit.settings.replace(**thinned)) for one in shown]
         board = yield from compare(self.source, candidates, "holdout" if thinned else "all")
-        points = _points(board, [one.name for one in shown], ordered)
-        return Ranking(ordered, "training", figure, rows if thinned else board.rows, points)
+        evidence = _evidence(board, [one.name for one in shown], ordered)
+        return Ranking(ordered, "training", figure, rows if thinned else board.rows, evidence)
 
 
 def _figure(fits: Sequence[Fit]) -> str:
@@ -131,6 +132,8 @@ def _ordered(standings: list[Standing], figure: str) -> list[Standing]:
     return sorted(standings, key=error)
 
 
-def _points(board: Scoreboard, names: list[str], ordered: list[Standing]) -> dict[str, Points]:
-    shown = ordered[:DETAILED] if board.rows else []
-    return {one.name: board.sample.points(names.index(one.name)) for one in shown}
+def _evidence(board: Scoreboard, names: list[str], ordered: list[Standing]) -> dict[str, Evidence]:
+    places = {one.name: names.index(one.name) for one in ordered[:DETAILED] if board.rows}
+    return {
+        name: Evidence(board.sample.points(at), board.shared(at)) for name, at in places.items()
+    }

@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 
 from streamreg.api import opened
 from streamreg.errors import DataError, FitError, StreamregError, UsageError
+from streamreg.estimators.descent.textbook import DivergenceError
 from streamreg.estimators.least_squares.ledger import ledgers_for
 from streamreg.estimators.plans import plans_for
 from streamreg.experiments.columns import unfit_runs
@@ -18,7 +19,8 @@ from streamreg.experiments.preview import Preview
 from streamreg.experiments.provenance import Provenance
 from streamreg.experiments.ranking import Ranker
 from streamreg.experiments.results import Results
-from streamreg.model.record import Fit
+from streamreg.experiments.sweeps import sweeps_among
+from streamreg.model.record import Descent, Fit
 from streamreg.passes.driver import Driver
 from streamreg.report.page import experiments_page
 from streamreg.sources import open_source
@@ -105,7 +107,9 @@ def _run(config: Config) -> Results:
         provenance.lap("scoring")
 
         title = os.path.basename(redact(config.path))
-        report = experiments_page(title, rankings, failures, _about(config))
+        report = experiments_page(
+            title, _about(config), rankings, failures, _diverged(errors), sweeps_among(config.runs)
+        )
         provenance.lap("reporting")
         folder.save(results, report, provenance.record(results))
     return results
@@ -134,6 +138,11 @@ def _paths(source: Source, test: Source | None) -> list[str]:
 
 def _reasons(config: Config, errors: Errors) -> dict[str, str]:
     return {name: str(errors[name]) for name in config.names if name in errors}
+
+
+def _diverged(errors: Errors) -> dict[str, Descent]:
+    found = {name: error for name, error in errors.items() if isinstance(error, DivergenceError)}
+    return {name: error.history for name, error in found.items() if error.history}
 
 
 def _all_failed(errors: Errors) -> StreamregError:

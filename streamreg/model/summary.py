@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.errors import printable
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
-from streamreg.model.record import Fit, JointTest
+from streamreg.model.record import Fit, JointTest, Live
 from streamreg.model.selection import Selection, select
 from streamreg.model.tables import estimates, joint_p
 
@@ -22,11 +22,13 @@ _LABELS = {
     "f1": "F1",
     "auc": "AUC",
     "residual_sd": "residual SD",
+    "pearson_dispersion": "Pearson's dispersion",
     "log_likelihood": "log-likelihood",
     "aic": "AIC",
     "bic": "BIC",
 }
 FOLDED = "Not every term is listed. Choose them by column with --terms, or all with --terms '*'."
+_LATEST_DRIFTS = 3
 _STOPS = {
     "tol": "the cost was within tol",
     "epochs": "it reached the limit on epochs",
@@ -74,7 +76,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def outcome(fit: Fit) -> str:
     """What a fit predicts: its target, or the target's positive class."""
     classes = fit.predictor.recipe.classes
-    return f"{fit.target} = {classes[1]}" if classes else fit.target
+    binary = classes and not fit.predictor.loss.per_class
+    return f"{fit.target} = {classes[1]}" if binary else fit.target
 
 
 def title(fit: Fit) -> str:
@@ -107,8 +110,14 @@ def summary(fit: Fit, terms: Collection[str] = ()) -> str:
 
 def remarks(fit: Fit) -> Iterator[str]:
     """What a reader should know beyond the numbers."""
-    if len(classes := fit.predictor.recipe.classes) == 2:
+    classes = fit.predictor.recipe.classes
+    if fit.predictor.loss.per_class:
+        against = "" if fit.settings.penalized else " Coefficients compare each with the first."
+        yield f"Classes: {listed(classes) or 'none yet'}.{against}"
+    elif len(classes) == 2:
         yield f"The positive class is {classes[1]!r}, and the other is {classes[0]!r}."
+    if fit.live:
+        yield from _watching(fit.live, bool(fit.settings.id))
     if fit.descent:
         epochs = count_of(len(fit.descent.costs), "epoch")
         yield f"Descent stopped after {epochs}: {_STOPS[fit.descent.stopped]}."
@@ -125,6 +134,16 @@ def remarks(fit: Fit) -> Iterator[str]:
         causes = f"; missing values: {by_column(fit.missing)}" if fit.missing else ""
         yield f"Skipped {count_of(fit.rows_skipped, 'row')}{causes}."
     yield from fit.notes
+
+
+def _watching(live: Live, late_labels: bool) -> Iterator[str]:
+    if drifts := live.drifts:
+        latest = ", row ".join(f"{row:,}" for row in drifts[-_LATEST_DRIFTS:])
+        times = "" if len(drifts) == 1 else f" {len(drifts):,} times, most recently"
+        yield f"Drift: the errors rose{times} at row {latest}."
+    if late_labels:
+        counts = f"{live.held:,} held, {live.expired:,} expired, {live.unmatched:,} unmatched"
+        yield f"Late labels: {counts}{f', {live.repeated:,} repeated' if live.repeated else ''}."
 
 
 def coefficient_cells(fit: Fit, selection: Selection) -> list[Sequence[str]]:
@@ -163,7 +182,8 @@ def _columns(fit: Fit, shown: Array) -> dict[str, list[str]]:
 def figure_sets(fit: Fit) -> dict[str, Figures]:
     """A fit's metrics, by the rows that they were measured on."""
     sets = {"progressive" if fit.progressive else "training": fit.metrics}
-    return sets | ({"holdout": fit.holdout_metrics} if fit.holdout_metrics else {})
+    others = {"recent": fit.live and fit.live.recent, "holdout": fit.holdout_metrics}
+    return sets | {basis: figures for basis, figures in others.items() if figures}
 
 
 def figure_lines(fit: Fit) -> Iterator[str]:
@@ -176,6 +196,7 @@ def figure_lines(fit: Fit) -> Iterator[str]:
         yield f"Standard errors: {inference.method}"
         tests = {"All terms": inference.overall} if inference.overall else {}
         tests |= {f"Levels of {name}": test for name, test in inference.categories.items()}
+        tests |= {f"Spline of {name}": test for name, test in inference.splines.items()}
         for name, test in tests.items():
             yield f"{name}: {_joint(test, inference.df)}"
 

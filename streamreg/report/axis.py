@@ -17,9 +17,10 @@ class Axis:
     low: float
     high: float
     log: bool = False
+    dates: bool = False  # Its values are days since 1970.
 
     @classmethod
-    def around(cls, label: str, values: Any, log: bool = False) -> Self:
+    def around(cls, label: str, values: Any, log: bool = False, dates: bool = False) -> Self:
         """An axis that holds the finite values, with a margin."""
         values = np.asarray(values, float)
         values = np.log10(values[values > 0]) if log else values
@@ -29,7 +30,7 @@ class Axis:
         low, high = low - margin, high + margin
         if log:
             return cls(f"{label} (log scale)", 10**low, 10**high, log=True)
-        return cls(label, low, high)
+        return cls(label, low, high, dates=dates)
 
     @property
     def ends(self) -> list[float]:
@@ -48,6 +49,8 @@ class Axis:
 
     def ticks(self, most: int = 6) -> list[tuple[float, str]]:
         """Round values, with their labels."""
+        if self.dates and (ticks := self._dates(most)):
+            return ticks
         if self.log and self.high > 8 * self.low:
             return [(value, _label(value, value)) for value in self._powers_of_ten(most)]
         rough = (self.high - self.low) / most
@@ -55,6 +58,20 @@ class Axis:
         step = next(m * unit for m in (1, 2, 5, 10) if m * unit >= rough)
         steps = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         return [(k * step, _label(k * step, step)) for k in steps]
+
+    def _dates(self, most: int) -> list[tuple[float, str]]:
+        """The starts of years, or else of the longest unit that gives a few."""
+        low, high = (np.datetime64(round(end * 86_400), "s") for end in self.ends)
+        for unit in "YMDhms":
+            starts = np.arange(low.astype(f"M8[{unit}]") + 1, high.astype(f"M8[{unit}]") + 1)
+            if len(starts) >= 3:
+                starts = starts[:: math.ceil(len(starts) / most)]
+                texts = np.datetime_as_string(starts, "m" if unit == "h" else None).tolist()
+                days = (starts.astype("M8[s]").astype(np.int64) / 86_400).tolist()
+                return [
+                    (day, text.replace("T", " ")) for day, text in zip(days, texts, strict=True)
+                ]
+        return []
 
     def _powers_of_ten(self, most: int) -> list[float]:
         """With their doubles and halves, if there are few."""

@@ -89,8 +89,9 @@ class Chart:
 
     def _points(self, x: Any, y: Any) -> Array:
         """A row for each point that can be drawn: its distance from the left and from the top."""
-        shares = np.array([self.x.share(np.asarray(x)), 1 - self.y.share(np.asarray(y))]).T
-        shares = shares[np.isfinite(shares).all(axis=1)]
+        with np.errstate(over="ignore"):
+            shares = np.array([self.x.share(np.asarray(x)), 1 - self.y.share(np.asarray(y))]).T
+        shares = shares[~np.isnan(shares).any(axis=1)]
         points: Array = shares.clip(-100, 100) * (self._across, self._down)
         return points
 
@@ -119,6 +120,17 @@ class Chart:
         yield tag("text", _shortened(self.y.label, 38), transform=turned, **style)
 
 
+def intervals(label: str, names: Sequence[str], values: Array, low: Array, high: Array) -> Chart:
+    """A row for each name, from the bottom up: a dot and its interval, beside a line at zero."""
+    x = Axis.around(label, [0, *values, *low, *high])
+    chart = Chart(x, Axis("", -0.7, len(names) - 0.3), names)
+    chart.line([0, 0], [-1, len(names)], "guide")
+    for row, ends in enumerate(zip(low, high, strict=True)):
+        chart.line(ends, [row, row], "c0")
+    chart.dots(values, np.arange(len(names)), "c0")
+    return chart
+
+
 def figure(chart: Chart, title: str, caption: str, legend: Sequence[str] = ()) -> Markup:
     """The `legend` names the series that have the styles c0, c1 and so on."""
     keys = (tag("span", name, class_=f"key c{at % COLOURS}") for at, name in enumerate(legend))
@@ -127,8 +139,8 @@ def figure(chart: Chart, title: str, caption: str, legend: Sequence[str] = ()) -
         tag("h4", title),
         chart.svg(title),
         tag("p", keys, class_="legend") if legend else "",
-        tag("figcaption", caption),
-        class_="wide" if chart.width > WIDTH else None,
+        tag("figcaption", caption) if caption else "",
+        class_={2 * WIDTH: "wide", 3 * WIDTH: "full"}.get(chart.width),
     )
 
 

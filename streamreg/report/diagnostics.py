@@ -1,6 +1,7 @@
-"""Plots of a fit against a sample of rows."""
+"""Plots of a fit's predictions against what happened."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,62 +9,98 @@ from streamreg.kernels.compiler import Array
 from streamreg.model.comparison import Points
 from streamreg.model.markup import Markup
 from streamreg.model.record import Fit
-from streamreg.model.scoring import predict_matrix
-from streamreg.model.summary import count_of, outcome
+from streamreg.model.summary import outcome
+from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart, figure
+from streamreg.report.classifiers import classifier_plots
+from streamreg.report.effects import outline
+from streamreg.report.residuals import along
+from streamreg.report.strips import Strips, beyond, span
 from streamreg.sources.base import Kind
 
-_TAIL = 0.002
-_GROUPS = 20
+_STRIPS = 20
+_LINE_POINTS = 200
 _RESIDUAL = "residual (actual − fitted)"
 
 
-def diagnostics(fit: Fit, points: Points) -> Iterator[Markup]:
-    (predicted, y, weights), recipe = points[:3], fit.predictor.recipe
-    if len(recipe.columns) == 1 and recipe.numbers == recipe.columns:
-        yield _curve(fit, points.features[recipe.columns[0]], y, weights)
-    if fit.predictor.loss.classifies:
-        yield _calibration(fit, predicted, y, weights)
-        yield _separation(fit, predicted, y, weights)
-        yield _binned_residuals(predicted, y, weights)
-    else:
-        residual = y - predicted
+class Evidence(NamedTuple):
+    """How a fit did on some rows: a sample of them, and its metrics on all."""
+
+    points: Points
+    metrics: Metrics
+
+
+def diagnostics(fit: Fit, evidence: Evidence) -> Iterator[Markup]:
+    points, loss, recipe = evidence.points, fit.predictor.loss, fit.predictor.recipe
+    predicted, y, weights = points.predicted, points.actual, points.weights
+    plain = not (loss.per_class or recipe.offset or any(f.reads_labels for f in recipe.factors))
+    known = [values for values in points.features.values() if np.isfinite(values).any()]
+    if plain and len(recipe.columns) == len(known) == 1:
+        yield _curve(fit, points)
+    if loss.classifies:
+        yield from classifier_plots(fit, points, evidence.metrics)
+    elif loss.log_link:
+        yield _deciles(fit, points)
         yield _agreement(fit, predicted, y, weights)
-        yield _residuals(fit, predicted, residual, weights)
-        yield _histogram(residual, weights)
+    else:
+        yield _agreement(fit, predicted, y, weights)
+        yield _residuals(fit, predicted, y - predicted, weights)
+        yield _histogram(y - predicted, weights)
+    if loss.score_name and not loss.per_class:  # Single residuals of counts or classes say little.
+        yield along(fit, points, predicted, "Residuals against fitted", f"fitted {outcome(fit)}")
+
+
+def _deciles(fit: Fit, points: Points) -> Markup:
+    strips = Strips.along(points.predicted, points.weights, 10)
+    predicted, actual = strips.mean(points.predicted), strips.mean(points.actual)
+    margins = strips.margin((points.actual - points.predicted) ** 2)
+    deciles = np.flatnonzero(strips.totals) + 1
+    chart = Chart(
+        Axis("decile of the prediction", 0.5, 10.5),
+        Axis.around(f"mean {fit.target}", [0, *predicted, *actual + margins]),
+    )
+    chart.line(deciles, predicted, "c1")
+    for decile, mean, margin in zip(deciles, actual, margins, strict=True):
+        chart.line([decile, decile], [mean - margin, mean + margin], "thin c0")
+    chart.dots(deciles, actual, "c0")
+    caption = "The steeper the rise, the better the model sorts the rows. Bars are 95% intervals."
+    return figure(chart, "Actual against predicted by decile", caption, ["actual", "predicted"])
 
 
 def _agreement(fit: Fit, score: Array, y: Array, weights: Array) -> Markup:
-    span = [*_span(score), *_span(y)]
+    both = [*span(score), *span(y)]
     chart = Chart(
-        Axis.around(f"predicted {fit.target}", span), Axis.around(f"actual {fit.target}", span)
+        Axis.around(f"predicted {fit.target}", both), Axis.around(f"actual {fit.target}", both)
     )
     chart.cloud(score, y, weights)
     chart.line(chart.x.ends, chart.x.ends, "guide")
     caption = "Perfect predictions would lie on the dashed line."
-    return figure(chart, "Predicted against actual", caption + _beyond(chart.holds(score, y)))
+    return figure(chart, "Predicted against actual", caption + beyond(chart.holds(score, y)))
 
 
 def _residuals(fit: Fit, score: Array, residual: Array, weights: Array) -> Markup:
     chart = Chart(
-        Axis.around(f"fitted {fit.target}", _span(score)),
-        Axis.around(_RESIDUAL, [0, *_span(residual)]),
+        Axis.around(f"fitted {fit.target}", span(score)),
+        Axis.around(_RESIDUAL, [0, *span(residual)]),
     )
     chart.cloud(score, residual, weights)
     chart.line(chart.x.ends, [0, 0], "guide")
     caption = "A curve suggests a missing term, and a funnel uneven noise."
-    strips = (chart.x.share(score).clip(-1, 2) * _GROUPS + _GROUPS).astype(int)
-    fitted, mean, sizes = _means(strips, score, residual, weights)
+    places = np.nan_to_num(chart.x.share(score)).clip(-1, 2) * _STRIPS + _STRIPS
+    strips = Strips.of(places.astype(int), weights)
+    fitted, mean = strips.mean(score), strips.mean(residual)
+    # The effective number of rows, which is fewer where their weights differ.
+    sizes = strips.totals[strips.totals > 0] / strips.mean(weights)
     if np.count_nonzero(steady := sizes >= 20) > 2:
         chart.line(fitted[steady], mean[steady], "c1")
         caption = f"The orange line is the local mean. {caption}"
-    caption += _beyond(chart.holds(score, residual))
+    caption += beyond(chart.holds(score, residual))
     return figure(chart, "Residuals against fitted", caption)
 
 
 def _histogram(residual: Array, weights: Array) -> Markup:
-    x = Axis.around(_RESIDUAL, _span(residual))
+    x = Axis.around(_RESIDUAL, span(residual))
     bins = min(max(int(2 * len(residual) ** (1 / 3)), 6), 70)
     weights = weights / weights.sum()
     shares, edges = np.histogram(residual, bins, (x.low, x.high), weights=100 * weights)
@@ -77,94 +114,31 @@ def _histogram(residual: Array, weights: Array) -> Markup:
         density = np.exp(-0.5 * ((grid - mean) / sd) ** 2) / (sd * np.sqrt(2 * np.pi))
         chart.line(grid, 100 * density * (edges[1] - edges[0]), "guide")
         caption += " The dashed line is the normal curve with those."
-    return figure(chart, "Histogram of residuals", caption + _beyond(x.holds(residual)))
+    return figure(chart, "Histogram of residuals", caption + beyond(x.holds(residual)))
 
 
-def _curve(fit: Fit, feature: Array, y: Array, weights: Array) -> Markup:
-    predictor, recipe = fit.predictor, fit.predictor.recipe
-    (name,) = recipe.numbers
-    unit = " (days since 1970)" if recipe.kinds[name] is Kind.DATE else ""
-    x = Axis.around(name + unit, _span(feature))
-    if predictor.loss.classifies:
+def _curve(fit: Fit, points: Points) -> Markup:
+    """For a fit on one number."""
+    ((name, feature),) = points.features.items()
+    known = np.flatnonzero(np.isfinite(feature))
+    feature, y, weights = feature[known], points.actual[known], points.weights[known]
+    x = Axis.around(name, span(feature), dates=fit.predictor.recipe.kinds[name] is Kind.DATE)
+    if fit.predictor.loss.classifies:
         chart = Chart(x, Axis.around(f"share with {outcome(fit)}", [0, 1]))
-        centres, shares, _ = _grouped(feature, y, weights)
-        chart.dots(centres, shares, "c0")
+        strips = Strips.along(feature, weights)
+        chart.dots(strips.mean(feature), strips.mean(y), "c0")
         caption = "Each dot is the observed share in a group of rows."
     else:
-        chart = Chart(x, Axis.around(fit.target, _span(y)))
+        chart = Chart(x, Axis.around(fit.target, span(y)))
         chart.cloud(feature, y, weights)
-        caption = "The model, in orange, over the rows." + _beyond(chart.holds(feature, y))
-    grid = np.linspace(max(x.low, feature.min()), min(x.high, feature.max()), 200)
-    chart.line(grid, predictor.loss.respond(predict_matrix(fit, grid[:, None])), "c1")
+        caption = "The model, in orange, over the rows." + beyond(chart.holds(feature, y))
+    # The rows give the model's value all along their range, and a curved effect between them.
+    order = feature.argsort()
+    reached = np.searchsorted(feature[order], np.linspace(x.low, x.high, _LINE_POINTS))
+    chosen = order[np.unique(reached.clip(max=len(order) - 1))]
+    line = np.array([feature[chosen], points.predicted[known][chosen]])
+    for curve in fit.curves:
+        inner = outline(fit, curve)[:2]
+        line = np.hstack([line[:, line[0] < curve.x[0]], inner, line[:, line[0] > curve.x[-1]]])
+    chart.line(line[0], line[1], "c1")
     return figure(chart, "Fitted curve", caption)
-
-
-def _calibration(fit: Fit, probability: Array, y: Array, weights: Array) -> Markup:
-    predicted, observed, _ = _grouped(probability, y, weights)
-    span = [0, *predicted, *observed]
-    chart = Chart(
-        Axis.around("predicted probability", span), Axis.around(f"share with {outcome(fit)}", span)
-    )
-    chart.line([0, 1], [0, 1], "guide")
-    chart.dots(predicted, observed, "c0")
-    caption = "Rows in equal groups by prediction. A calibrated model follows the dashed line."
-    return figure(chart, "Predicted against actual", caption)
-
-
-def _separation(fit: Fit, probability: Array, y: Array, weights: Array) -> Markup:
-    x = Axis("predicted probability", 0, min(1.0, 1.05 * probability.max()) or 1.0)
-    edges, shares = np.linspace(x.low, x.high, 31), []
-    for own in (y == 0, y == 1):
-        mass = np.histogram(probability[own], edges, weights=weights[own])[0]
-        shares.append(100 * mass / (weights[own].sum() or 1))
-    chart = Chart(x, Axis("% of the class", 0, 1.1 * float(np.max(shares))))
-    for colour, heights in enumerate(shares):
-        chart.bars(edges, heights, f"c{colour}")
-    legend = [f"{fit.target} = {label}" for label in fit.predictor.recipe.classes]
-    caption = "The less they overlap, the better the model tells the classes apart."
-    return figure(chart, "Predictions by class", caption, legend)
-
-
-def _binned_residuals(probability: Array, y: Array, weights: Array) -> Markup:
-    fitted, residual, sizes = _grouped(probability, y - probability, weights)
-    reach = 2 * np.sqrt(fitted * (1 - fitted) / sizes)
-    chart = Chart(
-        Axis.around("fitted probability", fitted),
-        Axis.around("mean residual", [*residual, *reach, *-reach]),
-    )
-    chart.band(fitted, -reach, reach, "c0")
-    chart.line([0, 1], [0, 0], "guide")
-    chart.dots(fitted, residual, "c0")
-    caption = "By chance alone, 19 groups in 20 would lie in the band."
-    return figure(chart, "Residuals against fitted", caption)
-
-
-def _grouped(x: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """`_means` in equal groups along x."""
-    count = min(max(len(x) // 10, 1), _GROUPS)
-    # By value and not by position, so that equal values stay together.
-    group = np.searchsorted(np.sort(x)[len(x) * np.arange(1, count) // count], x, "right")
-    return _means(group, x, y, weights)
-
-
-def _means(group: Array, x: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """In each group that has rows: the means of x and y, and the effective number of rows."""
-    sums = np.array([np.bincount(group, weights * v) for v in (1.0, x, y, weights)])
-    total, across, up, squares = sums[:, sums[0] > 0]
-    return across / total, up / total, total**2 / squares
-
-
-def _span(values: Array) -> tuple[float, float]:
-    """The range of the values, but not so far that a few outliers flatten the rest."""
-    ordered = np.sort(values[np.isfinite(values)])
-    if not len(ordered):
-        return 0.0, 1.0
-    tail = int(_TAIL * len(ordered))
-    low, high = ordered[tail], ordered[-1 - tail]
-    slack = 0.35 * (high - low) or np.inf
-    return float(max(ordered[0], low - slack)), float(min(ordered[-1], high + slack))
-
-
-def _beyond(inside: Array) -> str:
-    count = len(inside) - int(np.count_nonzero(inside))
-    return f" Beyond the axes: {count_of(count, 'row')}." if count else ""

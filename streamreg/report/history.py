@@ -1,75 +1,116 @@
-"""Plots of what a fit recorded about itself: its coefficients, its descent and its CV path."""
+"""Plots of how errors changed: during a descent, along a sweep or a CV path, and in a stream."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.kernels.compiler import Array
 from streamreg.model.markup import Markup
-from streamreg.model.record import Fit, Path
-from streamreg.model.summary import number
-from streamreg.model.tables import estimates
+from streamreg.model.record import Descent, Fit, Live, Path
+from streamreg.model.summary import count_of, label_of, number
 from streamreg.report.axis import Axis
 from streamreg.report.chart import COLOURS, WIDTH, Chart, figure
+from streamreg.report.ranking import Ranking, Sweep
 
-_MOST_TERMS = 18
 _MOST_POINTS = 400
+_MOST_DOTS = 40
+_MOST_SWEEPS = 6
 
 
-def effects(fit: Fit) -> list[Markup]:
-    """Coefficients in units that can be compared. A model of only an intercept has none."""
-    found = estimates(fit)
-    values = np.column_stack([found.coef, found.lower, found.upper]) * _units(fit)[:, None]
-    slopes = np.flatnonzero((fit.places != 0) & (values[:, 0] != 0))  # Place 0 is the intercept's.
-    shown = slopes[np.argsort(-np.abs(values[slopes, 0]), kind="stable")[:_MOST_TERMS]][::-1]
-    if not len(shown):
-        return []
-    outcome = fit.predictor.loss.score_name or fit.target
-    x = Axis.around(f"change in {outcome}", [0, *values[shown].ravel()])
-    names = [name for at in shown for name in fit.terms.names_at(fit.kept[[at]])]
-    chart = Chart(x, Axis("", -0.7, len(shown) - 0.3), names)
-    chart.line([0, 0], [-1, len(shown)], "guide")
-    for row, (_, lower, upper) in enumerate(values[shown]):
-        chart.line([lower, upper], [row, row], "c0")
-    chart.dots(values[shown, 0], np.arange(len(shown)), "c0")
-    caption = "The nonzero coefficients, with each number in standard deviations."
-    if fit.inference:
-        caption += " Lines are 95% intervals, which may be narrower than the dots."
-    title = f"The {len(shown)} largest of {len(slopes):,} effects"
-    return [figure(chart, title if len(shown) < len(slopes) else "Effects", caption)]
+class _Best(NamedTuple):
+    cost: float
+    run: str
 
 
-def _units(fit: Fit) -> Array:
-    """For each coefficient, the product of the standard deviations of its term's numbers."""
-    dense = np.array([fit.sd[list(monomial)].prod() for monomial in fit.terms.design.monomials])
-    return dense.take(fit.terms.multipliers[fit.places])
+def cost_curves(fits: Mapping[str, Fit], diverged: Mapping[str, Descent]) -> Iterator[Markup]:
+    """The descents among `fits` and those that failed, as many to a plot as there are colours."""
+    descents = {name: fit.descent for name, fit in fits.items() if fit.descent}
+    descents |= {f"{name} (diverged)": descent for name, descent in diverged.items()}
+    names = [name for name, descent in descents.items() if descent.trace or descent.costs]
+    for start in range(0, len(names), COLOURS):
+        shown = names[start : start + COLOURS]
+        best = _best_known(fits, [fits[name] for name in shown if name in fits])
+        yield _costs({name: descents[name] for name in shown}, best)
 
 
-def cost_curves(fits: Mapping[str, Fit]) -> list[Markup]:
-    """The descents among `fits`, as many to a plot as there are colours."""
-    traces = {
-        name: np.array(fit.descent.trace or [*enumerate(fit.descent.costs, 1)], float)
-        for name, fit in fits.items()
-        if fit.descent and (fit.descent.trace or fit.descent.costs)
-    }
-    names = list(traces)
-    groups = (names[start : start + COLOURS] for start in range(0, len(names), COLOURS))
-    return [_costs({name: traces[name] for name in group}) for group in groups]
+def _best_known(fits: Mapping[str, Fit], descended: list[Fit]) -> _Best | None:
+    """The least cost of any run that had the same task as one of the descents, by any solver."""
+
+    def task(fit: Fit) -> tuple[object, ...]:
+        return fit.predictor.loss, fit.predictor.recipe, fit.rows, fit.settings.penalty, fit.alpha
+
+    tasks = list(map(task, descended))
+    costs = {name: _final_cost(fit) for name, fit in fits.items() if task(fit) in tasks}
+    return min((_Best(cost, run) for run, cost in costs.items() if cost is not None), default=None)
 
 
-def _costs(traces: dict[str, Array]) -> Markup:
-    epochs, costs = np.concatenate(list(traces.values())).T
+def _final_cost(fit: Fit) -> float | None:
+    """Only a descent records what its penalty cost. Without one, the metrics give the cost."""
+    if fit.settings.penalized:
+        return fit.descent.costs[-1] if fit.descent and fit.descent.costs else None
+    figure = fit.predictor.loss.ranked_by
+    doubled = {"rmse": "mse", "deviance": "deviance"}
+    value = fit.metrics.get(doubled.get(figure, figure))
+    return value and value / (2 if figure in doubled else 1)
+
+
+def _costs(descents: dict[str, Descent], best: _Best | None) -> Markup:
+    traces = [np.array(own.trace or [*enumerate(own.costs, 1)], float) for own in descents.values()]
+    held = [best.cost] if best else []  # The costs that the axis must hold.
+    for descent, trace in zip(descents.values(), traces, strict=True):
+        costs = trace[np.isfinite(trace[:, 1]), 1]
+        trace[:, 1] = np.nan_to_num(trace[:, 1], nan=np.finfo(float).max)
+        # One that diverged soon leaves through the top, and does not flatten the others.
+        held += [*costs[:1], *10 * costs[:1]] if descent.stopped == "diverged" else [*costs]
     chart = Chart(
-        Axis.around("epochs", [0, *epochs]),
-        Axis.around("cost", costs, log=_is_steep(costs)),
+        Axis.around("epochs", [0, *(trace[-1, 0] for trace in traces)]),
+        Axis.around("cost", held, log=_is_steep(np.array(held))),
         width=WIDTH if len(traces) == 1 else 2 * WIDTH,
     )
-    for colour, trace in enumerate(traces.values()):
+    for colour, trace in enumerate(traces):
         kept = np.unique(np.geomspace(1, len(trace), _MOST_POINTS).round().astype(int)) - 1
         chart.line(trace[kept, 0], trace[kept, 1], f"c{colour}")
-        chart.dots(trace[-1:, 0], trace[-1:, 1], f"c{colour}")
+        epochs = trace[(trace[:, 0] % 1 == 0) & (trace[:, 0] > 0)]
+        marked = epochs if 0 < len(epochs) <= _MOST_DOTS else trace[-1:]
+        chart.dots(marked[:, 0], marked[:, 1], f"c{colour}")
     caption = "The training cost with its penalty; within an epoch, on the rows just met."
-    return figure(chart, "Cost during descent", caption, list(traces) if any(traces) else ())
+    if best:
+        chart.line(chart.x.ends, [best.cost, best.cost], "guide")
+        caption += f" The dashed line is the best known, {number(best.cost)}"
+        caption += f", from {best.run}." if best.run else "."
+    return figure(chart, "Cost during descent", caption, list(descents) if any(descents) else ())
+
+
+def sweep_plots(ranking: Ranking, sweeps: list[Sweep]) -> list[Markup]:
+    """Of the sweeps that have runs in this ranking, those that did best."""
+    ranks = {one.name: rank for rank, one in enumerate(ranking.standings)}
+    own = [sweep for sweep in sweeps if len(sweep.values.keys() & ranks) > 1 and ranking.ranked]
+    own.sort(key=lambda sweep: min(ranks[name] for name in sweep.values.keys() & ranks))
+    return [_sweep(ranking, sweep) for sweep in own[:_MOST_SWEEPS]]
+
+
+def _sweep(ranking: Ranking, sweep: Sweep) -> Markup:
+    name = ranking.figure
+    found = [
+        (sweep.values[one.name], one.fit.metrics.get(name), one.figures.get(name))
+        for one in ranking.standings
+        if one.name in sweep.values
+    ]
+    x, training, tested = np.array(sorted(found, key=lambda point: point[0]), float).T
+    series = {"training": training, ranking.basis: tested}
+    errors = np.concatenate([*series.values()])
+    chart = Chart(
+        Axis.around(sweep.setting, x, log=_is_steep(x)),
+        Axis.around(label_of(name), errors, log=_is_steep(errors)),
+    )
+    for colour, values in enumerate(series.values()):
+        chart.line(x, values, f"c{colour}")
+        chart.dots(x, values, f"c{colour}")
+    best = found[0][0]  # The standings are in order of merit.
+    chart.line([best, best], chart.y.ends, "guide")
+    caption = f"{sweep.title}: the {ranking.basis} {label_of(name)} is lowest at {number(best)}."
+    return figure(chart, f"Error against {sweep.setting}", caption, list(series))
 
 
 def cv_path(path: Path, alpha: float, measure: str) -> Markup:
@@ -90,6 +131,28 @@ def cv_path(path: Path, alpha: float, measure: str) -> Markup:
     return figure(chart, "Cross-validation path", caption)
 
 
+def error_over_time(live: Live) -> Markup:
+    rows, errors = np.array(live.history.rows), np.array(live.history.errors)
+    chart = Chart(
+        Axis.around("rows learned", [0, *rows, *live.drifts]),
+        Axis.around(label_of(live.history.metric), errors, log=_is_steep(errors)),
+        width=3 * WIDTH,
+    )
+    for row in live.drifts:
+        chart.line([row, row], chart.y.ends, "thin c1")
+    chart.line(rows, errors, "c0")
+    chart.dots(rows[-1:], errors[-1:], "c0")
+    caption = "Each row was predicted before it was learned. "
+    if live.drifts:
+        caption += (
+            f"Orange lines mark {count_of(len(live.drifts), 'drift')}, where the errors rose."
+        )
+    else:
+        caption += "No drift was found."
+    return figure(chart, "Error over time", caption)
+
+
 def _is_steep(values: Array) -> bool:
     """Whether they need a logarithmic axis."""
-    return bool(0 < 10 * values.min() < values.max())
+    values = values[np.isfinite(values)]
+    return bool(len(values) and 0 < 10 * values.min() < values.max())

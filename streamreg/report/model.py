@@ -12,7 +12,8 @@ from streamreg.model.markup import Markup, tag
 from streamreg.model.overwrite import OutputKind, check_output
 from streamreg.model.record import Fit
 from streamreg.model.summary import count_of, label_of, number
-from streamreg.report.page import OPENING, evidence, model_page
+from streamreg.report.diagnostics import Evidence
+from streamreg.report.page import OPENING, model_page, plots_of
 from streamreg.settings import LATER_DATA
 from streamreg.settings.docstrings import listing
 from streamreg.settings.keywords import LaterDataKeywords
@@ -56,4 +57,4 @@ def _on_data(fit: Fit, board: Scoreboard) -> Iterator[Markup]:
         yield tag("p", f"Skipped {count_of(tally.skipped, 'row')}: {causes}.")
     tiles = (tag("div", tag("b", number(v, 4)), label_of(k)) for k, v in metrics.figures().items())
     yield tag("div", tiles, class_="tiles")
-    yield from evidence(fit, board.sample.points(0), board.rows, "row")
+    yield from plots_of(fit, Evidence(board.sample.points(0), metrics), board.rows, "row")

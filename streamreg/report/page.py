@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 
 from streamreg.model import summary
-from streamreg.model.comparison import Points
 from streamreg.model.markup import Markup, joined, table, tag
-from streamreg.model.record import Fit
+from streamreg.model.record import Descent, Fit
 from streamreg.model.selection import first_terms
 from streamreg.model.summary import count_of
-from streamreg.report.diagnostics import diagnostics
-from streamreg.report.history import cost_curves, cv_path, effects
-from streamreg.report.ranking import DETAILED, Ranking
+from streamreg.report import residuals
+from streamreg.report.diagnostics import Evidence, diagnostics
+from streamreg.report.effects import curved_effects, effects
+from streamreg.report.history import cost_curves, cv_path, error_over_time, sweep_plots
+from streamreg.report.ranking import DETAILED, Ranking, Sweep
 
 OPENING = '<!doctype html>\n<html lang="en"><head><meta name="generator" content="streamreg">'
 _HEAD = (
@@ -23,34 +24,50 @@ _MOST_TERMS = 2000
 
 
 def experiments_page(
-    title: str, rankings: list[Ranking], failures: Mapping[str, str], about: str
+    title: str,
+    about: str,
+    rankings: list[Ranking],
+    failures: Mapping[str, str],
+    diverged: Mapping[str, Descent],
+    sweeps: list[Sweep],
 ) -> bytes:
     parts = [tag("h1", title), tag("p", about, class_="quiet")]
     if failures:
         lines = (joined(tag("strong", name), f" failed: {why}") for name, why in failures.items())
         parts.append(_notes(lines, "failed"))
     for at, ranking in enumerate(rankings):
-        parts += _ranking(ranking, f"run-{at + 1}")
+        fits = {one.name: one.fit for one in ranking.standings}
+        failed = {} if at else diverged
+        costs = cost_curves(fits, failed) if len(fits) + len(failed) > 1 else ()
+        parts += _ranking(ranking, [*sweep_plots(ranking, sweeps), *costs], f"run-{at + 1}")
     return _page(title, parts)
 
 
-def model_page(fit: Fit, evidence: Iterable[Markup]) -> bytes:
-    head = [tag("h1", summary.title(fit)), tag("p", summary.size_line(fit), class_="quiet")]
-    return _page(summary.title(fit), [*head, *evidence, *_model(fit)])
+def model_page(fit: Fit, on_data: Iterable[Markup]) -> bytes:
+    parts = [tag("h1", summary.title(fit)), tag("p", summary.size_line(fit), class_="quiet")]
+    if fit.live and fit.live.history.rows:
+        parts.append(_plots([error_over_time(fit.live)]))
+    return _page(summary.title(fit), [*parts, *on_data, *_model(fit)])
 
 
-def evidence(fit: Fit, points: Points, count: int, noun: str) -> Iterator[Markup]:
-    """Plots of how a fit did on `count` rows, each called a `noun`."""
-    drawn = count_of(count, noun)
-    if len(points.actual) < count:
-        drawn = f"a random sample of {len(points.actual):,} of {drawn}"
+def plots_of(
+    fit: Fit, evidence: Evidence, count: int, noun: str, by_feature: bool = True
+) -> Iterator[Markup]:
+    """How a fit did on `count` rows, each called a `noun`."""
+    drawn, sampled = count_of(count, noun), len(evidence.points.actual)
+    if sampled < count:
+        drawn = f"a random sample of {sampled:,} of {drawn}"
     if fit.settings.weights:
         drawn += ", weighted"
     yield tag("p", f"The plots show {drawn}.", class_="quiet")
-    yield _plots(list(diagnostics(fit, points)))
+    yield _plots(list(diagnostics(fit, evidence)))
+    if by_feature:
+        yield tag("h3", "Where it errs")
+        yield tag("p", residuals.about(fit), class_="quiet")
+        yield tag("div", residuals.by_feature(fit, evidence.points), class_="plots")
 
 
-def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
+def _ranking(ranking: Ranking, overview: list[Markup], anchor: str) -> Iterator[Markup]:
     shown, cells = ranking.standings[:DETAILED], ranking.cells()
     for at, one in enumerate(shown, 1):
         cells[at][0] = tag("a", one.name, href=f"#{anchor}-{at}")
@@ -61,12 +78,14 @@ def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
     if len(shown) < len(ranking.standings):
         more = f"The first {DETAILED} runs follow. For any other, use streamreg report."
         yield tag("p", more, class_="quiet")
-    fits = {one.name: one.fit for one in ranking.standings}
-    if len(fits) > 1 and (curves := cost_curves(fits)):
-        yield _plots(curves)
+    if overview:
+        yield tag("div", overview, class_="plots")
     for at, (name, fit, *_) in enumerate(shown, 1):
-        points = ranking.points.get(name)
-        plots = evidence(fit, points, ranking.rows, ranking.noun) if points else ()
+        plots: Iterable[Markup] = ()
+        if evidence := ranking.evidence.get(name):
+            # The runs of a large sweep err alike, and their plots would cost more than their fits.
+            by_feature = at == 1 or len(shown) == len(ranking.standings)
+            plots = plots_of(fit, evidence, ranking.rows, ranking.noun, by_feature)
         about = tag("span", f"{summary.title(fit)}; {summary.size_line(fit)}", class_="quiet")
         heading = tag("summary", tag("strong", f"{at}. {name}" if ranking.ranked else name), about)
         # The anchor is inside, as following a link into closed details opens them.
@@ -76,14 +95,20 @@ def _ranking(ranking: Ranking, anchor: str) -> Iterator[Markup]:
 
 def _model(fit: Fit) -> Iterator[Markup]:
     cells = summary.coefficient_cells(fit, first_terms(fit, _MOST_TERMS))
-    history = cost_curves({"": fit})
+    history = list(cost_curves({"": fit}, {}))
     if fit.path and fit.alpha is not None:
         history.append(
             cv_path(fit.path, fit.alpha, "MSE" if fit.predictor.loss.quadratic else "cost")
         )
+    if fit.curves:
+        held = "The other numbers are at their means, and the categories are averaged."
+        yield tag("h3", "Curved effects")
+        yield tag("p", held + " The offset is zero." * bool(fit.settings.offset), class_="quiet")
+        yield tag("div", curved_effects(fit), class_="plots")
     yield tag("h3", f"Coefficients of {count_of(len(fit.kept), 'term')}")
     listing = tag("div", table(cells), class_="scroll")
-    yield tag("div", listing, effects(fit), history, class_="beside" if fit.inference else "plots")
+    layout = "plots" if len(cells[0]) < 4 else "beside" if len(cells[0]) < 9 else "plots above"
+    yield tag("div", listing, effects(fit), history, class_=layout)
     if len(fit.kept) > _MOST_TERMS:
         more = (
             f"These are the first {_MOST_TERMS:,} terms. streamreg show --format csv has them all."
@@ -101,7 +126,7 @@ def _model(fit: Fit) -> Iterator[Markup]:
 def _spelled(value: object) -> str:
     if isinstance(value, dict):
         value = [f"{key} = {entry}" for key, entry in value.items()]
-    return summary.listed(value) if isinstance(value, list | tuple) else str(value)
+    return summary.listed([*map(str, value)]) if isinstance(value, list | tuple) else str(value)
 
 
 def _plots(figures: list[Markup]) -> Markup:

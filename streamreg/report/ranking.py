@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from streamreg.families import Figures
-from streamreg.model.comparison import Points
 from streamreg.model.record import Fit
 from streamreg.model.summary import count_of, label_of, listed, number, outcome
+from streamreg.report.diagnostics import Evidence
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.
 
@@ -35,7 +35,7 @@ class Ranking:
     basis: Basis
     figure: str
     rows: int  # How many rows all the runs were scored on.
-    points: dict[str, Points]  # A sample of those rows, for each run that has a section.
+    evidence: dict[str, Evidence]  # From those rows, for each run that has a section.
     weighs_alike: bool = True
     gaps: tuple[str, ...] = ()  # On the rows that some runs could predict and others could not.
 

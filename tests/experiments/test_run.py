@@ -215,7 +215,7 @@ def test_each_runs_points_are_its_own(config, frame):
     experiments = {"one": {"features": ["b"], "degree": 2}, "both": {}, "levels": MIXED["levels"]}
     results = streamreg.run(config(holdout_where="month = 3", weights="w", experiments=experiments))
     held = frame.filter(month=3)
-    for name, (score, y, weights, features, *_) in results.rankings[0].points.items():
+    for name, ((score, y, weights, features, *_), _) in results.rankings[0].evidence.items():
         assert score == pytest.approx(results.models[name].predict(held))
         assert (y.tolist(), weights.tolist()) == (held["y"].to_list(), held["w"].to_list())
         assert list(features) == [*results.models[name].settings.features]

@@ -6,9 +6,9 @@ import pytest
 
 import streamreg
 from streamreg.cli import main
+from streamreg.model.comparison.features import units
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart
-from streamreg.report.history import _units
 from tests.report.pages import Page
 
 
@@ -81,7 +81,7 @@ def test_effects_are_in_standard_deviations():
     model = streamreg.fit(data, target="y", features=["z", "g"], degree=2, interact=["z*g"])
     spread = data["z"].std(ddof=0)
     expected = {"(intercept)": 1, "z": spread, "g=b": 1, "z^2": spread**2, "z*g=b": spread}
-    assert dict(zip(model.coef, _units(model.record), strict=True)) == pytest.approx(expected)
+    assert dict(zip(model.coef, units(model.record), strict=True)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("span", [(0, 1), (-3e-9, 1e-9), (1.7e12, 1.7e12 + 9), (0, 4e10), (5, 5)])

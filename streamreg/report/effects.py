@@ -1,0 +1,79 @@
+"""Plots of what a model has learned: its coefficients, and the shapes of its curved effects."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.model.comparison.features import units
+from streamreg.model.markup import Markup
+from streamreg.model.record import Curve, Fit
+from streamreg.model.summary import outcome
+from streamreg.model.tables import critical_value, estimates
+from streamreg.report.axis import Axis
+from streamreg.report.chart import Chart, figure, intervals
+from streamreg.sources.base import Kind
+
+_MOST_TERMS = 18
+
+
+def effects(fit: Fit) -> list[Markup]:
+    """Coefficients in units that can be compared. A model of only an intercept has none."""
+    found = estimates(fit)
+    values = np.column_stack([found.coef, found.lower, found.upper]) * units(fit)[:, None]
+    is_slope = values[:, 0] != 0
+    for group, span in fit.terms.grouped(fit.kept):
+        is_slope[span] &= bool(group.inputs)
+    slopes = np.flatnonzero(is_slope)
+    shown = slopes[np.argsort(-np.abs(values[slopes, 0]), kind="stable")[:_MOST_TERMS]][::-1]
+    if not len(shown):
+        return []
+    names = [name for at in shown for name in fit.terms.names_at(fit.kept[[at]])]
+    label = f"change in {fit.predictor.loss.score_name or fit.target}"
+    chart = intervals(label, names, *values[shown].T)
+    caption = "The nonzero coefficients, with each number in standard deviations."
+    if fit.inference:
+        caption += " Lines are 95% intervals, which may be narrower than the dots."
+    title = f"The {len(shown)} largest of {len(slopes):,} effects"
+    return [figure(chart, title if len(shown) < len(slopes) else "Effects", caption)]
+
+
+def curved_effects(fit: Fit) -> Iterator[Markup]:
+    """A plot for each column. With many classes it has a curve for each."""
+    loss, recipe = fit.predictor.loss, fit.predictor.recipe
+    predicted = f"probability of {outcome(fit)}" if loss.classifies else f"predicted {fit.target}"
+    for column, group in groupby(fit.curves, lambda curve: curve.column):
+        curves = list(group)
+        outlines = [outline(fit, curve) for curve in curves]
+        chart = Chart(
+            Axis.around(column, curves[0].x, dates=recipe.kinds[column] is Kind.DATE),
+            _axis_for("log-odds" if loss.per_class else predicted, np.hstack(outlines)[1:]),
+        )
+        for colour, (x, middle, low, high) in enumerate(outlines):
+            chart.band(x, low, high, f"c{colour}")
+            chart.line(x, middle, f"c{colour}")
+        caption = "With its 95% interval." if curves[0].std_errors else ""
+        legend = [curve.label for curve in curves if curve.label is not None]
+        yield figure(chart, f"Effect of {column}", caption, legend)
+
+
+def outline(fit: Fit, curve: Curve) -> Array:
+    """Four rows: x, the prediction, and the ends of its interval. Bins come as steps."""
+    scores, errors = np.array(curve.scores), np.array(curve.std_errors or 0.0)
+    margin = errors * critical_value(0.95, fit.inference.df if fit.inference else None)
+    heights = np.array([scores, scores - margin, scores + margin])
+    if not fit.predictor.loss.per_class:
+        heights = fit.predictor.loss.respond(heights)
+    if len(curve.x) == len(scores):
+        return np.vstack([curve.x, heights])
+    return np.vstack([np.repeat(curve.x, 2)[1:-1], heights.repeat(2, axis=1)])
+
+
+def _axis_for(label: str, heights: Array) -> Axis:
+    """Where rows are scarce an interval flares, which must not flatten the curve."""
+    middle, low, high = heights[:, np.isfinite(heights).all(axis=0)]
+    if not len(middle):
+        return Axis.around(label, [])
+    room = 0.5 * np.ptp(middle) + 2 * np.median(high - low)
+    return Axis.around(label, np.clip([low, high], middle.min() - room, middle.max() + room))

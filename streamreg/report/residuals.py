@@ -1,0 +1,97 @@
+"""Plots of where a fit is wrong: its mean residual by feature, by level and over time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.model.comparison import Points
+from streamreg.model.markup import Markup
+from streamreg.model.record import Fit
+from streamreg.report.axis import Axis
+from streamreg.report.chart import Chart, figure, intervals
+from streamreg.report.strips import Strips
+from streamreg.sources.base import Kind
+
+_MOST_LEVELS = 12
+_FEW_ROWS = 200  # Up to this many, each row is drawn too.
+
+
+def about(fit: Fit) -> str:
+    residual = "actual − predicted"
+    if fit.predictor.loss.per_class:
+        residual = "how often the likeliest class is right, less its probability"
+    return (
+        f"Each dot is the mean residual, {residual}, in a group of rows. "
+        "By chance alone, 19 dots in 20 would lie in the grey band."
+    )
+
+
+def by_feature(fit: Fit, points: Points) -> Iterator[Markup]:
+    recipe = fit.predictor.recipe
+    for name, values in points.features.items():
+        if name in points.time:
+            continue
+        if any(factor.reads_labels for factor in recipe.factors if factor.column == name):
+            yield _by_level(fit, points, name)
+        elif np.isfinite(values).any():
+            title, dates = f"Residuals against {name}", recipe.kinds[name] is Kind.DATE
+            yield along(fit, points, values, title, name, dates)
+    yield _over_time(fit, points)
+
+
+def along(
+    fit: Fit, points: Points, x: Array, title: str, label: str, dates: bool = False
+) -> Markup:
+    """The rows that lack x, which a fit may have filled in, are left out."""
+    known = np.isfinite(x)
+    x, residual = x[known], (points.actual - points.predicted)[known]
+    strips = Strips.along(x, points.weights[known])
+    centres, means = strips.mean(x), strips.mean(residual)
+    margins = strips.margin(_variance(fit, points)[known])
+    few = len(x) <= _FEW_ROWS
+    chart = Chart(
+        Axis.around(label, x if few else centres, dates=dates),
+        Axis.around("mean residual", [*means, *margins, *-margins, *(residual if few else ())]),
+    )
+    chart.band(centres, -margins, margins, "c7")
+    chart.line(chart.x.ends, [0, 0], "guide")
+    if few:
+        chart.dots(x, residual, "rows")
+    chart.line(centres, means, "thin c0")
+    chart.dots(centres, means, "c0")
+    return figure(chart, title, "The small dots are single rows." if few else "")
+
+
+def _over_time(fit: Fit, points: Points) -> Markup:
+    for name, dates in points.time.items():
+        if np.isfinite(dates).any():
+            return along(fit, points, dates, "Residuals over time", name, dates=True)
+    ranks = points.identity.argsort().argsort()
+    position = 100 * (ranks + 0.5) / len(ranks)
+    return along(fit, points, position, "Residuals in the order of the rows", "% of the rows")
+
+
+def _by_level(fit: Fit, points: Points, name: str) -> Markup:
+    predictor = fit.predictor
+    levels = predictor.levels[predictor.recipe.categories.index(name)]
+    codes, group = np.unique(points.features[name].astype(int), return_inverse=True)
+    strips = Strips.of(group, points.weights)
+    shown = np.sort(np.argsort(-strips.totals, kind="stable")[:_MOST_LEVELS])[::-1]
+    means = strips.mean(points.actual - points.predicted)[shown]
+    margins = strips.margin(_variance(fit, points))[shown]
+    labels = [levels.label(code) if code >= 0 else "(unseen)" for code in codes[shown].tolist()]
+    chart = intervals("mean residual", labels, means, means - margins, means + margins)
+    caption = "Lines are 95% intervals."
+    if len(shown) < len(codes):
+        caption += f" These are the {len(shown)} commonest of {len(codes):,} levels."
+    return figure(chart, f"Residuals by {name}", caption)
+
+
+def _variance(fit: Fit, points: Points) -> Array:
+    """Of each row's residual, if the model is right. A rare class's own rows would not show it."""
+    predicted, classifies = points.predicted, fit.predictor.loss.classifies
+    variance: Array = (
+        predicted * (1 - predicted) if classifies else (points.actual - predicted) ** 2
+    )
+    return variance

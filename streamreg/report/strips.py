@@ -1,0 +1,60 @@
+"""Summaries of many points: means in strips along an axis, and ranges that ignore outliers."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamreg.kernels.compiler import Array
+from streamreg.model.summary import count_of
+
+_TAIL = 0.002
+_FEWEST_ROWS = 10
+
+
+class Strips(NamedTuple):
+    """Rows in groups. Results leave out the groups that have no rows."""
+
+    group: Array
+    weights: Array
+    totals: Array  # Each group's weight.
+
+    @classmethod
+    def of(cls, group: Array, weights: Array) -> Self:
+        return cls(group, weights, np.bincount(group, weights))
+
+    @classmethod
+    def along(cls, x: Array, weights: Array, most: int = 20) -> Self:
+        """Of about equally many rows, in the order of x."""
+        count = min(max(len(x) // _FEWEST_ROWS, 1), most)
+        # By value and not by position, so that equal values stay together.
+        borders = np.sort(x)[len(x) * np.arange(1, count) // count]
+        return cls.of(np.searchsorted(borders, x, "right"), weights)
+
+    def mean(self, values: Array) -> Array:
+        filled = self.totals > 0
+        means: Array = np.bincount(self.group, self.weights * values)[filled] / self.totals[filled]
+        return means
+
+    def margin(self, variance: Array) -> Array:
+        """Two standard errors of each mean, from each row's variance."""
+        margins: Array = 2 * np.sqrt(
+            self.mean(self.weights * variance) / self.totals[self.totals > 0]
+        )
+        return margins
+
+
+def span(values: Array) -> tuple[float, float]:
+    """The range of the values, but not so far that a few outliers flatten the rest."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if not len(ordered):
+        return 0.0, 1.0
+    tail = int(_TAIL * len(ordered))
+    low, high = ordered[tail], ordered[-1 - tail]
+    slack = 0.35 * (high - low) or np.inf
+    return float(max(ordered[0], low - slack)), float(min(ordered[-1], high + slack))
+
+
+def beyond(inside: Array) -> str:
+    """For a caption: how many rows a plot leaves out."""
+    count = len(inside) - int(np.count_nonzero(inside))
+    return f" Beyond the axes: {count_of(count, 'row')}." if count else ""
