@@ -14,6 +14,7 @@ from streamreg.experiments.document import MAX_BYTES, Entry, read_yaml
 from streamreg.experiments.runs import SHARED, Run, checked_name, expand, scoring_settings
 from streamreg.experiments.variables import expanded, hides_secrets
 from streamreg.settings import FIELDS, Settings, shape_of
+from streamreg.sources.databases import anchored, is_database
 from streamreg.storage import AnyPath, folder_of, is_remote, join, read_bytes, redact
 
 _DATA_KEYS = ("data", "test")
@@ -162,6 +163,8 @@ def _written_paths(key: str, entry: Entry) -> list[str]:
 
 
 def _located(value: str, folder: str, is_data: bool) -> str:
+    if is_data and is_database(value):
+        return anchored(value, folder)
     path = _joined(folder, value)
     if is_data and not is_remote(path) and not os.path.exists(path):
         return _joined(glob.escape(folder), value)  # The folder's own name is no pattern.

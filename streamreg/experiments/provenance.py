@@ -14,6 +14,7 @@ from streamreg.experiments.results import Results
 from streamreg.experiments.runs import SHARED
 from streamreg.experiments.variables import escaped
 from streamreg.settings import FIELDS, RUNNING
+from streamreg.sources.databases import is_database
 from streamreg.sources.files.listing import list_files
 from streamreg.storage import is_remote, local_path, redact
 
@@ -104,6 +105,6 @@ def _files(patterns: list[str]) -> list[dict[str, Any]]:
             "modified": datetime.fromtimestamp(found.modified / 1e9, UTC),
         }
         for pattern in patterns
-        if pattern != "-"
+        if pattern != "-" and not is_database(pattern)
         for found in list_files(pattern)
     ]
