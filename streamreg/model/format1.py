@@ -18,7 +18,7 @@ def decode(content: bytes) -> Fit:
     factors: dict[str, AnyFactor] = {name: Power(name) for name in recipe["numbers"]}
     factors |= {name: Category(name) for name in recipe["categories"]}
     terms = compile_terms(factors, recipe["features"], recipe["degree"], recipe["pairs"])
-    recipe["terms"] = msgspec.to_builtins(terms)
+    recipe |= {"terms": msgspec.to_builtins(terms), "strict_margins": True}
     if covariance := (old["inference"] or {}).get("spread"):
         state["covariance"] = _with_arrays(covariance)
     if tally := state.get("tally"):
