@@ -97,16 +97,20 @@ def add_transposed(sparse: Sparse, by_row: Array, total: Array) -> None:
 def add_sparse_products(sparse: Sparse, dense: Array, by_row: Array, total: Array) -> None:
     """Add the rows of Σ (x⊗v)(x⊗v)ᵀ that belong to sparse terms, up to the diagonal blocks.
 
-    v is by_row[i], and dense[i] is x⊗v for the dense terms.
+    v is by_row[i], and dense[i] is the dense part of x.
     """
     starts, places, values = sparse
     classes = by_row.shape[1]
+    crossed = np.empty(dense.shape[1] * classes)
     for i in range(len(by_row)):
+        for m in range(dense.shape[1]):
+            for k in range(classes):
+                crossed[m * classes + k] = dense[i, m] * by_row[i, k]
         for a in range(starts[i], starts[i + 1]):
             for k in range(classes):
                 row, lead = np.uint64(places[a] * classes + k), values[a] * by_row[i, k]
-                for column in range(dense.shape[1]):
-                    total[row, column] += lead * dense[i, column]
+                for column in range(len(crossed)):
+                    total[row, column] += lead * crossed[column]
                 for b in range(starts[i], starts[i + 1]):
                     if places[b] <= places[a]:
                         first, both = np.uint64(places[b] * classes), lead * values[b]

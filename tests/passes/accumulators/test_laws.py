@@ -23,7 +23,7 @@ from streamreg.model.comparison.points import PointSample
 from streamreg.model.comparison.scoreboard import Scoreboard, Scoring
 from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
-from streamreg.passes.accumulators.classes import ClassCounts
+from streamreg.passes.accumulators.classes import ClassCounts, ClassGradient, ClassGram
 from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
 from streamreg.passes.accumulators.gradient import FoldGradient, Gradient
 from streamreg.passes.accumulators.gram import Gram
@@ -35,6 +35,7 @@ from streamreg.passes.spool_file import SpoolFile
 from streamreg.passes.transfer import pack, unpack
 from streamreg.passes.workers import Job
 from streamreg.sources import open_source
+from streamreg.terms.classes import ClassSpace
 from streamreg.terms.design import Design
 from streamreg.terms.factors import Category, Power
 from streamreg.terms.levels import Levels, keys_as_labels
@@ -48,8 +49,10 @@ TERMS = compile_terms(FACTORS, list(FACTORS), 2, [("x", "g"), ("z", "h")])
 DESIGN = Design(Recipe(target="y", terms=TERMS, kinds={}))
 CLASS_DESIGN = Design(DESIGN.recipe.replace(classes=("a", "b", "c")))
 SPACE = Space(DESIGN, [5, 3], np.array([10.0, 9.0, 11.0]))
+CLASS_SPACE = ClassSpace(CLASS_DESIGN, SPACE.sizes, SPACE.shift)
 rng = np.random.default_rng(0)
 BETA = rng.normal(size=SPACE.size)
+CLASS_BETA = np.outer(BETA, [0.0, 0.1, -0.2]).ravel()
 ROWS = Rows.of(
     rng.normal(10, 2, (3, COUNT)),
     np.array([np.sort(rng.integers(0, 5, COUNT)), rng.integers(0, 3, COUNT)], np.int32),
@@ -143,6 +146,17 @@ KINDS = {
         lambda: partial(ClassCounts, CLASS_DESIGN, True),
         lambda a: [a.weights, *a.cells],
         with_classes,
+    ),
+    "class gram": Kind(
+        lambda: partial(ClassGram, CLASS_SPACE, partial(CLASS_SPACE.times, beta=CLASS_BETA)),
+        lambda a: [a.matrix()],
+        settled=True,
+    ),
+    "class gradient": Kind(
+        lambda: partial(ClassGradient, CLASS_SPACE, family_named("multinomial"), CLASS_BETA, True),
+        lambda a: [a.gradient, a.hessian(), a.metrics.confusion, *figures(a.metrics)],
+        with_classes,
+        settled=True,
     ),
     "sample": Kind(lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
     "fold gradient": Kind(
