@@ -26,35 +26,39 @@ def with_references(terms: Terms, places: Array, variance: Array) -> Array:
 
 def against_references(terms: Terms, coefficients: Array) -> Array:
     """The same function, with each reference level's effect moved into the term that lacks it."""
-    design, beta = terms.design, coefficients.copy()
+    beta = coefficients.copy()
     effects = _by_block(terms, beta)
     is_term = _by_block(terms, np.bincount(terms.places, minlength=terms.size) > 0)
-    for block in sorted(design.wanted_blocks, reverse=True):  # So crossed ones come first.
+    for block in reversed(terms.wanted_blocks):  # Effects move only into earlier blocks.
         if not effects[block][~is_term[block]].any():
             continue
-        if len(design.factors[block.factor]) == 2:
-            _move_crossed(terms, effects, block)
-            continue
-        (effect,) = effects[block][~is_term[block]]
-        effects[block] -= effect
-        if block.multiplier or terms.settings.intercept:
-            beta[block.multiplier] += effect
-        else:  # The first category keeps every level, and so stands in for the intercept.
-            assert terms.first_category
-            effects[terms.first_category] += effect
+        for category, margin in terms.contrasted(block).items():
+            others = [c for c in terms.design.factors[block.factor] if c != category]
+            own, theirs = _cells(terms, others, [block, margin or block])
+            at_reference = _codes(terms, block)[category] == terms.references[category]
+            moved = np.zeros(len(own) + len(theirs))
+            moved[own[at_reference]] = effects[block][at_reference]
+            effects[block] -= moved[own]
+            if margin:
+                effects[margin] += moved[theirs]
+            else:
+                beta[block.multiplier] += moved[0]
     return beta
 
 
-def _move_crossed(terms: Terms, effects: dict[Block, Array], block: Block) -> None:
-    """Where one category is at its reference, a pair's effect is that of the other's level."""
-    parts, codes = terms.design.factors[block.factor], terms.codes_within(block.factor)
-    for own, other in ((0, 1), (1, 0)):
-        if parts[own] in terms.contrasted(block):
-            moved, pairs = np.zeros(terms.sizes[parts[other]]), effects[block]
-            at_reference = codes[own] == terms.references[parts[own]]
-            moved[codes[other][at_reference]] = pairs[at_reference]
-            pairs -= moved[codes[other]]
-            effects[Block(parts[other], 0)] += moved
+def _codes(terms: Terms, block: Block) -> dict[int, Array]:
+    parts = terms.design.factors[block.factor]
+    return dict(zip(parts, terms.codes_within(block.factor), strict=True))
+
+
+def _cells(terms: Terms, categories: list[int], blocks: list[Block]) -> list[Array]:
+    """For each block, a number for each level, the same where they agree in these categories."""
+    codes, sizes = [_codes(terms, b) for b in blocks], [terms.sizes[b.factor] for b in blocks]
+    cells = np.zeros(sum(sizes), np.int64)
+    for category in categories:
+        cells = cells * terms.sizes[category] + np.concatenate([own[category] for own in codes])
+        cells = np.unique(cells, return_inverse=True)[1]
+    return np.split(cells, sizes[:1])
 
 
 def _by_block(terms: Terms, values: Array) -> dict[Block, Array]:
