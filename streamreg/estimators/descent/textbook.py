@@ -105,10 +105,11 @@ def _descend(
     def check(before: float, cost: float, limit: float) -> None:
         if not cost <= limit:
             rise = f"rose from {before:.6g} to {cost:.6g}" if math.isfinite(cost) else "overflowed"
+            trace = [(0.0, at_zero), *descender.trace]
             raise DivergenceError(
                 f"The descent diverged in epoch {descender.epochs}: the cost {rise}. Try "
                 f"learning_rate {min(safe, rule.rate / 3):.1g}, or optimizer: auto.",
-                Descent([*costs[1:], cost][: descender.epochs], descender.trace, "diverged"),
+                Descent([*costs[1:], cost][: descender.epochs], trace, "diverged"),
             )
 
     point = None if settings.stochastic else (yield from evaluate(descender.theta))
