@@ -47,8 +47,10 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
 
 def _as_shrunk(fit: Fit, levels: int) -> Fit:
     """Most later rows will have some new id, which is only the rarest of levels."""
-    fit = fit.replace(settings=fit.settings.replace(unseen="average"))
+    unseen = fit.settings.unseen or "average"
+    fit = fit.replace(settings=fit.settings.replace(unseen=unseen))
+    new = ", and a new one gets the average effect" * (unseen == "average")
     return fit.replace(statistics={"shrunk_levels": levels}).noting(
-        f"Many of the {levels:,} levels are rare, so each is shrunk by how little it has shown, "
-        "and a new one gets the average effect. For the plain minimum, use solver: batch."
+        f"Many of the {levels:,} levels are rare, so each is shrunk by how little it has shown"
+        f"{new}. For the plain minimum, use solver: batch."
     )
