@@ -20,6 +20,7 @@ Triple = tuple[float, float, float]
 RowFunction = Callable[[float, float, float], Triple]
 
 _ARGUMENTS, _RESULT = (types.float64,) * 3, types.UniTuple(types.float64, 3)
+_BAND_ARGUMENTS = types.float64, types.float64[:, ::1], types.int64
 _inlined: RowFunction  # In a copy of a loop, the formula that it was copied for.
 
 
@@ -34,6 +35,15 @@ def _rows(parameter: float, score: Array, y: Array, weights: Array) -> Array:
         a, b, c = _inlined(parameter, score[i], y[i])  # noqa: F821
         out[0, i], out[1, i], out[2, i] = weight * a, weight * b, weight * c
     return out
+
+
+def _band(parameter: float, band: Array, count: int) -> float:
+    scores, y, weights, slopes = band[0], band[1], band[2], band[3]
+    total = 0.0
+    for i in range(count):
+        cost, slope, _ = _inlined(parameter, scores[i], y[i])  # noqa: F821
+        total, slopes[i] = total + weights[i] * cost, weights[i] * slope
+    return total
 
 
 def _sum_first(parameter: float, score: Array, y: Array, weights: Array) -> float:
@@ -63,6 +73,7 @@ class Formula:
 
     def __init__(self, function: RowFunction) -> None:
         self._function = function
+        self._compiled: list[Any] = []  # They own the machine code at the addresses.
         self.rows = kernel(self._copy(_rows))
         self.sum_first = summing_kernel(self._copy(_sum_first))
         self.sum_errors = summing_kernel(self._copy(_sum_errors))
@@ -70,10 +81,17 @@ class Formula:
     @cached_property
     def address(self) -> int:
         """For `call_formula`. It holds only in this process, so it must never be saved."""
-        dispatcher: Any = kernel(self._copy(_row))
-        dispatcher.compile(_ARGUMENTS)
-        self._compiled = compiled = dispatcher.overloads[_ARGUMENTS]  # It owns the machine code.
-        if compiled.signature.return_type != _RESULT:
+        return self._address_of(kernel(self._copy(_row)), _ARGUMENTS, _RESULT)
+
+    @cached_property
+    def band_address(self) -> int:
+        """For `call_on_band`."""
+        return self._address_of(summing_kernel(self._copy(_band)), _BAND_ARGUMENTS, types.float64)
+
+    def _address_of(self, dispatcher: Any, arguments: Any, result: Any) -> int:
+        dispatcher.compile(arguments)
+        self._compiled.append(compiled := dispatcher.overloads[arguments])
+        if compiled.signature.return_type != result:
             raise TypeError(f"{self._function.__qualname__} must return three floats.")
         return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
@@ -91,16 +109,25 @@ class Formula:
         return copy  # type: ignore[no-any-return]
 
 
-def _call(typing_context: Any, address: Any, parameter: Any, score: Any, y: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        shape = context.call_conv.get_function_type(_RESULT, _ARGUMENTS)
-        function = builder.inttoptr(arguments[0], ir.PointerType(shape))
-        return context.call_conv.call_function(
-            builder, function, _RESULT, _ARGUMENTS, arguments[1:]
-        )[1]
+def _caller(kinds: Any, result: Any) -> Any:
+    """A function of an address, and of three arguments for the loop that lies there."""
 
-    return _RESULT(types.int64, *_ARGUMENTS), emit
+    def typed(typing_context: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            shape = context.call_conv.get_function_type(result, kinds)
+            loop = builder.inttoptr(arguments[0], ir.PointerType(shape))
+            return context.call_conv.call_function(builder, loop, result, kinds, arguments[1:])[1]
+
+        return result(types.int64, *kinds), emit
+
+    return intrinsic(typed)
 
 
-call_formula: Callable[[int, float, float, float], Triple] = intrinsic(_call)
+call_formula: Callable[[int, float, float, float], Triple] = _caller(_ARGUMENTS, _RESULT)
 """In a kernel: the formula at an address, for (parameter, score, y)."""
+
+call_on_band: Callable[[int, float, Array, int], float] = _caller(_BAND_ARGUMENTS, types.float64)
+"""In a kernel: the summed cost at an address, for (parameter, band, count).
+
+The band's rows are scores, targets and weights, and a fourth that is given the weighted slopes.
+"""
