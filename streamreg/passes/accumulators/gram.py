@@ -12,12 +12,12 @@ from streamreg.kernels import entries
 from streamreg.kernels import gram as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
-from streamreg.kernels.terms import expand
+from streamreg.kernels.terms import expand, expand_precisely
 from streamreg.passes.accumulators.base import Accumulator, grown, renumbered
 from streamreg.terms.change_of_basis import ChangeOfBasis, column_sums, difference
 from streamreg.terms.design import Block, Design
 from streamreg.terms.numbers import Numbers
-from streamreg.terms.rows import Rows
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 # The error of an entry, as a share of the product of its two terms' norms. Totals are always
 # double-double, so it comes from a tile's short sums and does not grow with the rows.
@@ -103,7 +103,9 @@ class Gram(Accumulator):
             both = [design.blocks[k] for k in pair]
             if both[1] in design.bag_blocks:
                 continue
-            columns = np.array([block.multiplier - 1 for block in both if block.multiplier], int)
+            columns = np.array(
+                [j for block in both for j in design.monomials[block.multiplier]], int
+            )
             a, b = (rows.codes[block.factor] for block in both)
             kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
 
@@ -123,9 +125,14 @@ class Gram(Accumulator):
         """Sparse rows that add up to a block's terms. An exact shifted multiplier takes two."""
         if block in self.design.bag_blocks:
             return [rows.bags[block.factor - self.design.first_bag].sparse]
-        parts, column = np.ones((1, len(rows))), block.multiplier - 1
+        parts = np.ones((1, len(rows)))
         if block.multiplier:
-            parts = difference(rows.numbers[column], np.full(len(rows), self.shift[column]))
+            terms, basis = (
+                np.empty((2, self.design.width, len(rows))),
+                self.design.basis(self.shift),
+            )
+            expand_precisely(rows.numbers.view, UNWEIGHTED, basis, 0, terms)
+            parts = terms[:, block.multiplier]
         return [(np.arange(len(rows) + 1), rows.codes[block.factor], p.copy()) for p in parts]
 
     def merge(self, other: Self) -> None:
@@ -170,12 +177,11 @@ class Gram(Accumulator):
             shear.convert_columns(sums)
         moves = difference(self.shift, shift)
         cross = dict(zip(self.design.pairs, self.cross, strict=True))
-        for k, block in enumerate(self.design.blocks):
-            if block.multiplier:  # (x − new)·level = (x − old)·level + (old − new)·level
-                plain, move = self._plain(k), moves[:, block.multiplier - 1]
-                add_matrix(self.sums[k], self.sums[plain], *move)
-                for a, b in (pair for pair in self.design.pairs if k in pair):
-                    add_matrix(cross[a, b], cross[(plain, b) if a == k else (a, plain)], *move)
+        for k, divisor, column in self.design.block_steps:
+            move = moves[:, column]  # (x − new)·level = (x − old)·level + (old − new)·level
+            add_matrix(self.sums[k], self.sums[divisor], *move)
+            for a, b in (pair for pair in self.design.pairs if k in pair):
+                add_matrix(cross[a, b], cross[(divisor, b) if a == k else (a, divisor)], *move)
         self.shift = shift
 
     def matrix(self) -> Array:
@@ -216,9 +222,6 @@ class Gram(Accumulator):
         twin = copy.copy(self)
         twin.restore(copy.deepcopy(self.state()))
         return twin
-
-    def _plain(self, block: int) -> int:
-        return self.design.blocks.index(Block(self.design.blocks[block].factor, 0))
 
 
 def _round_median(numbers: Numbers) -> Array:
