@@ -13,7 +13,8 @@ from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
 from streamreg.model.summary import listed
-from streamreg.passes.accumulators.base import Mapped, Starts
+from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
+from streamreg.passes.accumulators.classes import ClassGram
 from streamreg.passes.accumulators.clusters import (
     TABLE_BYTES,
     Clusters,
@@ -26,7 +27,7 @@ from streamreg.passes.plan import Feed, Plan, Replay, fold
 from streamreg.passes.spool import Spool
 from streamreg.settings import Settings
 from streamreg.solvers.quadratic import solver_for
-from streamreg.terms.names import INTERCEPT
+from streamreg.terms.classes import ClassSpace, score_count
 from streamreg.terms.rows import Rows
 
 _MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
@@ -64,9 +65,12 @@ def with_errors(
         return JointTest(float(coef @ solver_for(matrix)(coef)) / len(coef), len(coef))
 
     coef = np.array(list(fit.coef.values()))
-    groups = fit.terms.grouped(fit.kept)
-    tests = {group.name: test(root[span], coef[span]) for group, span in groups if group.block}
-    slopes = [row for row, name in enumerate(fit.coef) if name != INTERCEPT]
+    levels: dict[str, list[int]] = {}  # A category's test covers its levels in every class.
+    for group, span in fit.terms.grouped(fit.kept):
+        if group.block:
+            levels.setdefault(group.name, []).extend(range(span.start, span.stop))
+    tests = {name: test(root[own], coef[own]) for name, own in levels.items()}
+    slopes = np.flatnonzero(fit.places >= score_count(fit.predictor.loss, fit.terms.design))
     overall = test(root[slopes], coef[slopes]) if test_overall else None
     categories = {name: result for name, result in tests.items() if result}
     inference = Inference(method, df, overall, categories, exact)
@@ -102,29 +106,26 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     scored = partial(_weighted_by_slope, fit.predictor)
     df = rows - terms if task.loss.quadratic else None
     if not settings.cluster:
-        squared = partial(_weighted_by_slope, fit.predictor, power=2)
-        start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})
-        gram = (yield from fold(survey.again, start, "Robust errors"))["gram"]
-        gram.reserve(space.sizes)
-        meat = gram.matrix()[0] * rows / (rows - terms)
+        meat = (yield from _squared_gradients(survey.again, fit.predictor)) * rows / (rows - terms)
         return with_errors(fit, _covariance(bread, meat), "robust (HC1)", df)
 
-    starts = {}
+    tables, spools = dict[str, Any](), dict[str, Any]()
     for name, ways in _ways(settings).items():
-        clusters = survey.totals[name].levels
-        inner: Any = partial(ClusterSums, space, clusters)
+        clusters, keyed = survey.totals[name].levels, partial(Mapped, partial(keyed_by, ways))
         if len(clusters) > _table_rows(space.size):
-            inner = partial(Spool, task.spool_file(), 0)
-        starts[name] = partial(Mapped, partial(keyed_by, ways), {"sums": inner})
-    totals = yield from fold(survey.feed, partial(Mapped, scored, starts), "Clustered errors")
+            spools[name] = partial(keyed, {"sums": partial(Spool, task.spool_file(), 0)})
+        else:
+            tables[name] = partial(keyed, {"sums": partial(ClusterSums, space, clusters)})
+    # Spooled rows are scored when they are read back, as they may have a slope for each class.
+    starts = spools | ({"tables": partial(Mapped, scored, tables)} if tables else {})
+    totals = yield from fold(survey.feed, partial(Bundle, starts), "Clustered errors")
     meat, counts = np.zeros((space.size, space.size)), list[int]()
-    for name in starts:
-        sums = totals[name]["sums"]
+    for name in _ways(settings):
+        sums = (totals if name in spools else totals["tables"])[name]["sums"]
         if isinstance(sums, Spool):
             sums.flush()
-            part = yield from fold(
-                Feed(Replay(sums, (0, 0))), partial(Meat, space), "Summing clusters"
-            )
+            start = partial(Mapped, scored, {"meat": partial(Meat, space)})
+            part = (yield from fold(Feed(Replay(sums, (0, 0))), start, "Summing clusters"))["meat"]
         else:
             (part := Meat(space)).add(sums.sums)
         if part.count < 2:
@@ -140,6 +141,20 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     )
 
 
+def _squared_gradients(feed: Feed, predictor: Predictor) -> Plan[Array]:
+    """Σ g·gᵀ over the rows' gradients g."""
+    space = predictor.space
+    if isinstance(space, ClassSpace):
+        products = partial(ClassGram, space, partial(_slopes, predictor))
+        return (yield from fold(feed, products, "Robust errors")).matrix()
+    squared = partial(_weighted_by_slope, predictor, power=2)
+    start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})
+    gram: Gram = (yield from fold(feed, start, "Robust errors"))["gram"]
+    gram.reserve(space.sizes)
+    sums: Array = gram.matrix()[0]
+    return sums
+
+
 def _table_rows(terms: int) -> int:
     """The most clusters whose sums over this many terms are kept in a table."""
     return min(_MOST_LISTED, TABLE_BYTES // (8 * terms))
@@ -152,9 +167,13 @@ def _ways(settings: Settings) -> dict[str, tuple[str, ...]]:
     return {name: own for name, own in ways.items() if own}
 
 
-def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows:
+def _slopes(predictor: Predictor, rows: Rows) -> Array:
     score = predictor.score(rows, average_unseen=False)
-    return rows.weighted(predictor.loss.evaluate(score, rows.y, rows.weights)[1] ** power)
+    return predictor.loss.evaluate(score, rows.y, rows.weights)[1]
+
+
+def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows:
+    return rows.weighted(_slopes(predictor, rows) ** power)
 
 
 def _covariance(bread: Array, meat: Array) -> Covariance:

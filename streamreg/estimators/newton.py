@@ -8,6 +8,7 @@ import numpy as np
 from streamreg.errors import FitError
 from streamreg.estimators.assembly import assemble, training_figures
 from streamreg.estimators.checks import check_data
+from streamreg.estimators.class_objective import ClassObjective
 from streamreg.estimators.covariance import (
     likelihood_figures,
     needs_sandwich,
@@ -18,10 +19,11 @@ from streamreg.estimators.cross_validation import cross_validate, with_choice
 from streamreg.estimators.least_squares.fit import first_pass, needs_second_pass, second_pass
 from streamreg.estimators.least_squares.solution import solve, term_variances
 from streamreg.estimators.leverage import Passes
+from streamreg.estimators.multinomial import empty_cells, for_classes
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.quantile import fit_quantile
-from streamreg.estimators.separation import check_by_rank, noting_separation
+from streamreg.estimators.separation import check_by_rank, check_classes, noting_separation
 from streamreg.estimators.task import Survey, Task
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Covariance, Fit
@@ -75,17 +77,22 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     if inflation.max(initial=1.0) > _MOST_INFLATION and not settings.penalized:
         objective, scale = objective.orthonormal(gram), np.ones(len(places))
 
+    row_ridge = np.where(sparse, 1.0, scale * (places != 0))
+    if objective.loss.per_class:
+        objective = for_classes(objective, survey.totals["classes"], settings.penalized)
+        scale, row_ridge = scale[objective.terms], row_ridge[objective.terms]
+
     sample = survey.sample()
     feed = sample if len(sample) == sums.tally.rows else survey.again
     start = null = objective.start(sums.moments, sample)
     unbounded = bool(objective.loss.limits) and not settings.penalized
-    row_ridge, choice = np.where(sparse, 1.0, scale * (places != 0)), None
+    choice = None
     if settings.cross_validated:
         if objective.loss.needs_scale:
             scaled, _ = yield from _fit_sample(objective.penalized_by(0), sample, start, row_ridge)
             objective = replace(objective, loss=scaled.loss)
-        own = products[np.ix_(places, places)]
-        moments = Curvature(np.arange(len(places)), own, mass[places], quadratic=False)
+        own = objective.spread(products[np.ix_(places, places)])
+        moments = Curvature(np.arange(len(own)), own, own.diagonal(), quadratic=False)
         choice = yield from cross_validate(objective, survey, sample, moments, start, settings)
         objective, start = objective.penalized_by(choice.alpha), choice.theta
     if objective.loss.has_corner:
@@ -115,7 +122,9 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     beta = objective.beta(_end_of(outcome))
     level_weights = sums.gram.level_weights()
     metrics = training_figures(point.details.metrics, terms, sums.moments)
-    fit = assemble(terms, kept, space, beta, loss, sums.tally, sums.moments, level_weights, metrics)
+    fit = assemble(
+        terms, kept, objective.space, beta, loss, sums.tally, sums.moments, level_weights, metrics
+    )
     if settings.penalized or not (loss.has_standard_errors or unbounded):
         return with_outcome(with_choice(fit, choice), outcome, _GAVE_UP)
 
@@ -123,8 +132,12 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     root = _inverse_root(point.hessian)
     if loss.has_standard_errors:
         bread = objective.beta(root) / np.sqrt(gram.weight)
+        fit = fit.replace(statistics=objective.statistics(point))
         fit = yield from _with_inference(task, survey, fit, point, bread)
-    if unbounded and _is_flat(root, scale):
+    if isinstance(objective, ClassObjective):
+        if _is_flat(root, scale):
+            fit = yield from check_classes(fit, objective, feed, _end_of(outcome), mass)
+    elif unbounded and _is_flat(root, scale):
         pure = _pure_level_scores(terms, objective, products) != 0
         rest = ~pure[places]
         rest_root = _inverse_root(point.hessian[np.ix_(rest, rest)])
@@ -222,6 +235,8 @@ def _pure_level_scores(terms: Terms, objective: Objective, products: Array) -> A
 
     Its best coefficient is infinite, and each of Newton's steps would add only one to it.
     """
+    if isinstance(objective, ClassObjective):
+        return _CERTAIN * empty_cells(terms, objective, products)
     space = objective.space
     with np.errstate(divide="ignore", invalid="ignore"):
         mean = products[space.design.target] / products[0] + space.shift[-1]
@@ -234,7 +249,7 @@ def _pure_level_scores(terms: Terms, objective: Objective, products: Array) -> A
 def _with_inference(task: Task, survey: Survey, fit: Fit, point: Point, bread: Array) -> Plan[Fit]:
     """bread·breadᵀ is the inverse of the summed Hessian."""
     loss, (metrics, pearson), terms = fit.predictor.loss, point.details, len(fit.kept)
-    statistics = loss.statistics(point.cost, float(metrics.target.mean[0]))
+    statistics = dict(fit.statistics)
     cost = point.cost * metrics.target.weight
     likelihood = loss.log_likelihood(cost, fit.rows, metrics.tally.log_weight)
     if likelihood is not None:

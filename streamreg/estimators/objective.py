@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from streamreg.families import Family, family_for
+from streamreg.families import Family, Figures, family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import apply_symmetric
 from streamreg.passes.accumulators.gradient import Gradient, scores_of
@@ -105,6 +105,14 @@ class Objective:
             apply_symmetric(products, doubled(axis), product)
         projected: Array = halfway[:, 0] @ self.axes
         return projected
+
+    def spread(self, products: Array) -> Array:
+        """From the mean products of the terms at `places`, the shape of the Hessian in θ."""
+        return products
+
+    def statistics(self, point: Point) -> Figures:
+        """Measures of an exact, unpenalized fit that ended there."""
+        return self.loss.statistics(point.cost, float(point.details.metrics.target.mean[0]))
 
     def start(self, moments: Moments, sample: Rows | None = None) -> Array:
         """The model that predicts the mean, if there is an intercept to do it with.

@@ -10,8 +10,10 @@ from functools import partial
 import numpy as np
 
 from streamreg.errors import FitError
+from streamreg.estimators.class_objective import ClassObjective
 from streamreg.estimators.covariance import replace_inference
 from streamreg.estimators.descent.references import against_references
+from streamreg.estimators.multinomial import open_directions
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, Predictor
 from streamreg.model.summary import listed
@@ -33,7 +35,7 @@ def refuse_perfect_separation(fit: Fit) -> None:
     bounded = fit.settings.penalized or "shrunk_levels" in fit.statistics
     if not bounded and (fit.metrics.get("accuracy") or 0.0) > 1 - 1e-13:
         raise FitError(
-            f"Perfect separation: the features tell the two classes of {fit.target!r} apart "
+            f"Perfect separation: the features tell the classes of {fit.target!r} apart "
             "without error, so the best coefficients are infinite. Look for a feature that gives "
             "the answer away, or add a penalty (penalty: ridge, alpha: 1e-4)."
         )
@@ -52,9 +54,21 @@ def check_by_rank(fit: Fit, feed: Feed | Rows, mass: Array) -> Plan[Fit]:
     factor = factor_terms(submatrix(gram.matrix(), places), 1e-24)
     directions = np.zeros((space.size, np.count_nonzero(~factor.kept[:-1])))
     directions[places] = factor.combinations[0, :-1, :-1][~factor.kept[:-1]].T
+    return _noting_directions(fit, directions, mass)
+
+
+def check_classes(
+    fit: Fit, objective: ClassObjective, feed: Feed | Rows, theta: Array, mass: Array
+) -> Plan[Fit]:
+    """As `check_by_rank`, where a row may rule out some of the classes and not others."""
+    directions = yield from open_directions(objective, feed, theta, _SETTLED)
+    return _noting_directions(fit, directions, mass.repeat(objective.space.scores))
+
+
+def _noting_directions(fit: Fit, directions: Array, mass: Array) -> Fit:
     if not directions.size:
         return fit
-    sizes = np.abs(space.raw(directions)) * np.sqrt(mass)[:, None]
+    sizes = np.abs(fit.predictor.space.raw(directions)) * np.sqrt(mass)[:, None]
     return noting_separation(fit, (sizes > 1e-7 * sizes.max(axis=0)).any(axis=1))
 
 

@@ -98,7 +98,9 @@ class Meat(Accumulator):
 def _add_by_cluster(space: Space, rows: Rows, codes: Array, sums: Array) -> None:
     numbers, basis = rows.numbers.view, space.design.basis(space.shift)
     clusters = codes.view(np.uint32)
-    add_by_cluster(numbers, rows.codes, basis, space.blocks, rows.weights, clusters, sums)
-    for bag, start in zip(rows.bags, space.bag_starts, strict=True):
-        places = codes.repeat(bag.counts), start + bag.codes
-        np.add.at(sums, places, rows.weights.repeat(bag.counts) * bag.values)
+    by_score = np.atleast_2d(rows.weights)
+    for slope, own in zip(by_score, sums.reshape(len(sums), -1, len(by_score)).T, strict=True):
+        add_by_cluster(numbers, rows.codes, basis, space.blocks, slope, clusters, own.T)
+        for bag, start in zip(rows.bags, space.bag_starts, strict=True):
+            places = codes.repeat(bag.counts), start + bag.codes
+            np.add.at(own.T, places, slope.repeat(bag.counts) * bag.values)
