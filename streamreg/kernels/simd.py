@@ -94,6 +94,17 @@ def _define(function: Callable[..., Any], instruction: Callable[[Any, Any, Any],
     )
 
 
+def _extremum(name: str) -> Callable[[Any, Any, Any], Any]:
+    """Of finite numbers. A comparison and a choice would become a masked store, which is slow."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+        return builder.call(function, [a, b], fastmath=("nnan", "nsz"))
+
+    return emit
+
+
 def least(a: Any, b: Any) -> Any:
     return min(a, b)
 
@@ -106,8 +117,8 @@ _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
-_define(least, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-_define(greatest, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_define(least, _extremum("minnum"))
+_define(greatest, _extremum("maxnum"))
 
 get: Callable[[Array, int, int], Any] = intrinsic(_get)
 """matrix[row, column : column + LANES], unchecked."""
