@@ -1,34 +1,38 @@
 """Choosing alpha for an iterative fit, by the cost on held-out rows.
 
-Alpha falls along a grid. At each value L-BFGS fits the rows outside each fold, from where the last
-value left it, and the pass that gives a gradient also scores the rows inside. The folds, and a few
-neighbouring values, share their passes as far as memory allows.
+For each fold and each alpha of a grid, L-BFGS fits the rows outside the fold, and the pass that
+gives a gradient also scores the rows inside. With a smooth loss and an estimate of the whole
+Hessian, all these fits share every pass. Otherwise a fit needs a better start to converge, so
+alpha falls a few values at a time, and each fold goes on from where the last values left it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.estimators.descent.preconditioner import mean_curvature
+from streamreg.estimators.descent.preconditioner import mean_curvature, rough_fit
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, Path
-from streamreg.passes.accumulators.base import Bundle
-from streamreg.passes.accumulators.gradient import FoldGradient
+from streamreg.passes.accumulators.folds import FoldGradients, Models
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.settings import Settings
 from streamreg.solvers.lbfgs import Curvature, lbfgs
+from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Point, Search
 from streamreg.terms.rows import Draw, Rows, uniform
 
 _ENOUGH_ROWS = 100_000  # Once this many rows are held out, further folds would change nothing.
 _SHARED_TERMS = 200_000  # In all the fits that share a pass.
 _SHARED_ALPHAS = 4
+_LEAST_CURVATURE = 0.01  # As a share of the mean. Other folds and alphas may have more.
 _SMOOTHING = 0.2  # Of the held-out cost.
 _MOST_STEPS = 30  # For one fold and alpha.
 
@@ -47,6 +51,24 @@ class _Trial(NamedTuple):
     theta: Array
 
 
+@dataclass(frozen=True)
+class _SharedCurvature(Curvature):
+    """For many searches that take turns. Each would keep a factorization, the Hessian's size."""
+
+    _latest: dict[object, Callable[[Array], Array]] = field(default_factory=dict)
+
+    def inverse(self, penalty: Penalty, free: Array) -> Callable[[Array], Array]:
+        key = object()
+
+        def apply(vector: Array) -> Array:
+            if key not in self._latest:
+                self._latest.clear()
+                self._latest[key] = Curvature.inverse(self, penalty, free)
+            return self._latest[key](vector)
+
+        return apply
+
+
 def cross_validate(
     objective: Objective,
     survey: Survey,
@@ -60,9 +82,11 @@ def cross_validate(
     small = len(sample) == rows
     # Only the source has the groups that split_by needs.
     feed: Feed | Rows = survey.feed if settings.split_by else sample if small else survey.again
-    together = max(1, _SHARED_TERMS // objective.space.size)
+    all_at_once = moments.complete and not objective.loss.has_corner
+    enough = settings.folds if all_at_once else math.ceil(_ENOUGH_ROWS * settings.folds / rows)
+    folds = range(min(settings.folds, enough))
+    together = sys.maxsize if all_at_once else max(1, _SHARED_TERMS // objective.space.size)
     run = partial(_run_together, objective, feed, settings, together)
-    folds = range(min(settings.folds, math.ceil(_ENOUGH_ROWS * settings.folds / rows)))
     points = yield from run([_evaluate(k, 0.0, start) for k in folds])
     # With the whole Hessian, two more digits cost only a step.
     tolerance = noise_tolerance(objective, rows) * (0.01 if moments.complete else 1.0)
@@ -79,12 +103,24 @@ def cross_validate(
 
     hessian = moments.scaled(mean_curvature(objective, sample, start))
     grid = _grid(objective, hessian, points[0], rows, per_decade=4 if small else 2)
-    width = 1 if isinstance(feed, Rows) else int(np.clip(together // len(folds), 1, _SHARED_ALPHAS))
+    if isinstance(feed, Rows):  # Passes are free, and a warm start saves work.
+        width = 1
+    elif all_at_once:
+        width = len(grid)
+        if not objective.loss.quadratic:
+            _, pilot = yield from rough_fit(objective, sample, moments, start, settings)
+            nearer = yield from run([_evaluate(k, 0.0, pilot) for k in folds])
+            if nearer[0].cost < points[0].cost:  # It may have fitted the sample's noise.
+                points = nearer
+                hessian = yield from _hessian(objective, survey.again, sample, moments, pilot)
+    else:
+        width = int(np.clip(together // len(folds), 1, _SHARED_ALPHAS))
     path, best = Path([], [], []), start
     for first in range(0, len(grid), width):
         alphas = grid[first : first + width]
+        shared = _SharedCurvature(**vars(hessian)) if width > _SHARED_ALPHAS else hessian
         fits = yield from run(
-            [descend(k, points[k], alpha, hessian) for alpha in alphas for k in folds]
+            [descend(k, points[k], alpha, shared) for alpha in alphas for k in folds]
         )
         for alpha, points in zip(alphas, _in_groups(fits, len(folds)), strict=True):
             error, std_error = _held_out_error(objective, points)
@@ -96,7 +132,7 @@ def cross_validate(
         # Where only a diagonal is known, each weaker penalty takes more passes than the last.
         if path.errors[-1] > min(path.errors) * (1.05 if moments.complete else 1.001):
             break
-        hessian = moments.scaled(mean_curvature(objective, sample, points[0].theta))
+        hessian = yield from _hessian(objective, sample, sample, moments, points[0].theta)
     return Choice(path.alphas[int(np.argmin(path.errors))], path, best)
 
 
@@ -107,6 +143,18 @@ def with_choice(fit: Fit, choice: Choice | None) -> Fit:
 def noise_tolerance(objective: Objective, rows: int) -> float:
     """A hundredth of the share of the cost that the terms would remove by fitting noise alone."""
     return 0.01 * min(1.0, len(objective.places) / rows)
+
+
+def _hessian(
+    objective: Objective, feed: Feed | Rows, sample: Rows, moments: Curvature, theta: Array
+) -> Plan[Curvature]:
+    """An estimate that serves near theta. Under a link, rows differ widely in their curvature."""
+    even = moments.scaled(mean_curvature(objective, sample, theta))
+    if not (moments.complete and objective.loss.score_name):
+        return even
+    matrix = (yield from objective.on(feed, curved=True)(theta)).hessian
+    assert matrix is not None
+    return replace(even, matrix=matrix + _LEAST_CURVATURE * even.matrix)
 
 
 def _grid(
@@ -168,32 +216,30 @@ def _serve(
     objective: Objective, feed: Feed | Rows, settings: Settings, trials: dict[int, _Trial]
 ) -> Plan[dict[int, Point]]:
     """A point's details are the sums over its held-out rows."""
-    start = partial(FoldGradient, objective.space, objective.loss)
-    seed, count, split_by = settings.seed, settings.folds, settings.split_by
-    starts = {
-        str(at): partial(
-            start, objective.beta(theta), partial(_in_fold, k, count, seed, split_by), smoothing
+    folds, smoothing, thetas = zip(*trials.values(), strict=True)
+    beta = objective.beta(np.column_stack(thetas))
+    models, count = Models(beta, np.array(folds), np.array(smoothing)), settings.folds
+    fold_of = partial(_fold_of, count, settings.seed, settings.split_by)
+    start = partial(FoldGradients, objective.space, objective.loss, models, fold_of)
+    totals = yield from fold(feed, start, "Choosing alpha")
+    weights, costs = totals.training
+    if not (weights.all() and totals.held[0].all()):
+        units = f"groups of {settings.split_by}" if settings.split_by else "rows"
+        raise DataError(
+            f"There are too few {units} for {count} folds. Give alpha a number, or fewer folds."
         )
-        for at, (k, smoothing, theta) in trials.items()
-    }
-    totals, points = (yield from fold(feed, partial(Bundle, starts), "Choosing alpha")), {}
-    for at, trial in trials.items():
-        total = totals[str(at)]
-        (weight, cost, *_), held = total.sums
-        if not (held[0] > 0 and weight > 0):
-            units = f"groups of {split_by}" if split_by else "rows"
-            raise DataError(
-                f"There are too few {units} for {count} folds. Give alpha a number, or fewer folds."
-            )
-        gradient = objective.project(total.gradient.total) / weight
-        points[at] = Point(trial.theta, cost / weight, gradient, details=held)
-    return points
+    results = zip(thetas, costs / weights, totals.gradients.T, weights, totals.held.T, strict=True)
+    points = [
+        Point(theta, cost, objective.project(gradient) / weight, details=held)
+        for theta, cost, gradient, weight, held in results
+    ]
+    return dict(zip(trials, points, strict=True))
 
 
-def _in_fold(k: int, count: int, seed: int, split_by: str | None, rows: Rows) -> Array:
-    """The folds are those of the exact solver."""
-    draws = count * uniform(rows.groups[split_by] if split_by else rows.identity, seed, Draw.FOLD)
-    return (k <= draws) & (draws < k + 1)
+def _fold_of(count: int, seed: int, split_by: str | None, rows: Rows) -> Array:
+    """The folds are those of least squares."""
+    draws = uniform(rows.groups[split_by] if split_by else rows.identity, seed, Draw.FOLD)
+    return (count * draws).astype(np.int64)
 
 
 def _in_groups(items: Sequence[Any], size: int) -> Iterator[Any]:

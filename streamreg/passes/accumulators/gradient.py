@@ -1,6 +1,5 @@
 """The cost of a set of coefficients, and its derivatives."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -136,55 +135,3 @@ class Gradient(Accumulator):
         self.pearson = state["pearson"]
         if self._hessian:
             self._hessian.restore(state["hessian"])
-
-
-class FoldGradient(Accumulator):
-    """The summed gradient at `beta` on the rows outside a fold, and the cost on either side.
-
-    `held` says which rows are in the fold. `sums` has a row for the others and one for those:
-    their weight, their cost, and the terms of the mean cost's variance: Σw², Σw²c and Σw²c².
-    With `smoothing`, the others' cost has its corner replaced by a parabola of curvature 1/that.
-    """
-
-    def __init__(
-        self,
-        space: Space,
-        loss: Family,
-        beta: Array,
-        held: Callable[[Rows], Array],
-        smoothing: float = 0.0,
-    ) -> None:
-        self._space, self._loss, self._beta, self._held = space, loss, beta, held
-        self._smoothing = smoothing
-        self.gradient = TransposedSum(space)
-        self.sums = np.zeros((2, 5))
-
-    def update(self, rows: Rows) -> None:
-        score, weights = scores_of(self._space, self._beta, rows), rows.full_weights
-        cost, slope, _ = self._loss.evaluate(score, rows.y, rows.weights)
-        held = np.flatnonzero(self._held(rows))
-        own, own_weights = cost[held], weights[held]
-        self.sums[1] += [
-            own_weights.sum(),
-            own.sum(),
-            own_weights @ own_weights,
-            own_weights @ own,
-            own @ own,
-        ]
-        if self._smoothing:
-            (above, below), error = self._loss.corner_slopes, score - rows.y
-            slope = np.clip(error / self._smoothing, -above, below)
-            cost, slope = weights * slope * (error - 0.5 * self._smoothing * slope), weights * slope
-        cost[held] = slope[held] = 0.0
-        self.sums[0, :2] += [weights.sum() - own_weights.sum(), cost.sum()]
-        self.gradient.add(rows, slope)
-
-    def merge(self, other: Self) -> None:
-        self.gradient.merge(other.gradient)
-        self.sums += other.sums
-
-    def state(self) -> State:
-        return {"gradient": self.gradient.total, "sums": self.sums}
-
-    def restore(self, state: State) -> None:
-        self.gradient.total[:], self.sums = state["gradient"], state["sums"]

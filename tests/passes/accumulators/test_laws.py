@@ -25,7 +25,8 @@ from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
 from streamreg.passes.accumulators.classes import ClassCounts, ClassGradient, ClassGram
 from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
-from streamreg.passes.accumulators.gradient import FoldGradient, Gradient
+from streamreg.passes.accumulators.folds import FoldGradients, Models
+from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.sample import Lottery, Sample
@@ -159,9 +160,15 @@ KINDS = {
         settled=True,
     ),
     "sample": Kind(lambda: partial(Sample, Lottery(50, 0)), lambda a: a.rows().arrays),
-    "fold gradient": Kind(
-        lambda: partial(FoldGradient, SPACE, family_named("squared"), BETA, lambda r: r.y > 11),
-        lambda a: [a.gradient.total, a.sums],
+    "fold gradients": Kind(
+        lambda: partial(
+            FoldGradients,
+            SPACE,
+            family_named("squared"),
+            Models(np.column_stack([BETA, -BETA]), np.arange(2), np.zeros(2)),
+            lambda rows: rows.y > 11,
+        ),
+        lambda a: [a.gradients, a.training, a.held],
         settled=True,
     ),
     "spool": Kind(lambda: partial(Spool, SpoolFile(), 0), spooled),
