@@ -19,6 +19,7 @@ from streamreg.passes.plan import Feed, Plan, drain, fold
 from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
+from streamreg.terms.classes import score_count
 from streamreg.terms.encoder import Encoder, Part
 from streamreg.terms.numbers import Numbers, readable
 from streamreg.terms.rows import UNWEIGHTED, LeftOut, Rows
@@ -30,7 +31,7 @@ def feed_for(
     """A part of the rows of `source`, encoded as the fit's training rows were."""
     predictor = fit.predictor
     encoder = Encoder(source, predictor.space.design, settings, part, predictor.levels, keep)
-    return Feed(source, encoder)
+    return Feed(source, encoder, scores=score_count(predictor.loss, encoder.design))
 
 
 def scorer(fit: Fit, settings: Settings) -> Callable[[Rows], Array]:
@@ -164,7 +165,7 @@ def predict_matrix(fit: Fit, matrix: Array) -> Array:
     return fit.predictor.score(rows, average_unseen=False)
 
 
-def prediction_columns(interval: Interval | None, fit: Fit | None = None) -> list[str]:
-    if fit and fit.predictor.loss.per_class:
+def prediction_columns(interval: Interval | None, fit: Fit) -> list[str]:
+    if fit.predictor.loss.per_class:
         return ["prediction", *(f"probability_{label}" for label in fit.predictor.recipe.classes)]
     return ["prediction", "lower", "upper"] if interval else ["prediction"]

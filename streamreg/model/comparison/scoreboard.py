@@ -20,6 +20,7 @@ from streamreg.passes.accumulators.sample import Lottery
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.sources.base import Source
+from streamreg.terms.classes import score_count
 from streamreg.terms.encoder import Part
 from streamreg.terms.rows import Rows
 
@@ -135,4 +136,5 @@ def _compare(
     encoder = JointEncoder(source, candidates, part, time)
     scorings = [Scoring(fit.predictor.loss, scorer(fit, settings)) for fit, settings in candidates]
     start = partial(Scoreboard, encoder, scorings, lottery_for(encoder))
-    return (yield from fold(Feed(source, encoder), start, "Scoring"))
+    scores = max(score_count(fit.predictor.loss, fit.terms.design) for fit, _ in candidates)
+    return (yield from fold(Feed(source, encoder, scores=scores), start, "Scoring"))
