@@ -15,6 +15,7 @@ from streamreg.model.record import Covariance, Fit
 from streamreg.model.summary import by_column
 from streamreg.model.tables import critical_value
 from streamreg.passes.accumulators.metrics import Metrics, is_unscored
+from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.plan import Feed, Plan, drain, fold
 from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
@@ -48,10 +49,14 @@ def evaluate(fit: Fit, source: Source, settings: Settings) -> Plan[Metrics]:
 
 
 def require_rows(metrics: Metrics, source: Source) -> Metrics:
-    if not metrics.target.weight:
-        causes = why_unscored(metrics.tally.missing, metrics.tally.unseen)
-        raise DataError(f"{source.name} has no rows to evaluate on{causes and ': ' + causes}.")
+    refuse_no_rows(metrics.tally, source)
     return metrics
+
+
+def refuse_no_rows(tally: Tally, source: Source) -> None:
+    if not tally.rows:
+        causes = why_unscored(tally.missing, tally.unseen)
+        raise DataError(f"{source.name} has no rows to evaluate on{causes and ': ' + causes}.")
 
 
 def why_unscored(missing: dict[str, int], unseen: dict[str, int]) -> str:

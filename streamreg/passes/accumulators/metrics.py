@@ -67,6 +67,15 @@ def is_unscored(score: Array) -> Array:
     return lacking
 
 
+def scored(rows: Rows, score: Array) -> tuple[Rows, Array]:
+    """The rows that have a score, with their scores. The others are counted as skipped."""
+    if not (unscored := is_unscored(score)).any():
+        return rows, score
+    kept = np.flatnonzero(~unscored)
+    lost = replace(rows.left_out, skipped=rows.left_out.skipped + len(rows) - len(kept))
+    return replace(rows.take(kept), left_out=lost), score.take(kept, axis=-1)
+
+
 class Errors:
     """The part of the metrics that depends on the scores.
 
@@ -142,12 +151,7 @@ class Metrics(Accumulator):
         return np.column_stack([actual - as_positive, as_positive]).clip(0.0)
 
     def update(self, rows: Rows) -> None:
-        score = self._score(rows)
-        if (unscored := is_unscored(score)).any():
-            scored = np.flatnonzero(~unscored)
-            lost = replace(rows.left_out, skipped=rows.left_out.skipped + len(rows) - len(scored))
-            rows, score = replace(rows.take(scored), left_out=lost), score.take(scored, axis=-1)
-        self.add(rows, score)
+        self.add(*scored(rows, self._score(rows)))
 
     def add(self, rows: Rows, score: Array) -> Derivatives:
         """Count scored rows, and return the loss's cost, slope and curvature on them."""
