@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.kernels.columns import View
+from streamreg.kernels.columns import ADDRESS, STRIDE, View
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.entries import Sparse
 from streamreg.kernels.formulas import call_formula
+from streamreg.kernels.shuffle import copy_column, prefetch_span
 from streamreg.kernels.simd import LANES, fused, get, put, zeros
 from streamreg.kernels.solve import soft_threshold
 from streamreg.kernels.terms import Basis, expand
@@ -78,7 +79,8 @@ def scale_dense(
 
     They become whitening·x, by a lower triangular matrix, or without one (x − centre)·factor.
     """
-    tile = np.zeros((len(centre), _TILE))
+    tile, (table, positions, _) = np.zeros((len(centre), _TILE)), numbers
+    records, size = table[0, ADDRESS], 8 * table[0, STRIDE]
     for start in range(0, len(out), _TILE):
         count = expand(numbers, centre[:0], basis, start, tile)
         if len(whitening):
@@ -89,9 +91,9 @@ def scale_dense(
                 for i in range(count):
                     term[i] = (term[i] - middle) * unit
         for i in range(count):
-            row = out[start + i]
-            for j in range(len(row)):
-                row[j] = tile[j, i]
+            if start + _TILE + i < len(positions):  # Shuffled records are seldom in the cache.
+                prefetch_span(records + size * positions[np.uint64(start + _TILE + i)], size)
+            copy_column(tile, i, out, start + i)
 
 
 @helper

@@ -7,10 +7,10 @@ and its key.
 import numpy as np
 
 from streamreg.kernels.columns import View, read
-from streamreg.kernels.compiler import Array, kernel
-from streamreg.kernels.intrinsics import prefetch
+from streamreg.kernels.compiler import Array, helper, kernel
+from streamreg.kernels.intrinsics import prefetch_address
 
-_BAND = 128  # Rows that stay in cache while each column visits them.
+_BAND = 136  # Rows that stay in cache while each column visits them.
 _AHEAD = 8  # Rows. A record's place is fetched this early, as it is seldom in the cache.
 
 
@@ -44,28 +44,52 @@ def finish_sorting(hashes: Array, order: Array) -> None:
 @kernel
 def pack(numbers: View, extras: Array, codes: Array, keys: Array, order: Array, out: Array) -> None:
     """Record i of the float64 matrix `out` is row order[i]. `extras` are further numbers."""
-    place = np.empty_like(order)
+    place = np.empty(len(order) + _AHEAD, np.uint32)
     for i in range(len(order)):
         place[order[i]] = i
-    width, words = len(numbers[0]), out.shape[1]
-    whole, halves, tile = out.view(np.uint64), out.view(np.int32), np.empty((width, _BAND))
+    place[len(order) :] = 0
+    width, floats = len(numbers[0]), len(numbers[0]) + len(extras)
+    tile, address, size = np.empty((floats, _BAND)), np.int64(out.ctypes.data), out.strides[0]
+    whole, halves, last = out.view(np.uint64), out.view(np.int32), np.uint64(out.shape[1] - 1)
     for start in range(0, len(order), _BAND):
-        band = place[start : start + _BAND]
+        count, places = min(_BAND, len(order) - start), place[start:]
         for j in range(width):
-            read(numbers, j, start, 0.0, tile[j, : len(band)])
-        for i in range(len(band)):
-            later = place[min(start + i + _AHEAD, len(order) - 1)]
-            for word in range(0, words + 7, 8):
-                prefetch(out, later * words + word)
-            at = band[i]
-            whole[at, words - 2] = 0  # An odd number of codes would leave half a word unset.
-            for j in range(width):
-                out[at, j] = tile[j, i]
-            for j in range(len(extras)):
-                out[at, width + j] = extras[j, start + i]
-            for j in range(len(codes)):
-                halves[at, 2 * (width + len(extras)) + j] = codes[j, start + i]
-            whole[at, words - 1] = keys[start + i]
+            read(numbers, j, start, 0.0, tile[j, :count])
+        for j in range(len(extras)):
+            for i in range(count):
+                tile[width + j, i] = extras[j, start + i]
+        for i in range(count):
+            prefetch_span(address + size * places[i + _AHEAD], size)
+            copy_column(tile, i, out, places[i])
+            whole[places[i], last] = keys[np.uint64(start + i)]
+        for i in range(count * (len(codes) % 2)):  # Half of their last word would be left unset.
+            halves[places[i], 2 * floats + len(codes)] = 0
+        for j in range(len(codes)):
+            column, at = codes[j, start:], np.uint64(2 * floats + j)
+            for i in range(count):
+                halves[places[i], at] = column[i]
+
+
+@helper
+def prefetch_span(address: int, size: int) -> None:
+    line = address
+    while line < address + size + 56:
+        prefetch_address(line)
+        line += 64
+
+
+@helper
+def copy_column(tile: Array, column: int, out: Array, row: int) -> None:
+    """out[row] = tile[:, column]. The compiler's own vectorizing is slow on so short a loop."""
+    j, i, at = np.uint64(0), np.uint64(column), np.uint64(row)
+    while j + np.uint64(4) <= len(tile):
+        one, two, three = j + np.uint64(1), j + np.uint64(2), j + np.uint64(3)
+        a, b, c, d = tile[j, i], tile[one, i], tile[two, i], tile[three, i]
+        out[at, j], out[at, one], out[at, two], out[at, three] = a, b, c, d
+        j += np.uint64(4)
+    while j < len(tile):
+        out[at, j] = tile[j, i]
+        j += np.uint64(1)
 
 
 @kernel
