@@ -14,12 +14,6 @@ MOST_BYTES = 12 << 20  # Of a sample's entries, whose number is not known before
 _ENTRY_BYTES = 12
 
 
-def bytes_of(rows: Rows) -> int:
-    """About how much memory a copy of these rows takes."""
-    fixed = 8 * (len(rows.numbers) + 1) + 4 * len(rows.codes)
-    return fixed * len(rows) + _ENTRY_BYTES * _entries(rows)
-
-
 def _entries(rows: Rows) -> int:
     return sum(len(bag.codes) for bag in rows.bags)
 
