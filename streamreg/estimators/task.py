@@ -72,11 +72,14 @@ class Task:
         return family_for(self.settings)
 
     @property
+    def _row_bytes(self) -> int:
+        return 8 * (len(self.design.recipe.numbers) + len(self.design.factors) + 4)
+
+    @property
     def sample_size(self) -> int:
-        words = len(self.design.recipe.numbers) + len(self.design.factors) + 4
         tunes = self.loss.needs_scale or self.settings.cross_validated
         only_judges = self.settings.optimizer != "auto" and not tunes
-        return min(_JUDGING_ROWS if only_judges else _SAMPLE_ROWS, _SAMPLE_BYTES // (8 * words))
+        return min(_JUDGING_ROWS if only_judges else _SAMPLE_ROWS, _SAMPLE_BYTES // self._row_bytes)
 
     def training_feed(self, design: Design) -> Feed:
         """An iterative fit copies rows into samples and spools."""
@@ -137,7 +140,12 @@ class Task:
             return {"spool": partial(Spool, self.spool_file(), settings.seed, quota)}
         if sample:
             starts["sample"] = partial(Sample, Lottery(self.sample_size, settings.seed))
-        costly = self.source.parsed or self.design.bag_blocks
-        if costly and settings.scheduler is None:
+        if settings.scheduler is not None:
+            return starts
+        if self.source.parsed or self.design.bag_blocks:
             starts["spool"] = partial(Spool, self.spool_file(), None)
+        elif self.source.paths and settings.solver != "exact" and (settings.epochs or 4) >= 4:
+            # A spool that stays in the system's cache is read several times faster than Parquet.
+            file, size = self.spool_file(), self._row_bytes * self.source.estimated_rows
+            starts["spool"] = partial(Spool, file, None, None if file.reserve(size) else Quota(0))
         return starts
