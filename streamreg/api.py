@@ -2,11 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar, Unpack, cast
+from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from streamreg.estimators.least_squares.ledger import Ledger, ledgers_for, pass_
 from streamreg.estimators.plans import plans_for, with_holdout
 from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
+from streamreg.model.breakdown import evaluate_by
 from streamreg.model.markup import notebook_html
 from streamreg.model.outputs import PREDICTIONS, table_writer
 from streamreg.model.overwrite import check_output
@@ -36,6 +37,7 @@ from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.targets import with_y
 from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
 
+Columns = str | Collection[str]
 Value = TypeVar("Value")
 _log = logging.getLogger("streamreg")
 
@@ -204,17 +206,42 @@ class Model:
                 driver, scoring.predict(self.record, source, chosen, write, render, keep, bounds)
             )
 
+    @overload
+    def evaluate(
+        self, data: Any, y: Any = None, *, by: None = None, **settings: Unpack[LaterDataKeywords]
+    ) -> Evaluation: ...
+
+    @overload
+    def evaluate(
+        self, data: Any, y: Any = None, *, by: Columns, **settings: Unpack[LaterDataKeywords]
+    ) -> pl.DataFrame: ...
+
     @listing(LATER_DATA)
     def evaluate(
-        self, data: Any, y: Any = None, **settings: Unpack[LaterDataKeywords]
-    ) -> Evaluation:
-        """The metrics on `data`, over the rows that have a target and can be predicted."""
-        data = self._labelled(data, y)
-        with later_data(self.record, "evaluate", data, settings) as (source, chosen, driver):
-            metrics = driver.run(scoring.evaluate(self.record, source, chosen))
-        tally = metrics.tally
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        by: Columns | None = None,
+        **settings: Unpack[LaterDataKeywords],
+    ) -> Evaluation | pl.DataFrame:
+        """The metrics on `data`, over the rows that have a target and can be predicted.
+
+        With `by`, columns or SQL such as "extract(month from day)", a table with a row for each
+        group: the `by` columns, `rows` and the metrics.
+        """
+        fit, data, result = self.record, self._labelled(data, y), None
+        groups = [by] if isinstance(by, str) else list(by or ())
+        with later_data(fit, "evaluate", data, settings, groups) as (source, chosen, driver):
+            if groups:
+                result, tally = driver.run(evaluate_by(fit, source, chosen, groups))
+            else:
+                metrics = driver.run(scoring.evaluate(fit, source, chosen))
+                tally = metrics.tally
         _note_unscored("Skipped", tally.skipped, tally.missing, tally.unseen)
-        return Evaluation(metrics.figures(), metrics.rows, tally.skipped)
+        return (
+            Evaluation(metrics.figures(), tally.rows, tally.skipped) if result is None else result
+        )
 
     @listing(LATER_DATA)
     def update(
@@ -336,7 +363,7 @@ def opened(
 
 @contextmanager
 def later_data(
-    fit: Fit, command: str, data: Any, given: Mapping[str, Any]
+    fit: Fit, command: str, data: Any, given: Mapping[str, Any], by: Sequence[str] = ()
 ) -> Iterator[tuple[Source, Settings, Driver]]:
     """What a command needs to apply a fit to `data`, with the `given` settings."""
     settings = fit.settings.for_later_data(given)
@@ -346,7 +373,7 @@ def later_data(
         )
     with (
         opened(data, settings, given, fit) as source,
-        Driver([source], settings, [command, fit.digest]) as driver,
+        Driver([source], settings, [command, fit.digest, *by]) as driver,
     ):
         yield source, settings, driver
 

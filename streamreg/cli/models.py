@@ -87,14 +87,27 @@ def predict(options: Options) -> None:
 
 def add_evaluate(commands: Any) -> None:
     parser = add_command(commands, evaluate, "MODEL DATA...", "model", "data", "json")
+    parser.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="Measure each group of these columns, or of SQL such as 'extract(month from day)'.",
+    )
     add_settings(parser, LATER_DATA)
 
 
 def evaluate(options: Options) -> None:
     """Measure a model on data that has the target."""
     model = streamreg.load(options.model, with_state=False)
-    result = model.evaluate(data_of(options), **given_settings(options))
-    print(as_json(vars(result)) if options.json else result.summary())
+    if by := split_lists(options.by):
+        from streamreg.model.breakdown import as_text  # Slow to import, for --help.
+
+        table = model.evaluate(data_of(options), by=by, **given_settings(options))
+        print(as_json(table.to_dicts()) if options.json else as_text(table))
+    else:
+        result = model.evaluate(data_of(options), by=None, **given_settings(options))
+        print(as_json(vars(result)) if options.json else result.summary())
 
 
 def add_update(commands: Any) -> None:
@@ -126,6 +139,6 @@ def _print(model: "streamreg.Model", options: Options) -> None:
     print(as_json(model.record.result()) if options.json else model.summary())
 
 
-def as_json(result: dict[str, Any]) -> str:
+def as_json(result: object) -> str:
     """In ASCII, which stays JSON in any terminal's encoding. msgspec makes NaN null."""
     return json.dumps(json.loads(msgspec.json.encode(result)))

@@ -18,6 +18,7 @@ from streamreg.terms.bags import Bagged
 from streamreg.terms.columns import Catalog, Cells, Columns, Schema
 from streamreg.terms.design import Design
 from streamreg.terms.expressions import Expression
+from streamreg.terms.groups import Grouping
 from streamreg.terms.hashing import Hasher
 from streamreg.terms.levels import BLANK, Levels, Lookup, cross
 from streamreg.terms.marks import Marks
@@ -26,6 +27,7 @@ from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Draw, LeftOut, Rows, uni
 
 Part = Literal["training", "holdout", "all", "unlabelled"]
 
+_UNGROUPED = Grouping()
 OFFSET = "(offset)"  # What messages call it.
 FILE_BIT = 40  # A row's identity is its file's position above this bit, and its number below.
 
@@ -38,6 +40,7 @@ class Marked(NamedTuple):
     categories: list[Lookup]
     bags: list[tuple[Bagged, Lookup]]
     classes: Lookup | None  # Of a classifier's target.
+    groups: Sequence[Lookup] = ()
 
 
 class Encoder:
@@ -45,7 +48,8 @@ class Encoder:
 
     Without `levels` it discovers them, until `settle` is called. The part "unlabelled" is for
     predicting: it needs no target, and keeps every row, with NaN or MISSING for what is missing.
-    `classes` stands in for the recipe's, while those are still arriving.
+    `classes` stands in for the recipe's, while those are still arriving. The levels of a
+    `grouping` follow the design's, and are discovered unless `levels` has them too.
     """
 
     def __init__(
@@ -57,14 +61,18 @@ class Encoder:
         levels: Sequence[Levels] | None = None,
         keep: Sequence[str] = (),
         classes: Levels | None = None,
+        grouping: Grouping = _UNGROUPED,
     ) -> None:
         self.design, self.part, recipe = design, part, design.recipe
         self.settings = settings.replace(scheduler=None)  # An encoder is sent to workers.
         self._family = family_for(settings)
-        self.discovering = levels is None and not recipe.hash_bits
         self.gapless = False  # Set once a pass has found no gap, so that later ones need not look.
         self.hasher = Hasher(recipe) if recipe.hash_bits else None
-        self.levels = design.empty_levels() if levels is None else list(levels)
+        self.levels, self.grouping = list(levels or ()), grouping
+        self._settled = len(self.levels)  # How many of `levels` are complete.
+        self._of_terms = 0 if recipe.hash_bits else len(design.factors)
+        self.discovering = self._settled < self._of_terms + grouping.size
+        self.levels += [Levels() for _ in range(self._of_terms + grouping.size - self._settled)]
         catalog = Catalog(data, recipe.derive, recipe.kinds)
         splits = part in ("training", "holdout")
         self._where = catalog.condition(settings.where, "where")
@@ -78,7 +86,8 @@ class Encoder:
         self._classes = Levels(recipe.classes) if recipe.classes else classes
         self._keep = {name: (catalog.stored(name), Kind.RAW) for name in keep}
 
-        labels = [factor.column for factor in recipe.factors if factor.reads_labels] + self._groups
+        labels = [factor.column for factor in recipe.factors if factor.reads_labels]
+        labels += [*self._groups, *grouping.columns]
         plain = [factor.column for factor in recipe.factors if not factor.reads_labels]
         plain += filter(None, [self._weights])
         (plain if self._classes is None else labels).extend(outcome)
@@ -94,7 +103,7 @@ class Encoder:
     def settle(self) -> list[Array]:
         """End discovery: sort the levels, and map the codes used so far to the final ones."""
         arrived, self.discovering = self.levels, False
-        self.levels = [levels.sorted() for levels in arrived]
+        self.levels = arrived[: self._settled] + [own.sorted() for own in arrived[self._settled :]]
         return list(map(Levels.find, self.levels, arrived))
 
     def encode(self, chunk: Chunk) -> Rows:
@@ -110,9 +119,13 @@ class Encoder:
         unusable = incomplete | (weights == 0) if len(weights) else incomplete
         skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
         usable = ~unusable if lost and labelled else None
-        rows = self.coded(marked, self.discovering, usable)
-        if self.discovering:
-            self.design.check_size(list(map(len, self.levels)), self.settings)
+        finds_terms = self.discovering and self._settled < self._of_terms
+        rows = self.coded(marked, finds_terms, usable)
+        if finds_terms:
+            self.design.check_size(list(map(len, self.levels[: self._of_terms])), self.settings)
+        if marked.groups:
+            codes = self.grouping.codes(marked.groups, marks, self.levels, self.discovering, usable)
+            rows = replace(rows, group_codes=codes)
         rows = rows if usable is None else rows.at(np.flatnonzero(usable))
         left_out = LeftOut(skipped, marks.missing, marks.unseen, lost - skipped, chunk.notes)
         return replace(rows, left_out=left_out, kept=self._kept(chunk, marks.chosen))
@@ -164,7 +177,8 @@ class Encoder:
             bag = Bagged.read(name, inputs[name], marks)
             bags.append((bag, levels.look_up(bag.keys)))
         rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups, offset=offset)
-        return Marked(rows, marks, categories, bags, classes)
+        grouped = self.grouping.look_up(cells, marks, self.levels)
+        return Marked(rows, marks, categories, bags, classes, grouped)
 
     def coded(self, marked: Marked, discover: bool, usable: Array | None = None) -> Rows:
         """The rows with their codes. New levels are added, if asked, from the `usable` rows."""

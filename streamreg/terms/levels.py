@@ -24,6 +24,8 @@ Texts: TypeAlias = "Iterable[str | None] | pl.Series | pa.Array"
 
 _STRINGS = {pa.string(): np.int32, pa.large_string(): np.int64}  # With their offsets' types.
 _NONE = np.empty(0, np.int32)
+_FEWEST_NUMBERS = 2048  # Fewer would not repay the making of a table.
+_SPARSEST = 16  # The most entries of that table for each number that may be in it.
 
 
 class Levels:
@@ -35,6 +37,7 @@ class Levels:
     def __init__(self, labels: Texts = ()) -> None:
         self.index = _empty_index(0, 0)
         self._lock = threading.Lock()
+        self._by_number, self._numbered = _NONE, 0  # See `_codes_by_number`.
         if not isinstance(labels, tuple) or labels:
             self.add(labels)
 
@@ -129,6 +132,7 @@ class Levels:
         """Forget all but the first `count` levels."""
         if count < len(self):
             kernels.truncate(self.index, count)
+            self._by_number, self._numbered = _NONE, 0
 
     def sorted(self) -> Self:
         """The same labels, numbered in order: as numbers if they all are numbers, else as text."""
@@ -143,6 +147,8 @@ class Levels:
         self, column: "Column | pl.Series", blank: str | None = None, chosen: Array | None = None
     ) -> "Lookup":
         """The codes of a column's `chosen` rows, or of all. `blank` is an empty cell's level."""
+        if (lookup := self._look_up_numbers(column, chosen)) is not None:
+            return lookup
         cells = Distinct.of(column)
         labels, codes, plain = cells.values, np.full(cells.size, UNSEEN, np.int32), False
         if is_text(labels):
@@ -162,6 +168,37 @@ class Levels:
             labels = pl.concat([*earlier, pl.Series([blank])]).to_arrow()
             codes[empty] = UNSEEN - (len(labels) - 1) if code == UNSEEN else code
         return Lookup(self, codes, labels)
+
+    def _look_up_numbers(self, column: Any, chosen: Array | None) -> "Lookup | None":
+        """Small whole numbers, as most ids are, index a table: ten times as fast as their text."""
+        if len(column) < _FEWEST_NUMBERS or (numbers := whole_numbers(column)) is None:
+            return None
+        top = int(numbers.max())
+        if numbers.min() < 0 or top >= _SPARSEST * (len(self) + len(numbers)):
+            return None
+        numbers = numbers if chosen is None else numbers.take(chosen)
+        codes = self._codes_by_number(top).take(numbers, mode="clip")
+        labels = pl.Series(dtype=pl.String).to_arrow()
+        if len(new := np.flatnonzero(codes == UNSEEN)):
+            which, labels = normalized(pl.Series(numbers).to_arrow(), new)
+            codes[new] -= which
+        return Lookup(self, codes, labels)
+
+    def _codes_by_number(self, top: int) -> Array:
+        """The code of each number up to `top` at least, brought up to date with the labels."""
+        with self._lock:
+            if top >= len(self._by_number):
+                self._by_number, self._numbered = np.full(top * 3 // 2 + 1, UNSEEN, np.int32), 0
+            if self._numbered < len(self):
+                labels = pl.Series(self._arrow()[self._numbered :])
+                numbers = labels.cast(pl.Int64, strict=False)
+                fits = numbers.is_between(0, len(self._by_number) - 1)
+                found = (fits & (numbers.cast(pl.String) == labels)).arg_true()
+                self._by_number[numbers.gather(found).to_numpy()] = (
+                    self._numbered + found.to_numpy()
+                )
+                self._numbered = len(self)
+            return self._by_number
 
     def _stored(self) -> Labels:
         """The text, with its room to spare, and the offsets of the labels in it."""
@@ -286,6 +323,15 @@ def split(labels: pl.Series) -> list[pl.Series]:
         .struct.unnest()
         .get_columns()
     )
+
+
+def whole_numbers(column: Any) -> Array | None:
+    """The column's values, if it is of plain integers and has no nulls."""
+    if isinstance(column, np.ndarray):
+        return column if column.dtype.kind in "iu" else None
+    if isinstance(column, pa.Array) and pa.types.is_integer(column.type) and not column.null_count:
+        return pl.Series(column).to_numpy()
+    return None
 
 
 def is_text(array: pa.Array) -> bool:

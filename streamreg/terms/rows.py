@@ -57,6 +57,7 @@ class Rows:
     left_out: LeftOut = field(default_factory=LeftOut)
     kept: pl.DataFrame | None = None  # Columns that are only copied to an output.
     offset: Array = field(default_factory=lambda: NO_OFFSET)  # To add to the score, unless empty.
+    group_codes: tuple[Array, ...] = ()  # For each product of the encoder's `Grouping`.
 
     @classmethod
     def of(
@@ -123,7 +124,12 @@ class Rows:
         groups = {name: pick(keys) for name, keys in self.groups.items()}
         bags = tuple(bag.at(chosen) for bag in self.bags)
         codes, identity = pick(self.codes), pick(self.identity)
-        return type(self)(numbers, codes, weights, identity, bags, groups, offset=offset)
+        rows = type(self)(numbers, codes, weights, identity, bags, groups, offset=offset)
+        return (
+            replace(rows, group_codes=tuple(map(pick, self.group_codes)))
+            if self.group_codes
+            else rows
+        )
 
     def with_offset(self, score: Array) -> Array:
         """X·beta with the rows' offset added to it, in place."""
@@ -138,6 +144,6 @@ class Rows:
         codes = np.empty_like(self.codes)
         for new, old, mapping in zip(codes, self.codes, maps, strict=False):
             mapping.take(old, out=new)
-        pairs = zip(self.bags, maps[len(codes) :], strict=True)
+        pairs = zip(self.bags, maps[len(codes) :], strict=False)
         bags = tuple(bag._replace(codes=to.take(bag.codes).astype(np.int32)) for bag, to in pairs)
         return replace(self, codes=codes, bags=bags)

@@ -100,7 +100,7 @@ def test_only_usable_rows_add_levels():
 def test_a_pair_is_missing_if_either_level_is():
     parts, pairs = [Levels("ab"), Levels("uv")], Levels([f"b{JOIN}u"])
     first, second = np.int32([[1, 0, UNSEEN, MISSING, UNSEEN], [0, 0, 1, 1, MISSING]])
-    codes = cross(pairs, parts, first, second).codes
+    codes = cross(pairs, parts, np.stack([first, second])).codes
     assert codes.tolist() == [0, UNSEEN, UNSEEN, MISSING, MISSING]
 
 
@@ -113,3 +113,14 @@ def test_keys_need_not_be_text():
 def test_packed_labels_that_were_cut_short_are_refused():
     with pytest.raises(pa.ArrowInvalid):
         Levels.unpack(Levels(["north", "south"]).packed()[:-1])
+
+
+def test_whole_numbers_get_the_codes_of_their_text():
+    random, levels = np.random.default_rng(0), Levels(["007", "7.5", "-1", "3", "x", "99999999"])
+    for top in (50, 9000, 200, 30_000):
+        numbers, chosen = random.integers(0, top, 3000), np.arange(0, 3000, 2)
+        lookup = levels.look_up(numbers, chosen=chosen)
+        assert np.array_equal(lookup.codes, levels.find(numbers[chosen].astype(str).tolist()))
+        lookup.discover(None)
+        assert levels.labels_at(lookup.codes).to_list() == numbers[chosen].astype(str).tolist()
+        levels.truncate(len(levels) - (top == 9000))

@@ -1,6 +1,18 @@
 """Every case, by subject."""
 
-from . import claims, descent, exact, experiments, ids, inference, online, scale, tables, untuned
+from . import (
+    claims,
+    descent,
+    exact,
+    experiments,
+    formulas,
+    ids,
+    inference,
+    online,
+    scale,
+    tables,
+    untuned,
+)
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: module.CASES
@@ -12,6 +24,7 @@ GROUPS = {
         ids,
         inference,
         claims,
+        formulas,
         experiments,
         scale,
         untuned,

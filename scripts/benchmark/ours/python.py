@@ -78,3 +78,10 @@ def run(job: Job, **keys: Any) -> None:
 def fit_median(job: Job) -> Facts:
     model = streamreg.fit(job.path, **job.request, loss="absolute")
     return {"cost": {"mae": model.evaluate(job.path)["mae"]}}
+
+
+def update_known(job: Job) -> None:
+    """The nightly command on a night with nothing new."""
+    streamreg.fit(job.path, **job.request, output=job.output("model.json"))
+    with job.timed():
+        streamreg.load(job.output("model.json")).update(job.path, output=job.output("model.json"))

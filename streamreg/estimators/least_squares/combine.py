@@ -38,7 +38,6 @@ _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
         lambda fit: fit.predictor.recipe.fill is not None,
         "filled its gaps with its own rows' means (missing: mean), which more rows would change",
     ),
-    (lambda fit: fit.settings.holds_out, "has a holdout, whose rows it does not keep"),
     (
         lambda fit: fit.settings.cross_validated,
         "has alpha: cv, and does not keep its folds; give alpha a number",
@@ -60,7 +59,7 @@ def check_update(fit: Fit, settings: Settings) -> None:
 
 def update(fit: Fit, source: Source, settings: Settings, files: list[Entry]) -> Plan[Fit]:
     """Add the rows of `source`, which has `files`. `settings` are the fit's and this command's."""
-    old = Sums.of_fit(fit)
+    old, settings = Sums.of_fit(fit), _without_holdout(settings)
     ledger = _ledger_of(fit, old)
     task = Task(source, settings, old.design, SpoolFile)
     new, survey = yield from first_pass(task, {})
@@ -74,7 +73,7 @@ def update(fit: Fit, source: Source, settings: Settings, files: list[Entry]) -> 
         sums = old.joined((yield from second_pass(task, survey, new)))
         solution = _solve(sums, settings)
     parts = [*ledger.parts, rows_digest(new, settings, files)]
-    return Ledger([*ledger.files, *files], parts).kept_in(_combined(sums, solution))
+    return Ledger([*ledger.files, *files], parts).kept_in(_combined(sums, solution, [fit]))
 
 
 def merge(fits: Sequence[Fit], names: Sequence[str]) -> Fit:
@@ -98,8 +97,9 @@ def merge(fits: Sequence[Fit], names: Sequence[str]) -> Fit:
     ledger, sums = merged(ledgers, names), reduce(Sums.joined, parts)
     # If any part left rows out, an update of the whole must say which rows it wants.
     where = next(filter(selects, (fit.settings.where for fit in fits)), None)
-    solution = _solve(sums, first.settings.replace(where=where))
-    return ledger.kept_in(_combined(sums, solution)).replace(passes=max(fit.passes for fit in fits))
+    solution = _solve(sums, _without_holdout(first.settings).replace(where=where))
+    passes = max(fit.passes for fit in fits)
+    return ledger.kept_in(_combined(sums, solution, fits)).replace(passes=passes)
 
 
 def _refuse_obstacles(fit: Fit, name: str) -> None:
@@ -155,8 +155,17 @@ def _solve(sums: Sums, settings: Settings) -> Solution:
     return solve(sums, settings)
 
 
-def _combined(sums: Sums, solution: Solution) -> Fit:
+def _without_holdout(settings: Settings) -> Settings:
+    return settings.replace(holdout=0.0, holdout_where=None, split_by=None)
+
+
+def _combined(sums: Sums, solution: Solution, parts: Sequence[Fit]) -> Fit:
     fit = least_squares_fit(sums, solution)
+    if any(part.settings.holds_out for part in parts):
+        fit = fit.noting(
+            "The holdout's figures were of the earlier fit, and are dropped. Its rows stay out of "
+            "the model, and no more are held out; use evaluate to measure it."
+        )
     if needs_second_pass(sums, solution.accurate):
         fit = fit.noting("Some digits may be lost: fit the parts with precision: high.")
     return fit

@@ -47,7 +47,7 @@ def test_updates_in_a_row(table, as_if_large):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"degree": 2}, "differ in degree: model 1 has 1, and model 2 has 2"),
+        ({"degree": 2}, "differ in degree and interact: model 1 has \\[\\], and model 2 has ..x.x"),
         ({"exclude": "h"}, "differ in features"),
         ({"penalty": "ridge", "alpha": 1}, "differ in penalty"),
         ({"solver": "batch"}, "model 2 cannot be combined"),
@@ -122,7 +122,6 @@ def test_shards_that_differ_only_in_labels_or_pairing_are_merged():
     [
         ({"se": "robust"}, "robust or clustered errors"),
         ({"cluster": "h"}, "robust or clustered errors"),
-        ({"holdout": 0.1}, "a holdout"),
         ({"penalty": "lasso"}, "alpha: cv"),
         ({"missing": "mean"}, "missing: mean"),
         ({"loss": "huber"}, "not an exact least-squares fit"),
@@ -140,3 +139,16 @@ def test_an_update_may_be_mostly_gaps(table):
         {"x": [1.0, None, None], "y": [1, 2, 3]}
     )
     assert (model.rows, model.rows_skipped) == (2001, 2)
+
+
+def test_a_model_with_a_holdout_learns_every_new_row(table):
+    options = {"target": "y", "features": ["x", "g"]}
+    first, later = table[:200], table[200:]
+    model = streamreg.fit(first, holdout_where="z > 12", **options)
+    assert model.holdout_rows
+    expected = streamreg.fit(first.filter(first["z"] <= 12).vstack(later), **options)
+    for joined in (model.update(later), streamreg.merge([model, streamreg.fit(later, **options)])):
+        assert joined.coef == pytest.approx(expected.coef)
+        assert (joined.holdout_metrics, joined.holdout_rows) == (None, 0)
+        assert "holdout's figures" in joined.notes[-1]
+        assert joined.settings == expected.settings

@@ -28,6 +28,7 @@ from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
 from streamreg.passes.accumulators.folds import FoldGradients, Models
 from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
+from streamreg.passes.accumulators.grouped import GroupMetrics
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import LevelMoments, Means, Moments, Tally
@@ -106,9 +107,9 @@ def scoreboard():
     return partial(Scoreboard, encoder, list(starmap(Scoring, scorings)), Lottery(50, 0))
 
 
-def with_classes(rows):
+def with_classes(rows, count=3):
     """Each row's class follows from its target."""
-    numbers = np.vstack([rows.numbers.matrix[:-1], rows.y.round() % 3])
+    numbers = np.vstack([rows.numbers.matrix[:-1], rows.y.round() % count])
     return Rows.of(numbers, *rows.arrays[1:])
 
 
@@ -175,6 +176,11 @@ KINDS = {
     "clusters": Kind(lambda: partial(Clusters, ("firm",), 100), lambda a: [a.state()["keys"]]),
     "metrics": Kind(
         lambda: partial(Metrics, family_named("huber", 1.0), scores), figures, settled=True
+    ),
+    "group metrics": Kind(
+        lambda: partial(GroupMetrics, family_named("logistic"), lambda rows: rows.numbers[0] - 10),
+        lambda a: [a.table, a.figures(1)["auc"]],
+        lambda rows: replace(with_classes(rows, 2), group_codes=(rows.codes[-1],)),
     ),
     "gradient": Kind(
         lambda: partial(Gradient, SPACE, family_named("squared"), BETA, True),
