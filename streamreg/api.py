@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 import numpy as np
 import polars as pl
@@ -270,6 +270,22 @@ class Model:
             with Driver([source], chosen, ["update", old.digest]) as driver:
                 fitted = driver.run(combine.update(old, source, chosen, files))
                 return _saved(fitted.replace(passes=driver.passes), output)
+
+    def to_sql(
+        self,
+        dialect: str,
+        *,
+        unseen: Literal["skip", "average"] | None = None,
+        probability_of: str | float | None = None,
+    ) -> str:
+        """One SQL expression over the raw columns that gives what `predict` gives.
+
+        `dialect` is "duckdb", "postgres", "sqlite", or a warehouse such as "bigquery". A
+        multinomial model gives the likeliest class, unless `probability_of` names one.
+        """
+        from streamreg.model.sql import to_sql  # It needs the sql extra.
+
+        return to_sql(self.record, dialect, unseen, probability_of)
 
     def _labelled(self, data: Any, y: Any) -> Any:
         return with_y(data, y, self.record.settings.replace(target=self.target))[0]

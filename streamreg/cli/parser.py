@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import streamreg
-from streamreg.cli import experiments, models, show, stream
+from streamreg.cli import experiments, export, models, show, stream
 from streamreg.cli.flags import Parser
 
 _COMMANDS = {
@@ -13,6 +13,7 @@ _COMMANDS = {
     "show": show.add_show,
     "update": models.add_update,
     "merge": models.add_merge,
+    "export": export.add_export,
     "stream": stream.add_commands,
     "run": experiments.add_run,
     "report": experiments.add_report,

@@ -2,6 +2,7 @@
 
 from . import (
     claims,
+    classes,
     descent,
     exact,
     experiments,
@@ -24,6 +25,7 @@ GROUPS = {
         ids,
         inference,
         claims,
+        classes,
         formulas,
         experiments,
         scale,

@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, grown, renumbered
 from streamreg.terms.design import Design
+from streamreg.terms.entries import Entries
 from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import LeftOut, Rows
 
@@ -131,17 +132,26 @@ class LevelMoments(Accumulator):
 
     def __init__(self, design: Design) -> None:
         self._design, self._blocks = design, design.blocks
-        self.sums = [np.zeros((2, 0)) for _ in design.blocks]
+        self._sums = [np.zeros((2, 0)) for _ in design.blocks]
+        # The latest chunk's bags, with their blocks and weights. They wait, so that a piece of one
+        # chunk hands on its entries, and needs no sums for what may be millions of levels.
+        self._waiting: list[tuple[int, Entries, Array]] = []
+
+    @property
+    def sums(self) -> list[Array]:
+        self._add_waiting()
+        return self._sums
+
+    @sums.setter
+    def sums(self, sums: list[Array]) -> None:
+        self._sums = sums
 
     def update(self, rows: Rows) -> None:
+        self._add_waiting()
         weights = rows.full_weights if self._blocks else rows.weights
         for k, (factor, multiplier) in enumerate(self._blocks):
             if factor >= self._design.first_bag:
-                bag = rows.bags[factor - self._design.first_bag]
-                (size,) = self._design.sizes([range(bag.codes.max(initial=-1) + 1)])
-                self.sums[k] = grown(self.sums[k], size)
-                bag.add_transposed(weights, self.sums[k][0])
-                bag.squared().add_transposed(weights, self.sums[k][1])
+                self._waiting.append((k, rows.bags[factor - self._design.first_bag], weights))
                 continue
             if multiplier:
                 value = math.prod(rows.numbers[j] for j in self._design.monomials[multiplier])
@@ -151,13 +161,23 @@ class LevelMoments(Accumulator):
             self._add(k, np.stack(parts))
 
     def merge(self, other: Self) -> None:
-        for k, sums in enumerate(other.sums):
+        for k, sums in enumerate(other._sums):
             self._add(k, sums)
+        self._waiting += other._waiting
+        self._add_waiting()
 
     def recode(self, maps: Sequence[Array]) -> None:
         pairs = zip(self.sums, self._blocks, strict=True)
         self.sums = [renumbered(sums, maps[block.factor]) for sums, block in pairs]
 
     def _add(self, block: int, sums: Array) -> None:
-        self.sums[block] = grown(self.sums[block], sums.shape[1])
-        self.sums[block][:, : sums.shape[1]] += sums
+        self._sums[block] = grown(self._sums[block], sums.shape[1])
+        self._sums[block][:, : sums.shape[1]] += sums
+
+    def _add_waiting(self) -> None:
+        while self._waiting:
+            block, bag, weights = self._waiting.pop(0)
+            (size,) = self._design.sizes([range(bag.codes.max(initial=-1) + 1)])
+            self._sums[block] = sums = grown(self._sums[block], size)
+            bag.add_transposed(weights, sums[0])
+            bag.squared().add_transposed(weights, sums[1])
