@@ -25,6 +25,7 @@ from streamreg.passes.accumulators.folds import FoldGradients, Models
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.settings import Settings
 from streamreg.solvers.lbfgs import Curvature, lbfgs
+from streamreg.solvers.newton import newton
 from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Point, Search
 from streamreg.terms.rows import Draw, Rows, uniform
@@ -33,6 +34,7 @@ _ENOUGH_ROWS = 100_000  # Once this many rows are held out, further folds would 
 _SHARED_TERMS = 200_000  # In all the fits that share a pass.
 _SHARED_ALPHAS = 4
 _LEAST_CURVATURE = 0.01  # As a share of the mean. Other folds and alphas may have more.
+_PATH_TOLERANCE = 1e-4
 _SMOOTHING = 0.2  # Of the held-out cost.
 _MOST_STEPS = 30  # For one fold and alpha.
 
@@ -88,8 +90,8 @@ def cross_validate(
     together = sys.maxsize if all_at_once else max(1, _SHARED_TERMS // objective.space.size)
     run = partial(_run_together, objective, feed, settings, together)
     points = yield from run([_evaluate(k, 0.0, start) for k in folds])
-    # With the whole Hessian, two more digits cost only a step.
-    tolerance = noise_tolerance(objective, rows) * (0.01 if moments.complete else 1.0)
+    # With the whole Hessian, one more digit costs only a step.
+    tolerance = noise_tolerance(objective, rows) * (0.1 if moments.complete else 1.0)
     floor, cornered = 1e-10 * points[0].cost, objective.loss.has_corner
 
     def descend(k: int, point: Point, alpha: float, hessian: Curvature) -> Search[Point]:
@@ -98,7 +100,10 @@ def cross_validate(
         penalty, evaluate = objective.penalized_by(alpha).penalty, partial(_evaluate, k, smoothing)
         if smoothing:
             point, hessian = (yield from evaluate(point.theta)), moments.scaled(0.2 / smoothing)
-        outcome = yield from lbfgs(evaluate, point, penalty, hessian, tolerance, floor, _MOST_STEPS)
+        # The further an alpha is from the best, the fewer digits its cost needs.
+        rise = _rise(hessian, penalty, point.theta) if width == len(grid) else 0.0
+        own = max(tolerance, _PATH_TOLERANCE * rise / max(point.cost, floor))
+        outcome = yield from lbfgs(evaluate, point, penalty, hessian, own, floor, _MOST_STEPS)
         return outcome.point
 
     hessian = moments.scaled(mean_curvature(objective, sample, start))
@@ -108,11 +113,9 @@ def cross_validate(
     elif all_at_once:
         width = len(grid)
         if not objective.loss.quadratic:
-            _, pilot = yield from rough_fit(objective, sample, moments, start, settings)
-            nearer = yield from run([_evaluate(k, 0.0, pilot) for k in folds])
-            if nearer[0].cost < points[0].cost:  # It may have fitted the sample's noise.
-                points = nearer
-                hessian = yield from _hessian(objective, survey.again, sample, moments, pilot)
+            pilot = yield from _pilot(objective, survey, sample, moments, points[0], settings)
+            hessian = _curvature(objective, sample, moments, pilot.theta, pilot.hessian)
+            points = yield from run([_evaluate(k, 0.0, pilot.theta) for k in folds])
     else:
         width = int(np.clip(together // len(folds), 1, _SHARED_ALPHAS))
     path, best = Path([], [], []), start
@@ -132,7 +135,10 @@ def cross_validate(
         # Where only a diagonal is known, each weaker penalty takes more passes than the last.
         if path.errors[-1] > min(path.errors) * (1.05 if moments.complete else 1.001):
             break
-        hessian = yield from _hessian(objective, sample, sample, moments, points[0].theta)
+        theta, matrix = points[0].theta, None
+        if moments.complete and objective.loss.score_name:
+            matrix = (yield from objective.on(sample, curved=True)(theta)).hessian
+        hessian = _curvature(objective, sample, moments, theta, matrix)
     return Choice(path.alphas[int(np.argmin(path.errors))], path, best)
 
 
@@ -145,16 +151,38 @@ def noise_tolerance(objective: Objective, rows: int) -> float:
     return 0.01 * min(1.0, len(objective.places) / rows)
 
 
-def _hessian(
-    objective: Objective, feed: Feed | Rows, sample: Rows, moments: Curvature, theta: Array
-) -> Plan[Curvature]:
-    """An estimate that serves near theta. Under a link, rows differ widely in their curvature."""
+def _pilot(
+    objective: Objective,
+    survey: Survey,
+    sample: Rows,
+    moments: Curvature,
+    null: Point,
+    settings: Settings,
+) -> Plan[Point]:
+    """A fit with a row's worth of ridge, as near to the minimum as a fold's fit will be."""
+    rows, evaluate = survey.totals["tally"].rows, objective.on(survey.again, curved=True)
+    ridge = mean_curvature(objective, sample, null.theta) * moments.diagonal / rows
+    _, rough = yield from rough_fit(objective, sample, moments, null.theta, settings)
+    penalty, tolerance = Penalty(0 * ridge, ridge), len(ridge) / rows
+    outcome = yield from newton(evaluate, rough, penalty, tolerance, evaluations=3, fallback=null)
+    return outcome.point
+
+
+def _curvature(
+    objective: Objective, sample: Rows, moments: Curvature, theta: Array, hessian: Array | None
+) -> Curvature:
+    """An estimate that serves near theta. Only under a link do rows differ much in curvature."""
     even = moments.scaled(mean_curvature(objective, sample, theta))
-    if not (moments.complete and objective.loss.score_name):
+    if hessian is None or not objective.loss.score_name:
         return even
-    matrix = (yield from objective.on(feed, curved=True)(theta)).hessian
-    assert matrix is not None
-    return replace(even, matrix=matrix + _LEAST_CURVATURE * even.matrix)
+    return replace(even, matrix=hessian + _LEAST_CURVATURE * even.matrix)
+
+
+def _rise(hessian: Curvature, penalty: Penalty, theta: Array) -> float:
+    """Roughly how much this penalty raises the cost, from a minimum that had none."""
+    size, curvature = np.abs(theta), hessian.diagonal
+    move = np.minimum(size, (penalty.l1 + penalty.l2 * size) / (curvature + penalty.l2))
+    return 0.5 * float(curvature @ move**2)
 
 
 def _grid(

@@ -101,7 +101,8 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         )
     else:
         fallback = yield from _fallback(objective, sample, null)
-        objective, start = yield from _fit_sample(objective, sample, start, row_ridge)
+        if choice is None:  # The folds' fits are a better start.
+            objective, start = yield from _fit_sample(objective, sample, start, row_ridge)
         if unbounded:
             start = start + objective.theta(_pure_level_scores(terms, objective, products))
         # Classical errors are from the expected Hessian, and a sandwich's bread from the true one.

@@ -26,7 +26,9 @@ def solver_for(matrix: Array) -> Callable[[Array], Array]:
     """b → matrix⁻¹·b. A singular matrix gets the least ridge that lets it be factored."""
     diagonal = matrix.diagonal()
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    unit = np.nan_to_num(matrix / scale / scale[:, None])
+    unit = (matrix / scale).T  # It is symmetric, and LAPACK wants columns.
+    unit /= scale
+    unit[~np.isfinite(unit)] = 0.0
     for ridge in [0.0, *10.0 ** np.arange(-15, 9)]:
         np.fill_diagonal(unit, 1.0 + ridge)
         lower, failed = lapack.dpotrf(unit, lower=True)
@@ -45,9 +47,10 @@ def minimize_quadratic(a: Array, b: Array, penalty: Penalty, start: Array) -> tu
     a, theta = np.ascontiguousarray(a), start.copy()
     norm = np.sqrt(np.maximum(a.diagonal(), 1e-300))
     size = float(np.abs(b / norm).max())
-    for _ in range(200):
-        settled = descend_coordinates(a, b, l1, l2, theta, 1e-14 * size, 50)
-        theta = _solve_on_support(a, b, penalty, theta)
+    # A warm start often has the right signs, which coordinate descent would disturb.
+    for sweeps, solves in [(0, 2), (1, 3), *[(20, 50)] * 500]:
+        settled = descend_coordinates(a, b, l1, l2, theta, 1e-14 * size, sweeps)
+        theta = _solve_on_support(a, b, penalty, theta, solves)
         breach = np.abs(_subgradient(a, b, penalty, theta))
         if settled or (breach / norm).max() <= 1e-13 * max(size, np.abs(theta * norm).sum()):
             return theta, True
@@ -70,22 +73,30 @@ def _subgradient(a: Array, b: Array, penalty: Penalty, theta: Array) -> Array:
     return gradient
 
 
-def _solve_on_support(a: Array, b: Array, penalty: Penalty, theta: Array) -> Array:
-    """Go towards the minimum for the present signs, leaving behind any that reach zero."""
+def _solve_on_support(
+    a: Array, b: Array, penalty: Penalty, theta: Array, solves: int = 50
+) -> Array:
+    """Go towards the minimum for the present signs, leaving behind any that stop at zero."""
     theta = theta.copy()
-    for _ in range(50):
+    for _ in range(solves):
         on = np.flatnonzero((theta != 0) | (penalty.l1 == 0))
-        l1, l2, now = penalty.l1[on], penalty.l2[on], theta[on]
-        local = a[np.ix_(on, on)] + np.diag(l2)
-        slack = b[on] - local @ now - l1 * np.sign(now)
-        step = solver_for(local + np.diag(1e-13 * local.diagonal()))(slack)
-        crossing = (l1 > 0) & (step * now < 0)
-        room = np.where(crossing, -now / np.where(crossing, step, 1.0), np.inf)
-        if room.min(initial=np.inf) >= 1:
+        l1, now, local = penalty.l1[on], theta[on], a.take(on, axis=0).take(on, axis=1)
+        diagonal = local.diagonal() + penalty.l2[on]
+        slack = b[on] - local @ now - penalty.l2[on] * now - l1 * np.sign(now)
+        np.fill_diagonal(local, (1 + 1e-13) * diagonal)
+        step = solver_for(local)(slack)
+        crossing = np.flatnonzero((l1 > 0) & (step * now < 0) & (np.abs(step) > np.abs(now)))
+        if not len(crossing):
             theta[on] += step
             break
-        theta[on] += room.min() * step
-        theta[on[room.argmin()]] = 0.0
+        # Along the step the cost's slope rises evenly to zero, and jumps where a sign changes.
+        shares = -now[crossing] / step[crossing]
+        crossing, shares = crossing[shares.argsort()], np.sort(shares)
+        jumps = 2 * l1[crossing] * np.abs(step[crossing])
+        arriving = (shares - 1) * (slack @ step) + np.cumsum(jumps) - jumps
+        stop = max(0, np.count_nonzero(arriving <= 0) - 1)  # The last zero that is downhill.
+        theta[on] += shares[stop] * step
+        theta[on[crossing[stop]]] = 0.0
     return theta
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.families import Family
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.folds import add_held, add_training
 from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.passes.accumulators.gradient import TransposedSum
 from streamreg.terms.classes import ClassSpace, score_count
@@ -15,7 +16,6 @@ from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
 _BAND_SCORES = 1 << 16  # Scores computed at a time, so that they stay in the cache.
-_WORST_COST = 1e100  # Of a held-out row, whose prediction may have overflowed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,19 +69,14 @@ class FoldGradients(Accumulator):
 
     def _add(self, rows: Rows, folds: Array) -> None:
         score = rows.with_offset(self._space.times(rows, self._models.beta.ravel()))
-        held, weights = self._models.folds[:, None] == folds, rows.full_weights
-        cost, slope = self._costs_and_slopes(score, rows.y)
-        own = np.where(held, np.minimum(cost, _WORST_COST), 0.0)
-        powers = np.stack([weights, weights**2])
-        (weight, squares), (total, cross) = powers @ held.T, powers @ own.T
-        self.held += weight, total, squares, cross, own**2 @ powers[1]
+        (cost, slope), weights = self._costs_and_slopes(score, rows.y), rows.full_weights
+        add_held(cost, weights, folds, self._models.folds, self.held)
         if self._models.smoothing.any():
             (above, below), smoothing = self._loss.corner_slopes, self._models.smoothing[:, None]
-            slope = np.clip((score - rows.y) / smoothing, -above, below)
-            cost = slope * (score - rows.y - 0.5 * smoothing * slope)
+            slope[0] = np.clip((score - rows.y) / smoothing, -above, below)
+            cost = slope[0] * (score - rows.y - 0.5 * smoothing * slope[0])
+        add_training(cost, slope, weights, folds, self._models.folds, self.training)
         with np.errstate(over="ignore", invalid="ignore"):  # Such a trial will be turned down.
-            self.training += ~held @ weights, np.where(held, 0.0, cost) @ weights
-            slope = np.where(held, 0.0, slope * weights if len(rows.weights) else slope)
             self._gradients.add(rows, slope.reshape(score.shape))
 
     def _costs_and_slopes(self, score: Array, y: Array) -> tuple[Array, Array]:
