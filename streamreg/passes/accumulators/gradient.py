@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from streamreg.families import Family
-from streamreg.kernels.columns import add_squared_gradient
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State
+from streamreg.passes.accumulators.fused import add_gradient, can_fuse
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.budget import size_of
@@ -88,14 +88,12 @@ class Gradient(Accumulator):
         return self._hessian.matrix()
 
     def update(self, rows: Rows) -> None:
-        space = self._space
-        if self._loss.quadratic and not (space.starts or space.design.has_products):
-            view, beta = rows.numbers.view, self._beta
-            score = add_squared_gradient(view, rows.weights, space.shift, beta, self.gradient)
-            _, slope, curvature = self.metrics.add(rows, score)
-        else:
-            _, slope, curvature = self.metrics.add(rows, score := self._score(rows))
-            self._gradient.add(rows, slope)
+        if not self._hessian and can_fuse(self._space, self._loss):
+            score, cost = add_gradient(self._space, self._loss, self._beta, rows, self.gradient)
+            self.metrics.count(rows, score, cost)
+            return
+        _, slope, curvature = self.metrics.add(rows, score := self._score(rows))
+        self._gradient.add(rows, slope)
         if self._hessian:
             self._hessian.update(
                 rows.weighted(self._hessian_weights(rows, score, slope, curvature))
