@@ -118,14 +118,17 @@ def sum_by_level_precisely(
 
 
 @kernel
+def add_cross_weights(weights: Array, a: Array, b: Array, total: Array) -> None:
+    """total[a's level, b's level] += each row's weight, or else one, in plain float64."""
+    for i in range(len(a)):
+        total[np.uint32(a[i]), np.uint32(b[i])] += weights[i] if len(weights) else 1.0
+
+
+@kernel
 def add_cross_sums(
     numbers: View, weights: Array, shift: Array, columns: Array, a: Array, b: Array, total: Array
 ) -> None:
     """total[a's level, b's level] += the weight times the shifted `columns`, for each row."""
-    if len(weights) + len(columns) == 0:
-        for i in range(len(a)):
-            total[0, np.uint32(a[i]), np.uint32(b[i])] += 1.0
-        return
     values = np.empty((len(columns), len(a)))
     for k in range(len(columns)):
         read(numbers, columns[k], np.int64(0), 0.0, values[k])

@@ -94,7 +94,7 @@ def _solve_on_support(
         crossing, shares = crossing[shares.argsort()], np.sort(shares)
         jumps = 2 * l1[crossing] * np.abs(step[crossing])
         arriving = (shares - 1) * (slack @ step) + np.cumsum(jumps) - jumps
-        stop = max(0, np.count_nonzero(arriving <= 0) - 1)  # The last zero that is downhill.
+        stop = max(0, int(np.count_nonzero(arriving <= 0)) - 1)  # The last zero that is downhill.
         theta[on] += shares[stop] * step
         theta[on[crossing[stop]]] = 0.0
     return theta

@@ -75,7 +75,7 @@ class Gradient(Accumulator):
         self.metrics = Metrics(loss, self._score)
         self._gradient = TransposedSum(space)
         self.pearson, self._expected = 0.0, expected
-        self._hessian = Gram(space.design, precise, space.shift) if curved else None
+        self._hessian = Gram(space.design, precise, space.shift, not precise) if curved else None
 
     @property
     def gradient(self) -> Array:
@@ -95,9 +95,8 @@ class Gradient(Accumulator):
         _, slope, curvature = self.metrics.add(rows, score := self._score(rows))
         self._gradient.add(rows, slope)
         if self._hessian:
-            self._hessian.update(
-                rows.weighted(self._hessian_weights(rows, score, slope, curvature))
-            )
+            weights = self._hessian_weights(rows, score, slope, curvature)
+            self._hessian.update(rows.weighted(weights))
 
     def _hessian_weights(self, rows: Rows, score: Array, slope: Array, curvature: Array) -> Array:
         loss = self._loss

@@ -35,12 +35,17 @@ class Gram(Accumulator):
     dense[a, b] is for two dense terms, sums[k][level, b] for a level of block k and a dense term,
     and cross[i][level, level] for the i-th of the design's pairs of blocks.
     Without a `shift`, it takes one from the first rows that it sees.
+
+    If it is `rough`, the weights of pairs of levels are summed in plain float64, which is three
+    times as fast. That leaves too few digits to decide a rank, but enough for a Hessian.
     """
 
     saved = ("shift", "error", "dense", "sums", "cross")
 
-    def __init__(self, design: Design, precise: bool = False, shift: Array | None = None) -> None:
-        self.design = design
+    def __init__(
+        self, design: Design, precise: bool = False, shift: Array | None = None, rough: bool = False
+    ) -> None:
+        self.design, self._rough = design, rough
         self.error = PRECISE_ERROR if precise else FAST_ERROR
         self.shift = np.empty(0) if shift is None else shift
         self.dense = np.zeros((2, design.width, design.width))
@@ -107,7 +112,10 @@ class Gram(Accumulator):
                 [j for block in both for j in design.monomials[block.multiplier]], int
             )
             a, b = (rows.codes[block.factor] for block in both)
-            kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
+            if len(columns) or (len(rows.weights) and not self._rough):
+                kernels.add_cross_sums(numbers, rows.weights, self.shift, columns, a, b, cross)
+            else:
+                kernels.add_cross_weights(rows.weights, a, b, cross[0])
 
     def _add_bags(self, rows: Rows) -> None:
         design, basis = self.design, self.design.basis(self.shift)
