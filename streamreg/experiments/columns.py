@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from streamreg.errors import StreamregError, UsageError
 from streamreg.experiments.runs import Run
 from streamreg.settings import COLUMN_LISTS, ONE_COLUMN, Settings
+from streamreg.settings.fields import CUTS
 from streamreg.sources.base import Source, find_column, require_column
 from streamreg.terms.design import Design
 from streamreg.terms.encoder import Encoder
@@ -32,6 +33,7 @@ def _misnamed(run: Run, source: Source) -> StreamregError | None:
 def _named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
     yield from ((key, name) for key in ONE_COLUMN if (name := getattr(settings, key)))
     yield from ((key, name) for key in COLUMN_LISTS for name in getattr(settings, key) or ())
+    yield from ((key, name) for key in CUTS for name in getattr(settings, key))
 
 
 def _unencodable(run: Run, source: Source, test: Source | None) -> StreamregError | None:
@@ -49,10 +51,11 @@ def _unencodable(run: Run, source: Source, test: Source | None) -> StreamregErro
 
 def _quoted_setting(settings: Settings, message: str) -> str | None:
     """The setting whose SQL a message is about."""
-    texts = {settings.where: "where", settings.holdout_where: "holdout_where"}
+    texts = {getattr(settings, key): key for key in ("where", "holdout_where", "offset")}
     texts |= dict.fromkeys(settings.derive.values(), "derive")
     return next((key for text, key in texts.items() if text and repr(text) in message), None)
 
 
 def _placed(error: StreamregError, run: Run, key: str | None) -> StreamregError:
+    key = key if key in run.places else "formula"  # That stands for the settings that it gives.
     return type(error)(f"{run.places[key]}, {key}: {error}") if key in run.places else error

@@ -61,7 +61,7 @@ class Preview:
 
 def _passes(settings: Settings) -> tuple[int, str | None]:
     """The fewest passes that training takes, and why it may take more."""
-    first = 1 + (settings.missing == "mean") + needs_sandwich(settings)
+    first = 1 + settings.samples_cuts + (settings.missing == "mean") + needs_sandwich(settings)
     if settings.solver != "exact":
         most = settings.epochs or DEFAULT_EPOCHS
         return first + 1, f"Descent takes a pass for each epoch, of {most} at most."

@@ -20,6 +20,9 @@ from streamreg.settings import (
     refuse_online,
     shape_of,
 )
+from streamreg.settings.fields import CUTS
+from streamreg.settings.products import names_in
+from streamreg.settings.values import takes_mapping
 from streamreg.sources.base import find_column
 
 MAX_RUNS = 1000
@@ -30,6 +33,8 @@ _NAME = re.compile(r"\w([\w .,=+-]*[\w=+-])?")
 _NAME_BYTES = 200
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _HOLDOUTS = {"holdout", "holdout_where"}
+_IN_A_FORMULA = {"features", "interact", "degree", "spline", "intercept"}
+_QUOTE = " Within [ ] or { }, put a value that has a comma in quotes."
 
 Entries = dict[str, Entry]
 Options = dict[str, Entry | list[Entry]]  # Each setting's value, or the values of its sweep.
@@ -51,7 +56,7 @@ def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
     unused: dict[tuple[str, str], str] = {}
     for experiment, entry in experiments.items():
         own = _options(entry.mapping(f"The experiment {experiment}"), at_top=False)
-        replaced = _HOLDOUTS if _HOLDOUTS & own.keys() else ()
+        replaced = _replaced_by(own)
         options = {key: value for key, value in defaults.items() if key not in replaced} | own
         if len(runs) + math.prod(map(_count, options.values())) > MAX_RUNS:
             raise entry.error(f"The sweeps make more than {MAX_RUNS:,} runs.")
@@ -59,7 +64,9 @@ def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
             name = checked_name(experiment + suffix, runs, entry)
             settings, idle = _settings(entries, entry)
             if settings.target is None:
-                raise root.error("Name the column to predict with target.", "target")
+                raise root.error(
+                    "Name the column to predict with target, or in a formula.", "target"
+                )
             unused |= {(key, entries[key].place): need for key, need in idle.items()}
             places = {key: value.place for key, value in entries.items() if key not in idle}
             swept = {key: entries[key].value for key in options if isinstance(options[key], list)}
@@ -68,7 +75,7 @@ def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
     for (key, place), need in unused.items():
         if (key, place) not in used:
             raise UsageError(f"{place}: no run uses {key}: it has no effect without {need}.", key)
-    return _with_own_categories(list(runs.values()))
+    return _with_own_columns(list(runs.values()))
 
 
 def scoring_settings(top: Entries, root: Entry) -> Settings:
@@ -80,6 +87,20 @@ def scoring_settings(top: Entries, root: Entry) -> Settings:
     for key, need in idle.items():
         raise top[key].error(f"{key} has no effect without {need}.", key)
     return settings
+
+
+def _replaced_by(own: Options) -> set[str]:
+    """The defaults that an experiment does without, as it says the same thing in another way."""
+    replaced = set(_HOLDOUTS) if _HOLDOUTS & own.keys() else set()
+    if "features" in own:
+        replaced.add("formula")
+    option = own.get("formula", [])
+    formulas = [one.value for one in (option if isinstance(option, list) else [option])]
+    if any(formulas):
+        replaced |= _IN_A_FORMULA
+    if formulas and all(text and not text.lstrip().startswith("~") for text in formulas):
+        replaced.add("target")
+    return replaced
 
 
 def _options(entries: Entries, at_top: bool) -> Options:
@@ -107,7 +128,7 @@ def _check_key(key: str, entry: Entry, for_all_runs: bool) -> None:
     except UsageError as error:
         raise entry.error(str(error), key) from None
     if key not in FIELDS:
-        hint = suggestion(key, [*FIELDS, "sweep", "model"])
+        hint = _QUOTE if ")" in key else suggestion(key, [*FIELDS, "sweep", "model"])
         raise entry.error(f"There is no setting {key!r}.{hint}", key)
 
 
@@ -117,9 +138,12 @@ def _value(key: str, entry: Entry) -> Any:
         value = _SWITCHES.get(value.lower(), value)
     if isinstance(value, list | dict):
         items = value.values() if isinstance(value, dict) else value
-        if key != "interact" and any(isinstance(item, list | dict | None) for item in items):
+        if key not in ("interact", *CUTS) and any(
+            isinstance(item, list | dict | None) for item in items
+        ):
             raise entry.error(f"{key} takes plain values. To try several, use a sweep.", key)
-        if shape_of(key) in ("value", "switch"):
+        by_column = isinstance(value, dict) and takes_mapping(key)
+        if shape_of(key) in ("value", "switch") and not by_column:
             raise entry.error(f"{key} takes one value. To try several, use a sweep.", key)
     try:
         return convert(key, value)
@@ -182,29 +206,35 @@ def _settings(entries: Entries, experiment: Entry) -> tuple[Settings, dict[str, 
             settings = Settings.parse(values, allow_idle=True)
         except UsageError as error:
             culprit = entries.get(error.setting or "", experiment)
-            raise culprit.error(str(error), error.setting) from None
+            formula = values.get("formula", "")
+            hint = _QUOTE if formula.count("(") > formula.count(")") else ""
+            raise culprit.error(f"{error}{hint}", error.setting) from None
         if not (found := idle_among(values, settings)):
             return settings, idle
         idle |= found
         values = {key: value for key, value in values.items() if key not in idle}
 
 
-def _with_own_categories(runs: list[Run]) -> list[Run]:
-    """Spare a run the `categorical` and `reference` entries that are meant for other runs."""
+def _with_own_columns(runs: list[Run]) -> list[Run]:
+    """Spare a run what `categorical`, `spline` and the like say of other runs' columns."""
 
-    def for_others(column: str, own: Settings) -> bool:
-        return not _uses(own, column) and any(_uses(run.settings, column) for run in runs)
+    def is_own(column: str, own: Settings) -> bool:
+        return _uses(own, column) or not any(_uses(run.settings, column) for run in runs)
 
     def trimmed(own: Settings) -> Settings:
-        return own.replace(
-            categorical=tuple(name for name in own.categorical if not for_others(name, own)),
-            reference={n: level for n, level in own.reference.items() if not for_others(n, own)},
-        )
+        mappings = {key: getattr(own, key) for key in ("reference", "degree", *CUTS)}
+        kept = {
+            key: {column: value for column, value in given.items() if is_own(column, own)}
+            for key, given in mappings.items()
+            if isinstance(given, dict)
+        }
+        categorical = tuple(column for column in own.categorical if is_own(column, own))
+        return own.replace(**kept, categorical=categorical)
 
     return [replace(run, settings=trimmed(run.settings)) for run in runs]
 
 
 def _uses(settings: Settings, column: str) -> bool:
-    named = [*(settings.features or ()), *"*".join(settings.interact).split("*")]
+    named = [*(settings.features or ()), *(n for text in settings.interact for n in names_in(text))]
     by_default = settings.features is None and not find_column(column, settings.exclude)
     return by_default or any(find_column(column, [name]) for name in named)

@@ -6,6 +6,7 @@ import msgspec
 
 from streamreg.experiments.runs import SHARED
 from streamreg.settings import FIELDS, FITTING, ONE_COLUMN, ONE_LABEL, description_of, shape_of
+from streamreg.settings.fields import CUTS
 
 Schema = dict[str, Any]
 
@@ -46,7 +47,7 @@ def _setting(name: str) -> Schema:
     forms[0].pop("description")
     if shape_of(name) == "list":
         forms = [{"type": "array", "items": _NAME}, _NAME]
-    elif shape_of(name) == "mapping":
+    elif shape_of(name) == "mapping" and name not in CUTS:
         forms = [{"type": "object", "additionalProperties": _NAME}]
     elif name in (*ONE_COLUMN, *ONE_LABEL):
         forms = [_NAME]

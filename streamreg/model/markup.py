@@ -7,7 +7,14 @@ from html import escape
 from streamreg.errors import printable
 from streamreg.model.record import Fit
 from streamreg.model.selection import select
-from streamreg.model.summary import coefficient_cells, figure_lines, remarks, size_line, title
+from streamreg.model.summary import (
+    coefficient_cells,
+    figure_lines,
+    formula,
+    remarks,
+    size_line,
+    title,
+)
 
 
 class Markup(str):
@@ -45,6 +52,7 @@ def notebook_html(fit: Fit) -> Markup:
     return tag(
         "div",
         tag("p", tag("strong", title(fit)), f": {size_line(fit)}"),
+        tag("p", tag("code", formula(fit))),
         table(coefficient_cells(fit, selection)),
         tag("ul", (tag("li", line) for line in [*lines, *figure_lines(fit), *remarks(fit)])),
         class_="tex2jax_ignore mathjax_ignore",

@@ -1,4 +1,4 @@
-"""Which coefficients a table shows: those that were asked for, or else as many as can be read."""
+"""Sets of a fit's terms: those that a table shows, and those that are tested together."""
 
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -10,6 +10,7 @@ from streamreg.errors import UsageError, suggestion
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit
 from streamreg.sources.base import find_column
+from streamreg.terms.factors import Spline
 
 _SHORT = 40  # A table of up to this many terms shows them all.
 _FEW_LEVELS = 10  # A longer one folds the categories that have more levels than this.
@@ -76,3 +77,19 @@ def _folding(fit: Fit, crowded: Collection[str]) -> Selection:
         else:
             shown += range(span.start, span.stop)
     return Selection(np.array(shown[:_MOST_TERMS], int), folded, len(shown[_MOST_TERMS:]))
+
+
+def tested_together(fit: Fit) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """The terms of each category and of each spline, in every class, by position among `kept`.
+
+    A product with a spline counts as a spline of its own.
+    """
+    factors = (factor for factor in fit.predictor.recipe.factors if isinstance(factor, Spline))
+    spline_of = {name: name.rpartition("[")[0] for factor in factors for name in factor.inputs}
+    categories, splines = dict[str, list[int]](), dict[str, list[int]]()
+    for group, span in fit.terms.grouped(fit.kept):
+        if group.block or not spline_of.keys().isdisjoint(group.inputs):
+            name = "*".join(spline_of.get(name, name) for name in group.inputs)
+            own = categories if name == group.name else splines
+            own.setdefault(name, []).extend(range(span.start, span.stop))
+    return categories, splines

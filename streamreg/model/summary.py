@@ -11,6 +11,8 @@ from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, JointTest, Live
 from streamreg.model.selection import Selection, select
 from streamreg.model.tables import estimates, joint_p
+from streamreg.terms.factors import Spline
+from streamreg.terms.spelling import formula_of
 
 _LABELS = {
     "r2": "R²",
@@ -29,6 +31,7 @@ _LABELS = {
 }
 FOLDED = "Not every term is listed. Choose them by column with --terms, or all with --terms '*'."
 _LATEST_DRIFTS = 3
+_LONGEST_FORMULA = 1000
 _STOPS = {
     "tol": "the cost was within tol",
     "epochs": "it reached the limit on epochs",
@@ -93,6 +96,13 @@ def title(fit: Fit) -> str:
     return ", ".join(parts)
 
 
+def formula(fit: Fit) -> str:
+    text = formula_of(fit.predictor.recipe, fit.settings)
+    if len(text) <= _LONGEST_FORMULA:
+        return text
+    return text[:_LONGEST_FORMULA].rpartition(" + ")[0] + " + …"
+
+
 def size_line(fit: Fit) -> str:
     size = f"{count_of(fit.rows, 'row')}, {count_of(len(fit.kept), 'term')}"
     return f"{size}, {count_of(fit.passes, 'pass', 'passes')}" if fit.passes else size
@@ -104,7 +114,8 @@ def summary(fit: Fit, terms: Collection[str] = ()) -> str:
     table = aligned(coefficient_cells(fit, selection))
     if selection.folded or selection.omitted:
         table.append(FOLDED)
-    lines = [title(fit), size_line(fit), "", *table, "", *figure_lines(fit), *remarks(fit)]
+    head = [title(fit), f"Formula: {formula(fit)}", size_line(fit)]
+    lines = [*head, "", *table, "", *figure_lines(fit), *remarks(fit)]
     return "\n".join(map(printable, lines))
 
 
@@ -125,6 +136,9 @@ def remarks(fit: Fit) -> Iterator[str]:
         yield "NOT CONVERGED: some coefficients may be far from the best ones."
     if fit.terms.references_used:
         yield f"Reference levels: {listed(fit.terms.references_used)}."
+    for spline in (one for one in fit.predictor.recipe.factors if isinstance(one, Spline)):
+        knots = listed([f"{knot:.6g}" for knot in spline.knots])
+        yield f"Knots of {spline.column}: {knots}. Its terms compare each with the first."
     dropped = np.flatnonzero(np.isnan(fit.values))
     if len(dropped) and not fit.settings.hash_bits:  # Most of a hash table may be empty.
         more = f" and {len(dropped) - 20:,} more" * (len(dropped) > 20)
@@ -196,7 +210,7 @@ def figure_lines(fit: Fit) -> Iterator[str]:
         yield f"Standard errors: {inference.method}"
         tests = {"All terms": inference.overall} if inference.overall else {}
         tests |= {f"Levels of {name}": test for name, test in inference.categories.items()}
-        tests |= {f"Spline of {name}": test for name, test in inference.splines.items()}
+        tests |= {f"Spline {name}": test for name, test in inference.splines.items()}
         for name, test in tests.items():
             yield f"{name}: {_joint(test, inference.df)}"
 

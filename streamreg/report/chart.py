@@ -10,25 +10,31 @@ from streamreg.model.markup import Markup, tag
 from streamreg.report.axis import Axis
 
 WIDTH, HEIGHT = 380, 290
+ACROSS = 3  # Plots in a row of the page.
 COLOURS = 8
 _CHARACTER = 6.3  # A generous width at the labels' font size.
 _TOP = 8
+_GAP = 18  # Between plots, as the style sheet has it.
 _SHADES = 7
 _CELL = 4.5
 _MOST_DOTS = 2000
 
 
 class Chart:
-    """Marks are given in the data's units. With `names`, the y axis is a row for each, from 0."""
+    """Marks are given in the data's units. With `names`, the y axis is a row for each, from 0.
 
-    def __init__(self, x: Axis, y: Axis, names: Sequence[str] = (), width: int = WIDTH) -> None:
-        self.x, self.y, self._names, self.width = x, y, names, width
+    It is as wide as `room` ordinary plots.
+    """
+
+    def __init__(self, x: Axis, y: Axis, names: Sequence[str] = (), room: int = 1) -> None:
+        self.x, self.y, self._names, self.room = x, y, names, room
+        self.width = room * (WIDTH + _GAP) - _GAP
         self._height = 54 + 20 * len(names) if names else HEIGHT
         rows = [(float(at), _shortened(name, 30)) for at, name in enumerate(names)]
         self._y_ticks = rows or y.ticks()
         longest = max((len(text) for _, text in self._y_ticks), default=0)
         self._left = (12 if names else 28) + _CHARACTER * longest
-        self._across, self._down = width - self._left - 14, self._height - 50.0
+        self._across, self._down = self.width - self._left - 14, self._height - 50.0
         self._marks: list[Markup] = []
 
     def holds(self, x: Array, y: Array) -> Array:
@@ -140,7 +146,7 @@ def figure(chart: Chart, title: str, caption: str, legend: Sequence[str] = ()) -
         chart.svg(title),
         tag("p", keys, class_="legend") if legend else "",
         tag("figcaption", caption) if caption else "",
-        class_={2 * WIDTH: "wide", 3 * WIDTH: "full"}.get(chart.width),
+        class_={2: "wide", ACROSS: "full"}.get(chart.room),
     )
 
 

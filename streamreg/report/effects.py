@@ -53,15 +53,17 @@ def curved_effects(fit: Fit) -> Iterator[Markup]:
         for colour, (x, middle, low, high) in enumerate(outlines):
             chart.band(x, low, high, f"c{colour}")
             chart.line(x, middle, f"c{colour}")
-        caption = "With its 95% interval." if curves[0].std_errors else ""
+        caption = "With its 95% interval." if fit.inference and curves[0].std_errors else ""
         legend = [curve.label for curve in curves if curve.label is not None]
         yield figure(chart, f"Effect of {column}", caption, legend)
 
 
 def outline(fit: Fit, curve: Curve) -> Array:
     """Four rows: x, the prediction, and the ends of its interval. Bins come as steps."""
-    scores, errors = np.array(curve.scores), np.array(curve.std_errors or 0.0)
-    margin = errors * critical_value(0.95, fit.inference.df if fit.inference else None)
+    scores = np.array(curve.scores)
+    margin = np.zeros(len(scores))
+    if fit.inference and curve.std_errors:
+        margin = np.array(curve.std_errors) * critical_value(0.95, fit.inference.df)
     heights = np.array([scores, scores - margin, scores + margin])
     if not fit.predictor.loss.per_class:
         heights = fit.predictor.loss.respond(heights)

@@ -10,7 +10,7 @@ from streamreg.model.markup import Markup
 from streamreg.model.record import Descent, Fit, Live, Path
 from streamreg.model.summary import count_of, label_of, number
 from streamreg.report.axis import Axis
-from streamreg.report.chart import COLOURS, WIDTH, Chart, figure
+from streamreg.report.chart import ACROSS, COLOURS, Chart, figure
 from streamreg.report.ranking import Ranking, Sweep
 
 _MOST_POINTS = 400
@@ -66,7 +66,7 @@ def _costs(descents: dict[str, Descent], best: _Best | None) -> Markup:
     chart = Chart(
         Axis.around("epochs", [0, *(trace[-1, 0] for trace in traces)]),
         Axis.around("cost", held, log=_is_steep(np.array(held))),
-        width=WIDTH if len(traces) == 1 else 2 * WIDTH,
+        room=1 if len(traces) == 1 else 2,
     )
     for colour, trace in enumerate(traces):
         kept = np.unique(np.geomspace(1, len(trace), _MOST_POINTS).round().astype(int)) - 1
@@ -136,7 +136,7 @@ def error_over_time(live: Live) -> Markup:
     chart = Chart(
         Axis.around("rows learned", [0, *rows, *live.drifts]),
         Axis.around(label_of(live.history.metric), errors, log=_is_steep(errors)),
-        width=3 * WIDTH,
+        room=ACROSS,
     )
     for row in live.drifts:
         chart.line([row, row], chart.y.ends, "thin c1")

@@ -39,12 +39,13 @@ def experiments_page(
         fits = {one.name: one.fit for one in ranking.standings}
         failed = {} if at else diverged
         costs = cost_curves(fits, failed) if len(fits) + len(failed) > 1 else ()
-        parts += _ranking(ranking, [*sweep_plots(ranking, sweeps), *costs], f"run-{at + 1}")
+        parts += _ranking(ranking, [*costs, *sweep_plots(ranking, sweeps)], f"run-{at + 1}")
     return _page(title, parts)
 
 
 def model_page(fit: Fit, on_data: Iterable[Markup]) -> bytes:
-    parts = [tag("h1", summary.title(fit)), tag("p", summary.size_line(fit), class_="quiet")]
+    size = tag("p", summary.size_line(fit), class_="quiet")
+    parts = [tag("h1", summary.title(fit)), size, _formula(fit)]
     if fit.live and fit.live.history.rows:
         parts.append(_plots([error_over_time(fit.live)]))
     return _page(summary.title(fit), [*parts, *on_data, *_model(fit)])
@@ -89,7 +90,7 @@ def _ranking(ranking: Ranking, overview: list[Markup], anchor: str) -> Iterator[
         about = tag("span", f"{summary.title(fit)}; {summary.size_line(fit)}", class_="quiet")
         heading = tag("summary", tag("strong", f"{at}. {name}" if ranking.ranked else name), about)
         # The anchor is inside, as following a link into closed details opens them.
-        body = tag("div", plots, _model(fit), id=f"{anchor}-{at}")
+        body = tag("div", _formula(fit), plots, _model(fit), id=f"{anchor}-{at}")
         yield tag("details", heading, body, open="" if at == 1 else None)
 
 
@@ -121,6 +122,10 @@ def _model(fit: Fit) -> Iterator[Markup]:
     yield _notes(notes, "notes")
     settings = (f"{name}: {_spelled(value)}" for name, value in fit.settings.record().items())
     yield tag("p", (tag("code", setting) for setting in settings), class_="settings")
+
+
+def _formula(fit: Fit) -> Markup:
+    return tag("p", tag("code", summary.formula(fit)))
 
 
 def _spelled(value: object) -> str:

@@ -1,7 +1,5 @@
 """Plots of where a fit is wrong: its mean residual by feature, by level and over time."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from streamreg.kernels.compiler import Array
@@ -9,10 +7,11 @@ from streamreg.model.comparison import Points
 from streamreg.model.markup import Markup
 from streamreg.model.record import Fit
 from streamreg.report.axis import Axis
-from streamreg.report.chart import Chart, figure, intervals
+from streamreg.report.chart import ACROSS, Chart, figure, intervals
 from streamreg.report.strips import Strips
 from streamreg.sources.base import Kind
 
+_STRIPS = 20
 _MOST_LEVELS = 12
 _FEW_ROWS = 200  # Up to this many, each row is drawn too.
 
@@ -27,32 +26,31 @@ def about(fit: Fit) -> str:
     )
 
 
-def by_feature(fit: Fit, points: Points) -> Iterator[Markup]:
-    recipe = fit.predictor.recipe
+def by_feature(fit: Fit, points: Points) -> list[Markup]:
+    recipe, plots = fit.predictor.recipe, []
     for name, values in points.features.items():
-        if name in points.time:
-            continue
         if any(factor.reads_labels for factor in recipe.factors if factor.column == name):
-            yield _by_level(fit, points, name)
-        elif np.isfinite(values).any():
+            plots.append(_by_level(fit, points, name))
+        elif name not in points.time and np.isfinite(values).any():
             title, dates = f"Residuals against {name}", recipe.kinds[name] is Kind.DATE
-            yield along(fit, points, values, title, name, dates)
-    yield _over_time(fit, points)
+            plots.append(along(fit, points, values, title, name, dates))
+    return [*plots, _over_time(fit, points, ACROSS - len(plots) % ACROSS)]  # It fills the last row.
 
 
 def along(
-    fit: Fit, points: Points, x: Array, title: str, label: str, dates: bool = False
+    fit: Fit, points: Points, x: Array, title: str, label: str, dates: bool = False, room: int = 1
 ) -> Markup:
-    """The rows that lack x, which a fit may have filled in, are left out."""
+    """The mean residual along x, in the rows that have it: a fit may have filled in its gaps."""
     known = np.isfinite(x)
     x, residual = x[known], (points.actual - points.predicted)[known]
-    strips = Strips.along(x, points.weights[known])
+    strips = Strips.along(x, points.weights[known], _STRIPS * room)
     centres, means = strips.mean(x), strips.mean(residual)
     margins = strips.margin(_variance(fit, points)[known])
     few = len(x) <= _FEW_ROWS
     chart = Chart(
         Axis.around(label, x if few else centres, dates=dates),
         Axis.around("mean residual", [*means, *margins, *-margins, *(residual if few else ())]),
+        room=room,
     )
     chart.band(centres, -margins, margins, "c7")
     chart.line(chart.x.ends, [0, 0], "guide")
@@ -63,13 +61,14 @@ def along(
     return figure(chart, title, "The small dots are single rows." if few else "")
 
 
-def _over_time(fit: Fit, points: Points) -> Markup:
+def _over_time(fit: Fit, points: Points, room: int) -> Markup:
     for name, dates in points.time.items():
         if np.isfinite(dates).any():
-            return along(fit, points, dates, "Residuals over time", name, dates=True)
-    ranks = points.identity.argsort().argsort()
-    position = 100 * (ranks + 0.5) / len(ranks)
-    return along(fit, points, position, "Residuals in the order of the rows", "% of the rows")
+            return along(fit, points, dates, "Residuals over time", name, dates=True, room=room)
+    ranks = np.empty(len(points.identity))
+    ranks[points.identity.argsort()] = np.linspace(0, 100, len(ranks))
+    title = "Residuals over time, in the order of the rows"
+    return along(fit, points, ranks, title, "% of the rows", room=room)
 
 
 def _by_level(fit: Fit, points: Points, name: str) -> Markup:
