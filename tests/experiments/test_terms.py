@@ -81,3 +81,12 @@ def test_deviance_ranks_one_loss_and_rmse_ranks_several(config, frame):
         assert results.table()[figure].to_list() == pytest.approx(sorted(expected))
         assert set(results.table()["ranked_by"]) == {figure}
         assert ("deviance" in results.rankings[0].cells()[0]) == (figure == "deviance")
+
+
+def test_classes_are_ranked_by_log_loss(config, frame):
+    sweep = {"features": [["b"], ["a", "b", "y"]]}
+    keys = {"target": "group", "loss": "multinomial", "holdout_where": "month > 8"}
+    results = streamreg.run(config(features=None, sweep=sweep, **keys))
+    expected = results.best.evaluate(frame.filter(pl.col("month") > 8))["log_loss"]
+    assert results.winner == "model-features=a+b+y"
+    assert results.table()["log_loss"][0] == pytest.approx(expected)
