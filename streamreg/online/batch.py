@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from streamreg.kernels.columns import gather_rows
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.records import fill_records
 from streamreg.online.state import State
 from streamreg.sources.base import Chunk
-from streamreg.terms.encoder import Encoder
+from streamreg.terms.encoder import OFFSET, Encoder
 from streamreg.terms.numbers import allocate
 
 Purpose = Literal["learn", "predict", "either"]  # "either" learns from records with a target.
@@ -18,7 +18,9 @@ Purpose = Literal["learn", "predict", "either"]  # "either" learns from records 
 class Batch:
     """`records` is as in `kernels.online.layout`. The learner fills in its codes and classes.
 
-    Making one changes nothing in the learner, so it may be done on any thread.
+    Making one changes nothing in the learner, so it may be done on any thread. Before it is run,
+    the caller may set each row's clock in `times`, and in `served` a score that was served for it
+    earlier. Afterwards it has `scores` to hold, and the `costs` of the predictions that counted.
     """
 
     def __init__(self, encoder: Encoder, chunk: Chunk, purpose: Purpose, state: State) -> None:
@@ -27,10 +29,15 @@ class Batch:
         self.rows = rows  # Kept alive, as `records` will hold the addresses of their bags.
         recipe, count = encoder.design.recipe, len(rows.numbers)
         self.records = records = allocate(len(rows), state.record_size)
-        records[:, 0], records[:, count + 1 : state.inputs] = 1.0, 0.0
-        gather_rows(rows.numbers.view, records, 1)
-        self.y, self.weights = records[:, count], records[:, state.inputs + at.WEIGHT]
-        self.codes = records[:, state.codes]
+        fill_records(rows.numbers.view, state.blank_record(), records)
+        self.y, self.codes = records[:, count], records[:, state.codes]
+        self._fields = fields = records[:, state.inputs :].T
+        self.weights, self.times, self.served = (
+            fields[at.WEIGHT],
+            fields[at.TIME],
+            fields[at.SERVED],
+        )
+        self.scores, self.costs = fields[at.SCORE], fields[at.ROW_COST]
 
         gaps = self.marks.gaps
         self.unlabelled = self.marks.lacking([recipe.target])
@@ -47,6 +54,9 @@ class Batch:
             self.marks.refuse(recipe.weights, wrong, reason, weights)
         self.weights[:] = np.where(self.marks.lacking(gaps), at.SKIP, weights) if gaps else weights
         self._refuse_out_of_range(state.limit)
+        self._added: Array | float = 0.0  # To the kernel's predictions.
+        if len(rows.offset):
+            self._take_offset(rows.offset, state)
         if recipe.fill is not None and not state.rows:
             self._skip_until_complete()
 
@@ -54,9 +64,30 @@ class Batch:
     def skipped(self) -> Array:
         return np.flatnonzero(self.weights == at.SKIP)
 
+    @property
+    def predictions(self) -> Array:
+        predictions: Array = self._fields[at.PREDICTION] + self._added
+        return predictions
+
+    def link(self, served_rows: Array, label_rows: Array) -> None:
+        """Have each of the later rows count the score that the earlier one will be served."""
+        addresses = self.served.ctypes.data + self.served.strides[0] * np.asarray(label_rows, int)
+        self._fields[at.LABEL_ROW, served_rows] = addresses
+
     def skip(self, name: str, missing: Array) -> None:
         self.marks.mark_gaps(name, missing)
         self.weights[missing] = at.SKIP
+
+    def _take_offset(self, offset: Array, state: State) -> None:
+        """With the identity link, the kernel learns what the offset leaves of the target."""
+        if state.family.score_name is None:
+            self.y -= offset
+            self._added, limit, sizes = offset, state.limit, np.abs(self.y)
+        else:
+            self._fields[at.OFFSET] = offset
+            limit, sizes = state.array[at.SETUP, at.LARGEST_SCORE], np.abs(offset)
+        reason = f"is out of range; the limit is {limit:g}"
+        self.marks.refuse(OFFSET, (sizes > limit) & (self.weights != at.SKIP), reason, offset)
 
     def _refuse_out_of_range(self, limit: float) -> None:
         rows, recipe = self.marked.rows, self.encoder.design.recipe

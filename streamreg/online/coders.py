@@ -133,7 +133,6 @@ class Bag(Coder):
         scratch = np.zeros(2 * most + 1, np.int64), np.zeros(most, np.int32), np.zeros(most)
         self._room = self._values, *scratch, record[None, state.bags[which]]
         self._find = bound(code_bag, b"", self._columns, self._indexes, 0, False, *self._room)
-        state.widen(len(state.blocks) + len(state.bags) * most)
 
     def code(self, x: Record, add: bool) -> bool:
         if self._runs != self._learner.runs:

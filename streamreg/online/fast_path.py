@@ -4,6 +4,7 @@ It has no rules of its own. Whatever it cannot pack, or might have to normalize,
 the encoder then reads the record or says what is wrong with it.
 """
 
+import math
 import struct
 from contextlib import suppress
 from typing import Any
@@ -31,10 +32,11 @@ class FastPath:
         self._learner, self._state = learner, state
         self._target, self._weights = recipe.target, recipe.weights
         self._y, self._weight = len(recipe.numbers) + 1, state.inputs + at.WEIGHT
-        self._prediction = state.inputs + at.PREDICTION
-        self._bytes = bytearray(8 * state.record_size)
+        self._prediction, self._cost = state.inputs + at.PREDICTION, state.inputs + at.ROW_COST
+        self._served, self._time = state.inputs + at.SERVED, state.inputs + at.TIME
+        self._bytes = bytearray(state.blank_record().data)
         self._values, record = memoryview(self._bytes).cast("d"), np.frombuffer(self._bytes)
-        self._values[0], self._records = 1.0, record[None]
+        self._records = record[None]
         self._run = bound(learn_records, self._records, state.array, state.layout)
         self._numbers = coders.getter(recipe.numbers)
         # The padding zeroes the target and the weight, which asks for a prediction.
@@ -53,7 +55,17 @@ class FastPath:
         plain = all(type(factor) in (Power, Category, Bag) for factor in recipe.factors)
         if recipe.hash_bits:
             plain &= all(len(names) == 1 for names in Hasher(recipe).products)
-        return plain and not (converted or learner.settings.na_values)
+        return plain and not (converted or recipe.offset or learner.settings.na_values)
+
+    @property
+    def score(self) -> float:
+        """That of the latest prediction, for `learn_served`."""
+        return self._values[self._state.inputs + at.SCORE]
+
+    @property
+    def cost(self) -> float:
+        """That of the prediction that counted for the record last learned."""
+        return self._values[self._cost]
 
     def predict(self, x: Record) -> float | None:
         try:
@@ -89,6 +101,17 @@ class FastPath:
             elif len(least_squares.pending) > _MOST_PENDING_BYTES:
                 least_squares.flush()
         return stop != 0
+
+    def learn_served(
+        self, x: Record, y: Any, served: float = math.nan, time: float = math.nan
+    ) -> bool:
+        """As `learn`, with the `score` that was served for the record, and its clock."""
+        values = self._values
+        values[self._served], values[self._time] = served, time
+        try:
+            return self.learn(x, y)
+        finally:
+            values[self._served] = values[self._time] = math.nan
 
     def remember(self, x: Record, y: Any, record: Array) -> None:
         """Note what the encoder made of a record's labels. `y` is None unless it was learned."""

@@ -26,6 +26,12 @@ _BY_TERM = {
     at.LAST_WILD: 17,
 }
 _LEVEL_WEIGHT = 8
+# Its first row: these scalars, then the overall and the recent figures, which had no bias.
+_SCALARS = (
+    *(at.ROWS, at.TOTAL, at.USED, at.DUE, at.GROWTH, at.AVERAGED, at.TYPICAL),
+    *(at.FAST_COST, at.MAIN_COST, at.TRACKING, at.MOVES),
+)
+_FIGURES = [start + k for start in (at.OVERALL, at.RECENT) for k in range(at.BIAS)]
 
 
 def online(fit: Fit) -> dict[str, Any]:
@@ -40,8 +46,14 @@ def _progress(fit: Fit, old: dict[str, Any]) -> Progress:
     recipe = fit.predictor.recipe.replace(classes=tuple(old["classes"]))
     learner = Learner(recipe, settings, automatic=False, guessed=True, levels=levels)
     state, learned = learner.state, old["learned"]
-    state.scalars[: at.SCALAR_COUNT] = learned[0, : at.SCALAR_COUNT]
-    state.scalars[at.USED] = state.padded
+    scalars, figures = np.split(learned[0], [len(_SCALARS)])
+    state.scalars[[*_SCALARS]], state.array[at.FIGURES, _FIGURES] = (
+        scalars,
+        figures[: len(_FIGURES)],
+    )
+    state.scalars[[at.USED, at.STEPS]] = state.padded, state.rows
+    if not state.exact:  # It had no growth, and kept there the rows that it had watched.
+        state.scalars[[at.WATCHED, at.GROWTH]] = state.scalars[at.GROWTH], 1.0
     for row, old_row in _BY_COLUMN.items():
         state.array[row, state.columns] = learned[old_row, : len(state.shift)]
     for row, old_row in _BY_TERM.items():
@@ -64,5 +76,4 @@ def _progress(fit: Fit, old: dict[str, Any]) -> Progress:
         state.array[at.MAIN, : len(moved)] = learned[_BY_TERM[at.MAIN], moved]
         inverse = old["inverse"].reshape(size, size)[np.ix_(moved, moved)]
         state.array[at.INVERSE : at.INVERSE + len(moved), : len(moved)] = inverse
-        learner.least_squares.age = old["age"]
     return progress_of(learner, [np.arange(len(own)) for own in levels])

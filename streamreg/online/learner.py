@@ -1,5 +1,6 @@
 """A learner whose columns are known: it takes batches through the kernel."""
 
+import copy
 import logging
 import math
 from collections import Counter
@@ -11,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 
 from streamreg.errors import DataError, UsageError
+from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
-from streamreg.kernels.online.loop import learn_records
-from streamreg.online import checks
+from streamreg.online import checks, figures
 from streamreg.online.batch import Batch, Purpose
 from streamreg.online.least_squares import LeastSquares
 from streamreg.online.state import MOST_EXACT_TERMS, State
@@ -106,6 +107,20 @@ class Learner:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_record_encoders": {}}
 
+    def copy(self) -> Self:
+        """One to read while this one goes on learning. The two share their indexes of levels."""
+        other = copy.copy(self)
+        other.state, other.classes = self.state.copy(self.sizes), copy.copy(self.classes)
+        other.least_squares = self.least_squares and self.least_squares.copy(other.state)
+        return other
+
+    @property
+    def rows(self) -> int:
+        return self.state.rows
+
+    def metrics(self) -> Figures:
+        return figures.named(figures.overall(self.state), figures.recent(self.state))
+
     @property
     def class_pair(self) -> tuple[str, ...]:
         return () if self.classes is None else _pair(*self.classes)
@@ -148,7 +163,7 @@ class Learner:
         if swap is not None:
             self.state.swap_classes()
             self._learn(batch.records[swap:])
-        return batch.records[:, self.state.inputs + at.PREDICTION].copy()
+        return batch.predictions
 
     def check_arrivals(self, factor: int, known: int, codes: Array, rows: Array) -> None:
         """Refuse a category's new levels. They came in this order, at these row counts."""
@@ -189,7 +204,7 @@ class Learner:
 
     def _learn(self, records: Array) -> None:
         while len(records):
-            stop = learn_records(records, self.state.array, self.state.layout)
+            stop = self.state.run(records)
             assert stop, "a batch lets through only what the kernel accepts"
             if self.least_squares:
                 self.least_squares.add(records[: abs(stop)])

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Self
 
 import numpy as np
 
@@ -36,7 +37,14 @@ class LeastSquares:
         self._gram = Gram(state.design, precise=True)
         self._moments = Moments(len(state.shift))
         self._error, self._log_weight = PRECISE_ERROR, 0.0
-        self.age = 0  # The rows summed since the last rebuild.
+
+    def copy(self, state: State) -> Self:
+        """For a copy of its state."""
+        self.flush()
+        other = copy.copy(self)
+        other._state, other.pending = state, bytearray()
+        other._gram, other._moments = self._gram.copy(), copy.copy(self._moments)
+        return other
 
     def add(self, records: Array) -> None:
         """Sum those of the kernel's records that were learned from."""
@@ -49,8 +57,7 @@ class LeastSquares:
         weights = given.copy() if state.design.recipe.weights else UNWEIGHTED
         self._log_weight += float(np.log(weights).sum())
         if state.half_life:
-            weights = given * self._growth(self.age + 1 + np.arange(size))
-        self.age += size
+            weights = given * records[:, state.inputs + at.ROW_GROWTH]
         numbers = Numbers.of(matrix := allocate(len(state.shift), size))
         for start in range(0, size, _BAND):
             matrix[:, start : start + _BAND] = records[start : start + _BAND, state.columns].T
@@ -74,7 +81,7 @@ class LeastSquares:
         sizes = list(map(len, self._arrivals()))
         self._gram.reserve(sizes)
         _scale(self._gram, self._moments, 1 / self._newest)
-        self.age, self._state.scalars[at.GROWTH] = 0, 1.0
+        self._state.scalars[at.GROWTH] = 1.0
         prior.rebuild(self._state, self._gram, sizes)
 
     def level_weights(self) -> list[Array]:
@@ -90,8 +97,8 @@ class LeastSquares:
         _scale(gram, moments, 1 / self._newest)
         return Sums(levels, gram, moments, tally)
 
-    def restore(self, sums: Sums, age: int) -> None:
-        self._gram, self._moments, self.age = sums.gram.copy(), copy.copy(sums.moments), age
+    def restore(self, sums: Sums) -> None:
+        self._gram, self._moments = sums.gram.copy(), copy.copy(sums.moments)
         self._error, self._log_weight = sums.gram.error, sums.tally.log_weight
         self._gram.error = PRECISE_ERROR
         self._gram.recode(self._ranks())
@@ -111,11 +118,7 @@ class LeastSquares:
     @property
     def _newest(self) -> Fraction:
         """The newest row's extra weight. As a fraction, it can be divided out and restored."""
-        return Fraction(float(self._growth(self.age)))
-
-    def _growth(self, age: "int | Array") -> Array:
-        growth: Array = np.exp2(age / (self._state.half_life or np.inf))
-        return growth
+        return Fraction(float(self._state.scalars[at.GROWTH]))
 
 
 def _scale(gram: Gram, moments: Moments, factor: Fraction) -> None:

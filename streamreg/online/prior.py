@@ -23,7 +23,6 @@ _FADING_ROWS = 10
 _LEAST_RIDGE = 1e-11  # Of a term's own sum of squares: float64 can still invert dependent terms.
 _CONVINCING = 25.0  # A squared t-value.
 _LONGEST_WAIT = 1 << 18
-_HALF_LIVES = 4  # Between rebuilds, during which the prior is forgotten like any row.
 # BLAS's threads mostly wait for each other here, and their number would change the rounding.
 _BLAS_LOCK = threading.Lock()
 
@@ -37,7 +36,7 @@ class Located(NamedTuple):
 
 
 def rebuild(state: State, gram: Gram, sizes: Sequence[int]) -> None:
-    array, scalars, half_life = state.array, state.scalars, state.half_life
+    array, scalars = state.array, state.scalars
     blocks = list(_located(state, sizes))
     places = np.concatenate([state.dense, *(block.places for block in blocks)])
     basis = np.concatenate([state.dense, *(block.basis for block in blocks), [state.design.target]])
@@ -54,7 +53,7 @@ def rebuild(state: State, gram: Gram, sizes: Sequence[int]) -> None:
     free = varies | (places == 0)
     products, xty, places = products[np.ix_(free, free)], xty[free], places[free]
     ridge, least = ridge[free], (_LEAST_RIDGE * squares + 1e-30 * scale)[free]
-    if half_life:
+    if state.half_life:
         noise = 2 * scalars[at.MAIN_COST] * scalars[at.TOTAL] / scalars[at.ROWS]
         ridge = _relaxed(ridge, _inverse(products, least), xty, noise)
     inverse = _inverse(products, ridge + least)
@@ -63,14 +62,13 @@ def rebuild(state: State, gram: Gram, sizes: Sequence[int]) -> None:
     array[np.ix_(at.INVERSE + places, places)] = inverse
     array[at.MAIN, places] = (inverse * xty).sum(axis=1)
     array[at.MAIN, 0] += state.shift[-1] - (array[at.MAIN] * array[at.CENTRE])[: state.padded].sum()
-    wait = min(state.rows // 4, _LONGEST_WAIT, _HALF_LIVES * (half_life or _LONGEST_WAIT))
-    scalars[at.DUE] = state.rows + max(1, int(wait))
+    scalars[at.DUE] = state.rows + max(1, min(state.rows // 4, _LONGEST_WAIT))
 
 
 def _located(state: State, sizes: Sequence[int]) -> Iterator[Located]:
     starts = dict(zip(state.design.blocks, state.design.offsets(sizes), strict=False))
-    for block, table in zip(state.blocks, state.tables, strict=True):
-        places = table[state.arrivals(block.factor), at.PLACE].astype(int)
+    for block, by_code in zip(state.blocks, state.places, strict=True):
+        places = by_code[state.arrivals(block.factor)]
         yield Located(block.multiplier, places, starts[block] + np.arange(len(places)))
 
 

@@ -17,15 +17,13 @@ from streamreg.errors import DataError, FitError, UsageError
 from streamreg.estimators.checks import refuse_mostly_missing
 from streamreg.families import Figures, family_for
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.online import layout as at
 from streamreg.model import file
 from streamreg.model.record import Fit
 from streamreg.model.summary import count_of
-from streamreg.online import options, resume, snapshot
+from streamreg.online import figures, options, resume, snapshot
 from streamreg.online.batch import Batch, Purpose
 from streamreg.online.fast_path import FastPath
 from streamreg.online.learner import Learner, Unlearned
-from streamreg.online.state import figures
 from streamreg.passes.ordered import prepared_ahead
 from streamreg.passes.workers import usable_cores
 from streamreg.settings import ONLINE, Settings
@@ -101,10 +99,8 @@ class OnlineRegressor:
         """How well it predicted each row before learning it: overall, and lately as `recent_*`."""
         with self._lock:
             if self._learner:
-                overall, recent = map(self._learner.state.figures, (at.OVERALL, at.RECENT))
-            else:
-                overall = recent = figures(family_for(self._settings), np.zeros(at.FIGURES))
-        return overall | {f"recent_{name}": value for name, value in recent.items()}
+                return self._learner.metrics()
+        return figures.named(*[figures.unknown(family_for(self._settings))] * 2)
 
     def learn_one(self, x: Record, y: Any = None) -> None:
         """Learn from one record. Without `y`, the record holds the target."""

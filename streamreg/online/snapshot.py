@@ -1,5 +1,6 @@
 """A learner as an ordinary fit, which also holds what it needs to go on."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -16,9 +17,10 @@ from streamreg.families import family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
 from streamreg.model.record import Fit, Predictor
-from streamreg.model.summary import count_of, figures_line
+from streamreg.model.summary import figures_line
+from streamreg.online import figures
 from streamreg.online.learner import Learner, Unlearned
-from streamreg.online.state import State, figures
+from streamreg.online.state import State
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
@@ -37,8 +39,9 @@ class Progress(msgspec.Struct):
     switched_at: int | None
     learned: Any  # The first rows of the kernel's state.
     tables: list[Any]
+    places: list[Any]
+    counts: Any
     inverse: Any
-    age: int
 
 
 class Online(msgspec.Struct):
@@ -49,12 +52,32 @@ class Online(msgspec.Struct):
     learner: Progress | None
 
 
+class Snapshot:
+    """A learner as it is now. Taking one is quick, and `fit` may then run on another thread.
+
+    No label is copied, as an index only adds to those that it has.
+    """
+
+    def __init__(self, learner: Learner, unlearned: Unlearned) -> None:
+        self._learner, self._unlearned = learner.copy(), copy.copy(unlearned)
+        self._sizes = learner.sizes
+
+    def fit(self, resumable: bool = True) -> Fit:
+        """Unless it is `resumable`, the fit holds no copy of the learner's state."""
+        learner = copy.copy(self._learner)
+        pairs = zip(learner.levels, self._sizes, strict=False)
+        learner.levels = [Levels(own.labels_at(np.arange(size))) for own, size in pairs]
+        return _fit(learner, self._unlearned, resumable)
+
+
 def fit_of(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
-    """Unless it is `resumable`, the fit holds no copy of the learner's state."""
+    return Snapshot(learner, unlearned).fit(resumable)
+
+
+def _fit(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
     state, recipe = learner.state, learner.design.recipe
     levels = [own.sorted() for own in learner.levels]
     orders = list(map(Levels.find, learner.levels, levels))  # From the model's codes to ours.
-    orders = orders or [np.arange(size, dtype=np.int32) for size in learner.sizes]  # If hashed.
     by_name = dict(zip(recipe.categories, levels, strict=False))
     arrived = {  # A reference takes effect once its level has been seen.
         name: level
@@ -87,7 +110,7 @@ def empty_fit(settings: Settings, unlearned: Unlearned, automatic: bool) -> Fit:
         values=np.full(int(settings.intercept), np.nan),
         sd=np.zeros(1),
         progressive=True,
-        metrics=figures(loss, np.zeros(at.FIGURES)),
+        metrics=figures.unknown(loss),
         settings=settings,
         predictor=Predictor(recipe, loss, [], np.zeros(1), np.zeros(2), np.zeros(0)),
     )
@@ -96,37 +119,39 @@ def empty_fit(settings: Settings, unlearned: Unlearned, automatic: bool) -> Fit:
 
 def _with_progress(fit: Fit, online: Online) -> Fit:
     unlearned = online.unlearned
-    records = fit.rows + unlearned.skipped + unlearned.unlabelled + unlearned.weightless
-    note = f"Learned online. It has seen {count_of(records, 'record')}"
-    note += f", {unlearned.unlabelled:,} of them without a target." if unlearned.unlabelled else "."
     plain = {
-        "records": records,
         "unlearned": dataclasses.asdict(unlearned),
         "automatic": online.automatic,
         "learner": online.learner and msgspec.structs.asdict(online.learner),
     }
-    return fit.replace(state=fit.state | {"online": plain}, notes=[note, *fit.notes])
+    return fit.replace(state=fit.state | {"online": plain})
 
 
 def progress_of(learner: Learner, orders: list[Array]) -> Progress:
     state, used = learner.state, int(learner.state.scalars[at.USED])
-    tables = zip(state.blocks, state.tables, strict=True)
     return Progress(
         reference=learner.settings.reference,
         classes=list(learner.classes or ()),
         guessed=learner.guessed,
         switched_at=learner.switched_at,
         learned=state.array[: at.LEARNED_ROWS, : max(used, state.least_width)].copy(),
-        tables=[table.take(orders[block.factor], axis=0) for block, table in tables],
+        tables=_reordered(state.tables, state, orders),
+        places=_reordered(state.places, state, orders),
+        counts=state.counts,
         inverse=state.array[at.INVERSE : at.INVERSE + used, :used].copy(),
-        age=learner.least_squares.age if learner.least_squares else 0,
     )
+
+
+def _reordered(arrays: list[Array], state: State, orders: list[Array]) -> list[Array]:
+    """An array for each block, by the model's codes. Those of hashed slots are ours already."""
+    pairs = zip(state.blocks, arrays, strict=False)
+    return [own.take(orders[block.factor], axis=0) for block, own in pairs] if orders else arrays
 
 
 def _exact_fit(state: State, sums: Sums, settings: Settings) -> Fit:
     fit = least_squares_fit(sums, solve(sums, settings))
-    if state.scalars[at.OVERALL + at.FIGURES_WEIGHT]:
-        fit = fit.noting(f"Predicting before learning: {figures_line(state.figures(at.OVERALL))}.")
+    if state.array[at.FIGURES, at.OVERALL + at.FIGURES_WEIGHT]:
+        fit = fit.noting(f"Predicting before learning: {figures_line(figures.overall(state))}.")
     if settings.half_life:
         fit, reason = fit.replace(statistics={}), "Old rows are forgotten"
     elif needs_sandwich(settings):
@@ -141,18 +166,20 @@ def _descent_fit(state: State, terms: Terms, orders: list[Array], tally: Tally) 
     design = state.design
     beta, weights = np.zeros((2, terms.size))
     beta[state.dense] = state.coefficients[state.dense]
-    for k, block in enumerate(state.blocks):
-        order, span = orders[block.factor], terms.span(block)
-        beta[span] = state.effects(k, len(order)).take(order)
-        weights[span] = state.tables[k][order, at.LEVEL_WEIGHT]
     space, moments = Space(design, terms.sizes, state.shift), state.moments()
+    effects = _reordered(list(map(state.effects, range(len(state.blocks)))), state, orders)
+    precisions = _reordered([table[:, at.PRECISION] for table in state.tables], state, orders)
+    for block, precision in zip(state.blocks, precisions, strict=True):
+        beta[terms.span(block)] = effects.pop(0)
+        # A level's precision stands in for its weight, which only unseen: average asks for.
+        weights[terms.span(block)] = precision * (moments.weight / (precision.sum() or 1.0))
     # The learner has an effect for every level, as a new one can become the reference.
     raw = against_references(terms, space.raw(beta))
     constant = np.flatnonzero(state.array[at.VARIANCE, 1 : design.target] == 0) + 1
     kept = ~np.isin(terms.places, constant) | (raw[terms.places] != 0)
     if design.recipe.hash_bits:
-        kept &= (terms.places < design.width) | (weights[terms.places] > 0)
-    loss, metrics = state.family, state.figures(at.OVERALL)
+        kept &= (terms.places < design.width) | (raw[terms.places] != 0)
+    loss, metrics = state.family, figures.overall(state)
     level_weights = weights[design.width :]
     fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)
     note = "The figures are progressive: each row was predicted before it was learned."

@@ -1,18 +1,23 @@
 """The arrays that the kernel learns in, and what can be read from them."""
 
+import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from streamreg.families import Family, Figures, family_for
+from streamreg.families import Family, family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
-from streamreg.kernels.online.effects import FIRST_PRIOR, point_to, read_effects
+from streamreg.kernels.online.effects import FIRST_PRIOR
+from streamreg.kernels.online.gains import WARM_UP
+from streamreg.kernels.online.loop import learn_records
+from streamreg.kernels.online.records import point_to
 from streamreg.kernels.simd import LANES
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
+from streamreg.settings.durations import seconds_in
 from streamreg.terms.design import Design
 from streamreg.terms.entries import Entries
 from streamreg.terms.levels import Levels
@@ -24,14 +29,15 @@ _RECENT_ROWS = 1000  # The half-life of the recent figures, unless the learner h
 # removes. With any other loss that noise also biases the average, so the step falls further.
 _STEP_FLOOR, _TOTAL_STEP_FLOOR, _OTHER_LOSSES = 0.01, 0.2, 0.2
 _TOTAL_FIRST_STEP = 2.0
-_FASTEST_SCALE_RATE = 1 / 128  # A scale from fewer rows is too noisy to divide by.
+_LARGEST_LOG = 200.0  # Of a prediction, so that the square of a slope is still finite.
 
 
 class State:
-    """`kernels.online.layout` says what is where in `array`, `layout` and `tables`."""
+    """`kernels.online.layout` says what is where in `array`, `layout`, `tables` and `counts`."""
 
     def __init__(self, design: Design, settings: Settings, automatic: bool) -> None:
-        self.design, self.half_life = design, settings.half_life
+        self.design, self.timed = design, isinstance(span := settings.half_life, str)
+        self.half_life = seconds_in(span) if isinstance(span, str) else span
         self.exact, self._family = settings.solver == "exact", family_for(settings)
         self.blocks = sorted(design.wanted_blocks)
         self.limit = 10.0 ** (90 / max(design.degree, 2 if self._multiplied else 1))
@@ -46,7 +52,10 @@ class State:
         self.record_size = self.codes.stop + at.BAG_FIELDS * len(design.bag_blocks)
         starts = range(self.codes.stop, self.record_size, at.BAG_FIELDS)
         self.bags = [slice(start, start + at.BAG_FIELDS) for start in starts]
-        self.tables = [np.zeros((0, at.FIELDS)) for _ in self.blocks]
+        self.tables: list[Array] = [np.zeros((0, at.FIELDS)) for _ in self.blocks]
+        # With least squares, the place of each level, or zero until it has been learned.
+        self.places: list[Array] = [np.zeros(0, np.int64) for _ in self.blocks if self.exact]
+        self.counts = np.zeros((2 * at.SCORE_BINS * self._family.classifies, 2))
         self._lay_out(settings)
 
         self.array = np.zeros((0, 0))
@@ -55,7 +64,8 @@ class State:
         self.array[at.HELD, : self.padded] = at.TINY
         self.array[at.PRIOR, : len(self.blocks)] = FIRST_PRIOR
         self.array[at.MOVABLE, self.columns] = self._movable()
-        self.scalars[[at.USED, at.GROWTH]] = self.padded, 1.0
+        self.scalars[[at.USED, at.NOW]] = self.padded, at.HUGE
+        self.scalars[[at.GROWTH, at.LEVEL_GROWTH, at.COUNT_GROWTH, at.SIGN]] = 1.0
         self._set_up(automatic)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -67,7 +77,8 @@ class State:
         return any(block.multiplier for block in self.blocks)
 
     def _lay_out(self, settings: Settings) -> None:
-        design = self.design
+        design, family = self.design, self._family
+        link = at.LOG if family.log_link else at.LOGIT if family.classifies else at.IDENTITY
         sizes = {
             at.NUMBERS: len(design.recipe.numbers),
             at.INPUTS: self.inputs,
@@ -79,11 +90,12 @@ class State:
             at.EXACT: self.exact,
             at.INTERCEPT: settings.intercept,
             at.FILLS: settings.missing == "mean",
-            at.LINKED: self._family.score_name is not None,
-            at.CORNER: self._family.has_corner,
+            at.TIMED: self.timed,
+            at.LINK: link,
+            at.CORNER: family.has_corner,
         }
-        width = max(design.width, len(self.blocks), max(sizes) + 1)
-        self.layout = layout = np.zeros((at.TABLE + 1, width), np.int64)
+        width = max(design.width, len(self.blocks), at.SIZE_COUNT)
+        self.layout = layout = np.zeros((at.PLACES + 1, width), np.int64)
         layout[at.SIZES, list(sizes)] = list(sizes.values())
         layout[[at.PARENT, at.COLUMN], : design.width] = design.basis(np.empty(0))[1:]
         positions = [*range(self.codes.start, self.codes.stop), *(bag.start for bag in self.bags)]
@@ -95,24 +107,25 @@ class State:
         """Addresses hold only in this process, and only until a table is replaced."""
         formulas = self._family.derivatives.address, self._family.errors.address
         self.layout[at.SIZES, [at.DERIVATIVES, at.ERRORS]] = formulas
-        self.layout[at.TABLE, : len(self.tables)] = [table.ctypes.data for table in self.tables]
+        self.layout[at.SIZES, [at.COUNTS, at.COUNTS_LENGTH]] = _location(self.counts)
+        for k, table in enumerate(self.tables):
+            self.layout[at.TABLE, k], self.layout[at.CAPACITY, k] = _location(table)
+        self.layout[at.PLACES, : len(self.places)] = [own.ctypes.data for own in self.places]
 
     def _set_up(self, automatic: bool) -> None:
         family, terms = self._family, max(1, len(self.dense) + 2 * len(self.blocks))
         floor = min(_STEP_FLOOR, _TOTAL_STEP_FLOOR / terms)
         floor *= 1.0 if family.quadratic else _OTHER_LOSSES
-        halvings = 1 / (self.half_life or math.inf)
-        decay, setup = 0.5**halvings, self.array[at.SETUP]
+        setup = self.array[at.SETUP]
         setup[at.LIMIT] = self.limit
+        setup[at.LARGEST_SCORE] = _LARGEST_LOG if family.log_link else at.HUGE
         setup[at.MOST_PLACES] = MOST_EXACT_TERMS if automatic else math.inf
         setup[at.PARAMETER] = family.parameter
         setup[at.PARAMETER_PER_ERROR] = family.parameter_per_error
         setup[[at.LEAST_GAIN, at.GAIN_PER_ERROR, at.ERROR_CAP]] = family.step_scale
-        setup[at.STEP], setup[at.STEP_FLOOR] = _TOTAL_FIRST_STEP / terms, max(floor, 1 - decay)
-        setup[[at.HALVINGS, at.FORGETTING, at.GROWTH_RATE]] = halvings, 1 - decay, 1 / decay
-        setup[at.RECENT_DECAY] = 0.5 ** (1 / (self.half_life or _RECENT_ROWS))
-        # With least squares a jump in a scale costs a rebuild, so it must stay rare.
-        setup[at.SCALE_RATE] = 0.0 if self.exact else min(1 - decay, _FASTEST_SCALE_RATE)
+        setup[[at.STEP, at.LEAST_STEP]] = _TOTAL_FIRST_STEP / terms, floor
+        setup[at.HALVINGS] = 1 / (self.half_life or math.inf)
+        setup[[at.GROWTH_RATE, at.RECENT_DECAY]] = 1.0, 0.5 ** (1 / _RECENT_ROWS)
 
     def _movable(self) -> Array:
         """Which columns can be shifted, in a model that has a term for every level."""
@@ -162,14 +175,40 @@ class State:
         typical = float(self.scalars[at.TYPICAL])
         return self._family.with_parameter(self._family.parameter_per_error * typical)
 
+    def blank_record(self) -> Array:
+        record = np.zeros(self.record_size)
+        unknown = [at.TIME, at.SERVED, at.SCORE, at.PREDICTION, at.ROW_COST]
+        record[[0, self.inputs + at.WEIGHT]], record[self.inputs + np.array(unknown)] = 1.0, np.nan
+        return record
+
+    def run(self, records: Array) -> int:
+        """As `learn_records`."""
+        return learn_records(records, self.array, self.layout)
+
+    def copy(self, sizes: Sequence[int]) -> Self:
+        """With room for just so many levels of each factor."""
+        other, counts = copy.copy(self), [sizes[block.factor] for block in self.blocks]
+        other.array = _aligned_zeros(*self.array.shape)
+        other.array[:], other.layout, other.counts = (
+            self.array,
+            self.layout.copy(),
+            self.counts.copy(),
+        )
+        other.tables, other.places = (
+            [own[:count].copy() for own, count in zip(arrays, counts, strict=False)]
+            for arrays in (self.tables, self.places)
+        )
+        other._point()
+        return other
+
     def reserve(self, levels: Sequence[Levels]) -> None:
         """Make room for as many levels as their indexes have room for."""
         capacities = self.design.sizes([range(own.capacity) for own in levels])
         for k, block in enumerate(self.blocks):
-            old, capacity = self.tables[k], capacities[block.factor]
-            if len(old) < capacity:
-                self.tables[k] = np.zeros((capacity, at.FIELDS))
-                self.tables[k][: len(old)] = old
+            if len(self.tables[k]) < (capacity := capacities[block.factor]):
+                self.tables[k] = _lengthened(self.tables[k], capacity)
+                if self.exact:
+                    self.places[k] = _lengthened(self.places[k], capacity)
                 self._point()
         if self.exact:
             places = self.padded + sum(len(levels[block.factor]) for block in self.blocks)
@@ -180,7 +219,6 @@ class State:
         """Point the records to their entries, which the caller must keep until it has run them."""
         for bag, columns in zip(bags, self.bags, strict=True):
             point_to(bag.sparse, records[:, columns])
-        self.widen(len(self.blocks) + sum(int(bag.counts.max(initial=0)) for bag in bags))
 
     def widen(self, places: int) -> None:
         height, width = self.array.shape
@@ -192,55 +230,54 @@ class State:
 
     def place_levels(self, levels: Sequence[Levels]) -> None:
         """Give all these levels their places in least squares, as if they had come in order."""
-        for block, table in zip(self.blocks, self.tables, strict=True):
+        for block, places in zip(self.blocks, self.places, strict=True):
             count = len(levels[block.factor])
-            table[:count, at.PLACE] = self.scalars[at.USED] + np.arange(count)
+            places[:count] = self.scalars[at.USED] + np.arange(count)
             self.scalars[at.USED] += count
         self.reserve(levels)
 
     def arrivals(self, factor: int) -> Array:
         """With least squares: the codes of the factor's learned levels, as they first came."""
-        for block, table in zip(self.blocks, self.tables, strict=True):
+        for block, places in zip(self.blocks, self.places, strict=True):
             if block.factor == factor:
-                codes = np.flatnonzero(table[:, at.PLACE])
-                return codes[np.argsort(table[codes, at.PLACE])]
+                codes = np.flatnonzero(places)
+                return codes[np.argsort(places[codes])]
         return np.empty(0, int)  # It is only part of a product.
 
-    def effects(self, block: int, count: int) -> Array:
-        """Those of a block's first `count` levels, as the tracker has them."""
-        effects = np.empty(count)
-        read_effects(self.array, self.layout, block, self.tables[block], effects)
-        return effects
+    def effects(self, block: int) -> Array:
+        """Those of a block's levels, as the tracker has them."""
+        table, prior = self.tables[block], self._row_precision(block) * self.array[at.PRIOR, block]
+        effects: Array = table[:, at.PRECISION] + prior
+        return np.divide(table[:, at.EVIDENCE], effects, out=effects)
 
     def assume_effects(self, block: int, effects: Array, weights: Array) -> None:
         """Begin a block with the effects that its levels' rows, of these weights, have shown."""
-        m, table = self.blocks[block].multiplier, self.tables[block][: len(effects)]
-        mean, variance, held = self.array[[at.MEAN, at.VARIANCE, at.HELD], m]
-        row = variance + mean**2 + held if m else 1.0
-        precision = row * weights * self.rows / self.scalars[at.TOTAL]
+        table, row = self.tables[block][: len(effects)], self._row_precision(block)
+        table[:, at.PRECISION] = precision = row * weights * self.rows / self.scalars[at.TOTAL]
         table[:, at.EVIDENCE] = effects * (precision + row * self.array[at.PRIOR, block])
-        table[:, at.PRECISION], table[:, at.SEEN] = precision, self.rows
-        if not self.exact:
-            table[:, at.LEVEL_WEIGHT] = weights
+
+    def _row_precision(self, block: int) -> float:
+        """As in `kernels.online.effects`."""
+        m = self.blocks[block].multiplier
+        mean, variance, held = self.array[[at.MEAN, at.VARIANCE, at.HELD], m]
+        return float((variance + mean**2 + held if m else 1.0) * self.scalars[at.LEVEL_GROWTH])
 
     def go_on_by_sgd(self, level_weights: Sequence[Array]) -> None:
         """Hand least squares' coefficients to the tracker, and let go of its matrix."""
         arrivals = [self.arrivals(block.factor) for block in self.blocks]
-        old, self.exact, self.array = self.array, False, np.zeros((0, 0))
+        old, places = self.array, self.places
+        self.exact, self.array, self.places = False, np.zeros((0, 0)), []
         self.widen(self.least_width)
         self.array[:] = old[: at.INVERSE, : self.array.shape[1]]
         self.array[[at.FAST, at.MAIN, at.CENTRE]] = 0.0
         self.array[[at.FAST, at.MAIN], : self.padded] = old[at.MAIN, : self.padded]
         self.layout[at.SIZES, at.EXACT] = False
         self.scalars[[at.USED, at.AVERAGED]] = self.padded, self.rows
-        self.scalars[[at.WATCHED, at.TRACKING, at.DUE]] = 0.0
+        self.scalars[[at.TRACKING, at.DUE]] = 0.0
         self._set_up(automatic=False)
         for k, (codes, weights) in enumerate(zip(arrivals, level_weights, strict=True)):
-            effects = old[at.MAIN, self.tables[k][codes, at.PLACE].astype(int)]
+            effects = old[at.MAIN, places[k][codes]]
             self.assume_effects(k, np.bincount(codes, effects), np.bincount(codes, weights))
-
-    def figures(self, which: int) -> Figures:
-        return figures(self.family, self.scalars[which : which + at.FIGURES])
 
     def moments(self) -> Moments:
         """The running statistics of the columns, as a batch fit keeps them."""
@@ -255,7 +292,10 @@ class State:
     def assume(self, moments: Moments, rows: int, shift: Array) -> None:
         """Begin with a batch fit's statistics. A product's are guessed from its columns'."""
         self.array[at.SHIFT, self.columns] = shift
-        self.scalars[[at.ROWS, at.AVERAGED, at.TOTAL]] = rows, rows, moments.weight
+        self.scalars[[at.ROWS, at.STEPS, at.AVERAGED]], self.scalars[at.TOTAL] = (
+            rows,
+            moments.weight,
+        )
         self.array[[at.MEAN, at.LOW, at.HIGH], 0] = 1.0
         mean, low, high = moments.centre - shift, moments.low - shift, moments.high - shift
         for m, monomial in enumerate(self.design.monomials[1:], start=1):
@@ -266,24 +306,35 @@ class State:
                 square = (moments.variance + mean**2).take(monomial).prod()
                 guess = mean.take(monomial).prod(), square, -(square**0.5), square**0.5
             self.array[at.MEAN : at.HIGH + 1, m] = guess
+        if self._family.log_link:  # The noise is taken to be all of the target's variance.
+            (typical,) = self._family.expected_curvature(np.log(moments.mean[-1:]), np.empty(0))
+            noise = (typical / moments.mean[-1]) ** 2 * moments.variance[-1]
+            self.scalars[[at.POSITIVES, at.CURVATURE, at.NOISE]] = WARM_UP, typical, noise
 
     def swap_classes(self) -> None:
         """Make the other class of the target the positive one."""
         self.array[[at.FAST, at.MAIN]] *= -1
+        self.scalars[at.SIGN] *= -1
+        self.counts[:] = self.counts[::-1].copy()
         for table in self.tables:
             table[:, at.EVIDENCE] *= -1
         target = [at.MEAN, at.LOW, at.HIGH], self.design.target  # All alike so far.
         self.array[target] = 1 - self.array[target] - 2 * self.shift[-1]
         for start in (at.OVERALL, at.RECENT):
-            shares = self.scalars[start + at.FIRST_ERROR : start + at.TARGET_MEAN + 1]
+            self.array[at.FIGURES, start + at.BIAS] *= -1
+            shares = self.array[at.FIGURES, start + at.FIRST_ERROR : start + at.TARGET_MEAN + 1]
             both, predicted, actual = shares  # Of the rows that are positive.
             shares[:] = 1 - actual - predicted + both, 1 - predicted, 1 - actual
 
 
-def figures(family: Family, sums: Array) -> Figures:
-    weight, *means, target_mean, target_variance = sums.tolist()
-    found = family.figures(np.array(means), target_mean, target_variance)
-    return found if weight else dict.fromkeys(found)
+def _location(array: Array) -> tuple[int, int]:
+    return array.ctypes.data, len(array)
+
+
+def _lengthened(array: Array, length: int) -> Array:
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 def _in_lanes(count: int) -> int:

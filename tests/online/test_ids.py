@@ -133,10 +133,13 @@ def test_what_cannot_be_learned_online(settings, message):
 @pytest.mark.parametrize("column", ["tags", "g"])
 @pytest.mark.parametrize("hash_bits", [None, 10])
 def test_half_life_forgets_a_sparse_term_at_its_rate(column, hash_bits):
-    """An effect of one is followed by h rows without it, which leave half of the weight to it."""
+    """An effect of one is followed by h rows without it, which leave half of the weight to it.
+
+    In this much noise the change is not sudden enough for the tracker to take over.
+    """
     half_life, count = 2000, 40_000
     present = np.arange(count) % 10 == 0
-    noise = np.random.default_rng(0).normal(0, 0.1, count)
+    noise = np.random.default_rng(0).normal(0, 0.5, count)
     table = pl.DataFrame(
         {
             "tags": [["a"] if own else [] for own in present],

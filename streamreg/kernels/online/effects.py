@@ -2,18 +2,17 @@
 
 A level keeps a precision, which is the curvature of its rows so far, and its evidence, which is
 that precision times the effect that they show. Its effect is evidence / (precision + prior), so a
-rare level is shrunk towards zero. This is a Kalman filter with a diagonal covariance. Forgetting
-fades both sums, and waits until the level is next needed.
+rare level is shrunk towards zero. This is a Kalman filter with a diagonal covariance. Old rows fade
+because each new one, and the prior, weighs more: the tables are in units of 1 / LEVEL_GROWTH.
 
 Each block's prior follows the gradient of the progressive cost, so there is no rate to tune.
 """
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
-from streamreg.kernels.entries import Sparse
+from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.formulas import Triple
-from streamreg.kernels.intrinsics import array_at, floats_at, larger, prefetch_address
+from streamreg.kernels.intrinsics import array_at, floats_at, fma, larger, prefetch_address, smaller
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.layout import FIELDS, SCALARS, SETUP, SIZES, TERM
 
@@ -21,151 +20,135 @@ FIRST_PRIOR = 8.0  # In rows.
 _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1e-2, 1e4
 _PRIOR_ROWS = 64  # Between the prior's steps.
 _PRIOR_RATE = 0.5
-_AHEAD = 2  # Records. A level's fields are fetched this early, as they are seldom in the cache.
+_MOST_GROWTH = 2.0**300
+_AHEAD = 4  # Records. A level's fields are fetched this early, as they are seldom in the cache.
 _BYTES = 8 * FIELDS
 _codes_at = array_at("int32")
 
 
 @helper
-def find_levels(records: Array, state: Array, layout: Array, i: int) -> tuple[int, float]:
-    """List the record's known levels in `state`. Returns their count and their effects' sum."""
-    ahead, count, score = min(i + _AHEAD, len(records) - 1), 0, 0.0
-    clock = _clock(state)
-    state[SETUP, at.LISTED_AT] = state[SCALARS, at.ROWS]
+def level_of(records: Array, state: Array, layout: Array, i: int, block: int) -> tuple[int, float]:
+    """The code of a record's level in a category's block, and the value that multiplies it."""
+    code = records[np.uint64(i), np.uint64(layout[at.POSITION, block])]
+    return int(code), state[TERM, np.uint64(layout[at.MULTIPLIER, block])]
+
+
+@helper
+def _row_precision(state: Array, layout: Array, block: int) -> float:
+    """A row's worth of precision is the mean square of the term that multiplies the level."""
+    m = np.uint64(layout[at.MULTIPLIER, block])
+    square = state[at.VARIANCE, m] + state[at.MEAN, m] ** 2 + state[at.HELD, m] if m else 1.0
+    return float(square * state[SCALARS, at.LEVEL_GROWTH])
+
+
+@helper
+def score_levels(records: Array, state: Array, layout: Array, i: int) -> tuple[float, float]:
+    """The known levels' part of a record's score, and its variance in units of the noise's."""
+    ahead, sums = min(i + _AHEAD, len(records) - 1), (0.0, 0.0)
     for block in range(layout[SIZES, at.FIRST_BAG]):
-        table, position = layout[at.TABLE, block], np.uint64(layout[at.POSITION, block])
-        prefetch_address(table + _BYTES * int(records[ahead, position]))
-        code = int(records[i, position])
+        table = layout[at.TABLE, block]
+        prefetch_address(table + _BYTES * level_of(records, state, layout, ahead, block)[0])
+        code, value = level_of(records, state, layout, i, block)
         if code >= 0:
-            value, prior = state[TERM, layout[at.MULTIPLIER, block]], _prior(state, layout, block)
-            score += _list(state, count, table + _BYTES * code, block, value, prior, clock)
-            count += 1
+            prior = state[at.PRIOR, block] * _row_precision(state, layout, block)
+            sums = _add_level(sums, table + _BYTES * code, value, prior)
     for block in range(layout[SIZES, at.FIRST_BAG], layout[SIZES, at.BLOCKS]):
         table, position = layout[at.TABLE, block], layout[at.POSITION, block]
         codes = _codes_at(records[i, position], int(records[i, position + at.BAG_COUNT]))
         later = _codes_at(records[ahead, position], int(records[ahead, position + at.BAG_COUNT]))
         values = floats_at(records[i, position + at.BAG_VALUES], len(codes))
-        prior = state[at.PRIOR, block]
+        prior = state[at.PRIOR, block] * state[SCALARS, at.LEVEL_GROWTH]
         for k in range(len(codes)):
             if k < len(later):
                 prefetch_address(table + _BYTES * later[k])
-            score += _list(state, count, table + _BYTES * codes[k], block, values[k], prior, clock)
-            count += 1
-    return count, score
+            sums = _add_level(sums, table + _BYTES * codes[k], values[k], prior)
+    return sums[0], sums[1] * state[SCALARS, at.LEVEL_GROWTH]
 
 
 @helper
-def _list(
-    state: Array, count: int, address: int, block: int, value: float, prior: float, clock: Triple
-) -> float:
-    """Add a level to the record's list, and return its part of the score."""
-    level = floats_at(*listed(state, count))
-    effect, precision, variance = _effect(floats_at(address, FIELDS), prior, clock)
-    level[at.ADDRESS], level[at.BLOCK], level[at.VALUE] = address, block, value
-    level[at.EFFECT], level[at.OWN_PRIOR] = effect, prior
-    level[at.TOTAL_PRECISION], level[at.DIRECTION] = precision, value * variance
-    return effect * value
+def _add_level(
+    sums: tuple[float, float], address: int, value: float, prior: float
+) -> tuple[float, float]:
+    fields = floats_at(address, FIELDS)
+    direction = value / (fields[at.PRECISION] + prior)
+    return fma(direction, fields[at.EVIDENCE], sums[0]), fma(direction, value, sums[1])
 
 
 @helper
-def listed(state: Array, k: int) -> tuple[int, int]:
-    """Where the k-th level of the record at hand is, as `floats_at` takes it."""
-    first = int(np.int64(state.ctypes.data)) + at.LISTED * state.strides[0]
-    return first + 8 * at.LISTED_FIELDS * k, at.LISTED_FIELDS
-
-
-@kernel
-def point_to(entries: Sparse, bag: Array) -> None:
-    """Write where each record's entries are. `bag` is those of the records' columns."""
-    starts, codes, values = entries
-    for i in range(len(bag)):
-        bag[i, at.BAG_CODES] = np.int64(codes.ctypes.data) + 4 * starts[i]
-        bag[i, at.BAG_VALUES] = np.int64(values.ctypes.data) + 8 * starts[i]
-        bag[i, at.BAG_COUNT] = starts[i + 1] - starts[i]
-
-
-@helper
-def _prior(state: Array, layout: Array, block: int) -> float:
-    """A row's worth of precision is the mean square of the term that multiplies the level."""
-    m = layout[at.MULTIPLIER, block]
-    if m == 0:
-        return float(state[at.PRIOR, block])
-    square = state[at.VARIANCE, m] + state[at.MEAN, m] ** 2 + state[at.HELD, m]
-    return float(state[at.PRIOR, block] * square)
-
-
-@helper
-def _clock(state: Array) -> Triple:
-    """The rows so far, their inverse, and the rate of forgetting."""
-    now = state[SCALARS, at.ROWS]
-    return now, 1.0 / (now + 1.0), state[SETUP, at.HALVINGS]
-
-
-@helper
-def _effect(fields: Array, prior: float, clock: Triple) -> Triple:
-    """A level's effect now, its precision with the prior's, and the inverse of that.
-
-    Even without a half-life, early rows fade a little, as they met a model that knew less.
-    """
-    now, inverse, halvings = clock
-    kept = 0.5 + 0.5 * (fields[at.SEEN] + 1.0) * inverse
-    if halvings:
-        kept *= np.exp2(max((fields[at.SEEN] - now) * halvings, -200.0))
-    precision = kept * fields[at.PRECISION] + prior
-    variance = 1.0 / precision
-    return kept * fields[at.EVIDENCE] * variance, precision, variance
-
-
-@borrowing_kernel
-def read_effects(state: Array, layout: Array, block: int, table: Array, out: Array) -> None:
-    """The effect of each level in a block's table."""
-    prior = _prior(state, layout, block)
-    for code in range(len(out)):
-        out[code] = _effect(table[code], prior, _clock(state))[0]
-
-
-@helper
-def uncertainty(state: Array, count: int) -> float:
-    """The variance of the levels' part of the score, in units of the noise's."""
-    variance = 0.0
-    for k in range(count):
-        level = floats_at(*listed(state, k))
-        variance += level[at.VALUE] * level[at.DIRECTION]
-    return variance
+def fade_levels(state: Array, layout: Array) -> None:
+    """Even without a half-life, early rows fade a little, as they met a model that knew less."""
+    growth = state[SCALARS, at.LEVEL_GROWTH] * state[SETUP, at.GROWTH_RATE]
+    growth *= 1.0 + 0.5 / state[SCALARS, at.ROWS]
+    if growth > _MOST_GROWTH:
+        growth /= _MOST_GROWTH
+        for block in range(layout[SIZES, at.BLOCKS]):
+            table = floats_at(layout[at.TABLE, block], FIELDS * layout[at.CAPACITY, block])
+            for k in range(len(table)):
+                if table[k]:  # A page that was never written takes no memory.
+                    table[k] = table[k] / _MOST_GROWTH if abs(table[k]) > at.TINY else 0.0
+    state[SCALARS, at.LEVEL_GROWTH] = growth
 
 
 @helper
 def learn_levels(
+    records: Array,
     state: Array,
     layout: Array,
-    count: int,
+    i: int,
     slope: float,
     curvature: float,
     reach: float,
-    weight: float,
 ) -> None:
-    """Step each of the record's levels. `reach` is the variance of its whole score.
+    """Step each of the record's levels. `reach` is the variance of its whole score."""
+    growth = state[SCALARS, at.LEVEL_GROWTH]
+    row = slope, curvature * growth, reach / growth  # These two in the tables' units.
+    most = at.HUGE  # The rows that a level remembers. For the tracker, its steps must stay large.
+    if layout[SIZES, at.EXACT] or state[SCALARS, at.TRACKING]:
+        most = 0.5 / max(state[SETUP, at.LEAST_STEP], state[SETUP, at.FORGETTING])
+    for block in range(layout[SIZES, at.FIRST_BAG]):
+        code, value = level_of(records, state, layout, i, block)
+        address, unit = (
+            layout[at.TABLE, block] + _BYTES * code,
+            _row_precision(state, layout, block),
+        )
+        prior = state[at.PRIOR, block] * unit
+        gradient, square = _step(address, value, prior, most * unit, growth, row)
+        state[at.PRIOR_GRADIENT, block] -= gradient
+        state[at.PRIOR_SQUARES, block] += square
+    for block in range(layout[SIZES, at.FIRST_BAG], layout[SIZES, at.BLOCKS]):
+        table, position = layout[at.TABLE, block], layout[at.POSITION, block]
+        codes = _codes_at(records[i, position], int(records[i, position + at.BAG_COUNT]))
+        values = floats_at(records[i, position + at.BAG_VALUES], len(codes))
+        prior, gradients, squares = state[at.PRIOR, block] * growth, 0.0, 0.0
+        for k in range(len(codes)):
+            gradient, square = _step(
+                table + _BYTES * codes[k], values[k], prior, most * growth, growth, row
+            )
+            gradients, squares = gradients + gradient, squares + square
+        state[at.PRIOR_GRADIENT, block] -= gradients
+        state[at.PRIOR_SQUARES, block] += squares
+    if int(state[SCALARS, at.ROWS]) % _PRIOR_ROWS == 0:
+        _move_priors(state, layout)
+
+
+@helper
+def _step(
+    address: int, value: float, prior: float, most: float, growth: float, row: Triple
+) -> tuple[float, float]:
+    """Step a level, and return its parts of PRIOR_GRADIENT and PRIOR_SQUARES.
 
     A row tells a level the less, the more uncertain the rest of its score is.
     """
-    now, weight = state[SETUP, at.LISTED_AT], 0.0 if layout[SIZES, at.EXACT] else weight
-    for k in range(count):
-        level = floats_at(*listed(state, k))
-        fields, block = floats_at(level[at.ADDRESS], FIELDS), np.uint32(level[at.BLOCK])
-        value, effect, direction = level[at.VALUE], level[at.EFFECT], level[at.DIRECTION]
-        precision, prior = level[at.TOTAL_PRECISION], level[at.OWN_PRIOR]
-        step, others = slope * direction, larger(reach - direction * value, 0.0)
-        precision += curvature * value * value / (1.0 + curvature * others)
-        if layout[SIZES, at.EXACT]:  # These only serve the tracker, whose steps must stay large.
-            row = prior / state[at.PRIOR, block]
-            precision = min(precision, prior + row / state[SETUP, at.STEP_FLOOR])
-        fields[at.EVIDENCE] = (effect - step) * precision
-        fields[at.PRECISION], fields[at.SEEN] = larger(precision - prior, 0.0), now
-        fields[at.LEVEL_WEIGHT] += weight
-        state[at.PRIOR_GRADIENT, block] -= step * effect * prior
-        state[at.PRIOR_SQUARES, block] += (step * effect) ** 2 * prior * precision
-    if int(state[SCALARS, at.ROWS]) % _PRIOR_ROWS == 0:
-        _move_priors(state, layout)
+    fields, (slope, curvature, reach) = floats_at(address, FIELDS), row
+    total, square = fields[at.PRECISION] + prior, value * value
+    variance, added = 1.0 / total, curvature * square
+    # This is added / (1 + curvature · (reach − square · variance)), without waiting for `variance`.
+    added *= total / larger(fma(total, fma(curvature, reach, 1.0), -added), total)
+    effect = fields[at.EVIDENCE] * variance
+    fields[at.PRECISION] = precision = smaller(fields[at.PRECISION] + added, most)
+    fields[at.EVIDENCE] = fma(-slope * growth * value, variance, effect) * (precision + prior)
+    shrinkage, pull = prior * variance, slope * value * effect
+    return pull * shrinkage, pull * shrinkage * pull
 
 
 @helper
@@ -174,7 +157,7 @@ def _move_priors(state: Array, layout: Array) -> None:
 
     Its standard error is overstated for a level that the prior hardly shrinks, which has no say.
     """
-    rows = min(state[SCALARS, at.ROWS], 1.0 / state[SETUP, at.HALVINGS] * _PRIOR_ROWS)
+    rows = min(state[SCALARS, at.ROWS], np.log(2.0) / state[SETUP, at.FORGETTING] * _PRIOR_ROWS)
     rate = _PRIOR_RATE / np.sqrt(4.0 + rows / _PRIOR_ROWS)
     for block in range(layout[SIZES, at.BLOCKS]):
         if 0 < state[at.PRIOR_SQUARES, block] < np.inf:

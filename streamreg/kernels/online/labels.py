@@ -10,7 +10,7 @@ from streamreg.kernels.entries import LARGEST, merge_repeats
 from streamreg.kernels.hashes import Labels, hash_label, is_plain, slot_of
 from streamreg.kernels.intrinsics import array_at, prefetch
 from streamreg.kernels.levels import COUNT, HEADER, SLOTS, UNSEEN, code_of
-from streamreg.kernels.online.effects import point_to
+from streamreg.kernels.online.records import point_to
 
 ADDRESS, LENGTH, ADDED = range(3)  # Of a level index; the last counts the levels just added.
 SALT, KEYS = range(2)  # Of a column that is in a bag.

@@ -1,8 +1,8 @@
 """Where an online learner keeps things. A kernel call pays for each argument, so there are three.
 
 `records` has a row for each record: a one, the numbers and the target, padded with zeros to whole
-lanes; then the weight, the prediction, the code of each of the design's factors up to its first
-bag, and for each bag where its entries are.
+lanes; then the fields below, the code of each of the design's factors up to its first bag, and for
+each bag where its entries are.
 
 `state` has a column, or place, for each dense term, padded to whole lanes. With least squares, each
 level takes the next place when it is first learned.
@@ -12,7 +12,18 @@ each block's table of levels.
 """
 
 # In a record, after the padding.
-WEIGHT, PREDICTION, CODES = range(3)
+(
+    WEIGHT,
+    OFFSET,
+    TIME,  # In seconds, or NaN.
+    SERVED,  # The score that was served for it earlier, or NaN.
+    LABEL_ROW,  # If a later record is this one with its label, the address of that one's SERVED.
+    SCORE,  # The kernel writes this and the next three.
+    PREDICTION,
+    ROW_COST,
+    ROW_GROWTH,
+    CODES,
+) = range(10)
 # For a bag: the addresses of its codes and of its values, and their count.
 BAG_CODES, BAG_VALUES, BAG_COUNT, BAG_FIELDS = range(4)
 # In place of a weight: only predict this record; or pass over it, as it has a gap.
@@ -21,6 +32,7 @@ PREDICT, SKIP = 0.0, -1.0
 # The rows of `state`. These are what has been learned.
 (
     SCALARS,
+    FIGURES,
     SHIFT,  # By position in a record, as are the next two.
     FILL,  # The mean of the values that were present.
     PRESENT,  # Their count.
@@ -30,23 +42,20 @@ PREDICT, SKIP = 0.0, -1.0
     HIGH,
     FAST,  # The coefficients of the tracker, which takes large steps.
     MAIN,  # Those of least squares, or the tracker's average.
-    CENTRE,  # A dense term's mean: at the last rebuild; or with sgd, since the last review.
+    CENTRE,  # A dense term's mean: at the last rebuild; or with sgd, over the rows watched.
     HELD,  # Added to a variance, so that a quiet term keeps some of its scale. Never zero.
     T_VALUES,  # A fading sum, which shows whether a quiet term still moves the target.
-    SQUARES,  # Since the last review: the sum of a term's squared deviations.
+    SQUARES,  # Over the rows watched for the next review: the sum of a term's squared deviations.
     COVARIANCE,  # And the sum of its deviations times the tracker's moves.
     LAST_WILD,  # The row count at a term's last wild value.
     PRIOR,  # By block, as are the next two: the precision that a level starts with.
     PRIOR_GRADIENT,  # Since the prior last moved: the cost's gradient in its logarithm.
     PRIOR_SQUARES,  # And the sum of the squares of that gradient's parts.
-) = range(19)
-LEARNED_ROWS = 19
+) = range(20)
+LEARNED_ROWS = 20
 # These follow from the settings, or are scratch.
-SETUP, MOVABLE, WANTED, TERM, WORK, OLD_MEAN, OLD_VARIANCE = range(19, 26)
-# The next rows are one list, with these fields for each level of the record at hand.
-LISTED, LISTED_FIELDS = 26, 7
-ADDRESS, BLOCK, VALUE, EFFECT, OWN_PRIOR, TOTAL_PRECISION, DIRECTION = range(LISTED_FIELDS)
-INVERSE = LISTED + LISTED_FIELDS  # With least squares, (XᵀX + prior)⁻¹ takes all the other rows.
+SETUP, MOVABLE, WANTED, TERM, WORK, OLD_MEAN, OLD_VARIANCE = range(20, 27)
+INVERSE = 27  # With least squares, (XᵀX + prior)⁻¹ takes all the other rows.
 
 # In the row SCALARS.
 (
@@ -54,25 +63,39 @@ INVERSE = LISTED + LISTED_FIELDS  # With least squares, (XᵀX + prior)⁻¹ tak
     TOTAL,  # Their weight.
     USED,  # The places so far.
     DUE,  # The row count at which least squares must be rebuilt, or sgd's scales reviewed.
-    GROWTH,  # The newest row's extra weight: raising it is cheaper than fading all the others.
+    STEPS,  # The tracker's steps shrink as these grow. They are the rows, or a class's own rows.
     AVERAGED,  # The rows in the tracker's average.
     TYPICAL,  # A mean absolute error that outliers hardly move.
     FAST_COST,
     MAIN_COST,
     TRACKING,  # Whether the tracker answers.
-    MOVES,  # The sum of the tracker's squared moves since the last review.
-) = range(11)
-WATCHED = GROWTH  # sgd has no growth, and keeps there the rows since the last review.
-# Then two sets of progressive figures: the weight, the three means that `Metrics` keeps, and the
-# target's mean and variance.
-FIGURES = 6
-FIGURES_WEIGHT, COST, FIRST_ERROR, SECOND_ERROR, TARGET_MEAN, TARGET_VARIANCE = range(FIGURES)
-OVERALL, RECENT = 11, 11 + FIGURES
-SCALAR_COUNT = RECENT + FIGURES
+    WATCHED,  # The rows watched for the next review.
+    MOVES,  # The sum of the tracker's squared moves on them.
+    NOW,  # The time of the latest record, or HUGE.
+    REMEMBERED,  # The count of the rows, each by what is left of its weight.
+    FORGOTTEN,  # The share of its weight that the first of them has lost.
+    # The newest row's extra weight, as raising it is cheaper than fading all the others:
+    GROWTH,  # in least squares,
+    LEVEL_GROWTH,  # in the tables of levels,
+    COUNT_GROWTH,  # and in the recent counts.
+    SIGN,  # −1 once the two classes have changed places. A record's SCORE and SERVED ignore that.
+    POSITIVES,  # This and the rest are for a log link; see `gains`.
+    TARGET_SUM,
+    EXPOSURE,
+    CURVATURE,
+    NOISE,
+) = range(24)
+SCALAR_COUNT = 24
+
+# The row FIGURES has two sets of progressive figures. Each is a weight, and means by that weight.
+FIGURE_COUNT = 7
+FIGURES_WEIGHT, COST, FIRST_ERROR, SECOND_ERROR, TARGET_MEAN, TARGET_VARIANCE, BIAS = range(7)
+OVERALL, RECENT = 0, FIGURE_COUNT
 
 # In the row SETUP.
 (
     LIMIT,  # On the size of a number.
+    LARGEST_SCORE,
     MOST_PLACES,  # Beyond these, least squares hands over to sgd.
     PARAMETER,  # The loss's.
     PARAMETER_PER_ERROR,  # This and the next three are as in `Family` and its `StepScale`.
@@ -80,18 +103,19 @@ SCALAR_COUNT = RECENT + FIGURES
     GAIN_PER_ERROR,
     ERROR_CAP,
     STEP,
-    STEP_FLOOR,
-    FORGETTING,  # The share of its weight that a row loses with each later row.
-    GROWTH_RATE,
+    LEAST_STEP,
+    HALVINGS,  # Of a row's weight, for each later row or second. Zero without a half-life.
+    # With a half-life, `clock` sets these for the record at hand.
+    GROWTH_RATE,  # How much more it weighs than the one before.
     RECENT_DECAY,
+    FORGETTING,  # The share of its weight that a row has lately lost with each later row.
     SCALE_RATE,  # The least share of a row in the scales; zero if they are never forgotten.
-    HALVINGS,  # Of a row's weight, for each later row.
-    LISTED_AT,  # The row count up to which the listed levels have been faded.
 ) = range(15)
 
-# The rows of `layout`: the sizes; two for each dense term, as in `kernels.terms`; and three for
-# each block, of which the first is where a record has its code or its bag.
-SIZES, PARENT, COLUMN, POSITION, MULTIPLIER, TABLE = range(6)
+# The rows of `layout`: the sizes; two for each dense term, as in `kernels.terms`; and the rest for
+# each block: where a record has its code or its bag, the dense term that multiplies it, the address
+# and the length of its table, and with least squares the address of its levels' places.
+SIZES, PARENT, COLUMN, POSITION, MULTIPLIER, TABLE, CAPACITY, PLACES = range(8)
 # In the row SIZES.
 (
     NUMBERS,
@@ -104,17 +128,21 @@ SIZES, PARENT, COLUMN, POSITION, MULTIPLIER, TABLE = range(6)
     EXACT,
     INTERCEPT,
     FILLS,
+    TIMED,  # Whether the half-life is in seconds.
     DERIVATIVES,
     ERRORS,
-    LINKED,  # Whether the prediction differs from the score.
+    LINK,
     CORNER,
-) = range(14)
+    COUNTS,  # The address of a classifier's counts: pairs of an overall and a recent weight.
+    COUNTS_LENGTH,
+) = range(17)
+SIZE_COUNT = 17
+IDENTITY, LOGIT, LOG = range(3)  # The links.
 
 # A block's table has a row of these fields for each level, by its code.
-EVIDENCE, PRECISION, SEEN, LEVEL_WEIGHT = range(4)
-FIELDS = 4
-PLACE = LEVEL_WEIGHT  # Least squares has the levels' weights in its sums, and keeps this instead.
+EVIDENCE, PRECISION, FIELDS = range(3)
 
+SCORE_BINS = 4096  # Logistic regression counts each class in each, for the AUC.
 LEVEL_PRIOR_ROWS = 3.0  # Least squares starts a level as if this many rows had shown no effect.
 LIGHTEST, HEAVIEST = 1e-30, 1e30  # Weights beyond these could take the sums out of float64.
 TINY = 1e-200  # Keeps a constant term's zero variance out of a divisor.

@@ -13,12 +13,13 @@ from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.layout import FAST, SCALARS, SETUP, SIZES, TERM, TINY, WORK
-from streamreg.kernels.simd import LANES, get, greatest, least, put, total, zeros
+from streamreg.kernels.simd import LANES, fused, get, greatest, least, put, total, zeros
 
 _WILD = 20.0**2  # In variances.
 _HELD_SHARE = 1 / 64  # Of a term's largest variance.
 _QUIET = 1 / 16  # Of a term's scale. From one review to the next, a trend stays above this.
 _FEWEST_WATCHED = 256  # Rows between reviews; a t-value is at most their square root.
+_MOST_WATCHED = 16_384  # The last rows before a review. Watching all would only cost time.
 _FADING = 0.9
 _CONVINCING = 5.5 / (1 - _FADING**2) ** 0.5  # A t-value of 5.5, in the fading sum.
 
@@ -33,20 +34,20 @@ def forgets(state: Array) -> bool:
 def standardize(state: Array, layout: Array, share: float) -> tuple[float, bool]:
     """Update the scales, and leave the dense terms' direction of descent in WORK.
 
-    Returns the standardized record's squared length, and whether a term's variance has jumped.
+    Returns how far a unit step moves the record's score, and whether a term's variance has jumped.
     """
     centred, padded = float(layout[SIZES, at.INTERCEPT]), layout[SIZES, at.PADDED]
-    length = jumps = zeros()
+    length = jumps = at_mean = zeros()
     for j in range(0, padded, LANES):
         term, wanted, held = get(state, TERM, j), get(state, at.WANTED, j), get(state, at.HELD, j)
         centre, before = get(state, at.MEAN, j), get(state, at.VARIANCE, j)
         gap = term - centre
-        mean, added = centre + share * gap, share * gap * gap
+        mean, added = fused(share, gap, centre), share * gap * gap
         variance = (1.0 - share) * (before + added)
-        jumps = jumps + greatest(added - (before + held), 0.0) * wanted
-        deviation = (term - centred * mean) * wanted
-        direction = deviation / (variance + ((1.0 - centred) * mean * mean + held))
-        length = length + deviation * direction
+        jumps = greatest(fused(added, wanted, zeros() - (before + held)), jumps)
+        deviation = (term - mean if centred else term) * wanted
+        direction = deviation / (variance + held if centred else fused(mean, mean, variance + held))
+        length, at_mean = fused(deviation, direction, length), fused(mean, direction, at_mean)
         put(state, at.OLD_MEAN, j, centre)
         put(state, at.OLD_VARIANCE, j, before)
         put(state, at.MEAN, j, mean)
@@ -54,7 +55,10 @@ def standardize(state: Array, layout: Array, share: float) -> tuple[float, bool]
         put(state, at.LOW, j, least(get(state, at.LOW, j), term))
         put(state, at.HIGH, j, greatest(get(state, at.HIGH, j), term))
         put(state, WORK, j, direction)
-    return total(length) + centred, total(jumps) > 0
+    # Levels learn slowly, so under a half-life the intercept follows the drift that they all share.
+    intercept = centred * (1.0 + layout[SIZES, at.BLOCKS] * (state[SETUP, at.HALVINGS] > 0))
+    state[WORK, 0] = intercept - centred * total(at_mean)
+    return total(length) + intercept, total(jumps) > 0
 
 
 @helper
@@ -103,7 +107,9 @@ def shrink(
 
 @helper
 def watch(state: Array, layout: Array, move: float) -> None:
-    """Add the record, and the tracker's move on it, to the sums for the next review."""
+    """Add the record and the tracker's move to the sums for the next review, which may be due."""
+    if state[SCALARS, at.DUE] - state[SCALARS, at.ROWS] >= _MOST_WATCHED:
+        return
     state[SCALARS, at.WATCHED] += 1
     state[SCALARS, at.MOVES] += move * move
     centred, share = float(layout[SIZES, at.INTERCEPT]), 1.0 / state[SCALARS, at.WATCHED]
@@ -114,10 +120,12 @@ def watch(state: Array, layout: Array, move: float) -> None:
         put(state, at.CENTRE, j, centre)
         put(state, at.SQUARES, j, get(state, at.SQUARES, j) + deviation * deviation)
         put(state, at.COVARIANCE, j, get(state, at.COVARIANCE, j) + move * deviation)
+    if state[SCALARS, at.ROWS] >= state[SCALARS, at.DUE]:
+        _review(state, layout)
 
 
 @helper
-def review(state: Array, layout: Array) -> None:
+def _review(state: Array, layout: Array) -> None:
     """Give a quiet term the scale of its recent values, once it is clear that it still matters.
 
     Its covariance with the tracker's moves, over its standard error, is a t-value for that.
@@ -140,5 +148,5 @@ def review(state: Array, layout: Array) -> None:
         state[at.HELD, j], state[at.T_VALUES, j] = held, evidence
         state[at.CENTRE, j] = state[at.SQUARES, j] = state[at.COVARIANCE, j] = 0.0
     rows = state[SCALARS, at.ROWS]
-    state[SCALARS, at.DUE] = rows + max(_FEWEST_WATCHED, 2.0 / rate if rate else rows / 2)
+    state[SCALARS, at.DUE] = rows + max(_FEWEST_WATCHED, min(2.0 / rate, rows / 2))
     state[SCALARS, at.WATCHED] = state[SCALARS, at.MOVES] = 0.0

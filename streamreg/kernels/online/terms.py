@@ -7,7 +7,14 @@ import numpy as np
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.layout import FAST, SETUP, SHIFT, SIZES, TERM, WORK
-from streamreg.kernels.simd import LANES, get, greatest, least, put, total, zeros
+from streamreg.kernels.simd import LANES, fused, get, put, total, zeros
+
+
+@helper
+def fields_of(records: Array, layout: Array, i: int) -> tuple[int, int]:
+    """Where a record's fields are, as `floats_at` takes it. A slice would check its bounds."""
+    start = int(np.int64(records.ctypes.data)) + i * records.strides[0]
+    return start + 8 * layout[SIZES, at.INPUTS], at.CODES
 
 
 @helper
@@ -19,16 +26,19 @@ def expand(records: Array, state: Array, layout: Array, i: int) -> bool:
             state[WORK, j] = not np.isnan(records[i, j])  # For `update_fill`.
             if not state[WORK, j] and state[at.PRESENT, j]:
                 records[i, j] = state[at.FILL, j]
-    limit, excess = state[SETUP, at.LIMIT], zeros()
+    squares = zeros()
     for j in range(0, layout[SIZES, at.INPUTS], LANES):
         values = get(records, i, j)
-        beyond = values - least(greatest(values, -limit), limit)
-        excess = excess + beyond * beyond
+        squares = fused(values, values, squares)
         put(state, TERM, j, values - get(state, SHIFT, j))
     if width > numbers + 2:  # The products come between the numbers and the target.
         state[TERM, width - 1] = state[TERM, numbers + 1]
         _multiply_out(state, layout, TERM)
-    return total(excess) == 0
+    if not total(squares) < state[SETUP, at.LIMIT]:  # Or else they surely are.
+        for j in range(1, numbers + 2):
+            if not abs(records[i, j]) <= state[SETUP, at.LIMIT]:
+                return False
+    return True
 
 
 @helper
@@ -43,7 +53,10 @@ def dense_scores(state: Array, layout: Array) -> tuple[float, float]:
     fast = main = zeros()
     for j in range(0, layout[SIZES, at.PADDED], LANES):
         term = get(state, TERM, j)
-        fast, main = fast + get(state, FAST, j) * term, main + get(state, at.MAIN, j) * term
+        fast, main = (
+            fused(get(state, FAST, j), term, fast),
+            fused(get(state, at.MAIN, j), term, main),
+        )
     return total(fast), total(main)
 
 
@@ -56,7 +69,7 @@ def begin(records: Array, state: Array, layout: Array, i: int) -> None:
     expand(records, state, layout, i)
     for j in range(layout[SIZES, at.PADDED]):
         state[at.LOW, j] = state[at.HIGH, j] = state[at.MEAN, j] = state[TERM, j]
-    if not layout[SIZES, at.LINKED]:
+    if layout[SIZES, at.LINK] == at.IDENTITY:
         state[FAST, 0] = state[SHIFT, target]
 
 

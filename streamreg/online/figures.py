@@ -1,0 +1,38 @@
+"""A learner's metrics, from the sums that its kernel keeps."""
+
+import numpy as np
+
+from streamreg.families import Family, Figures
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.online import layout as at
+from streamreg.online.state import State
+from streamreg.passes.accumulators.histogram import ScoreHistogram
+from streamreg.passes.accumulators.metrics import figures_of
+
+
+def overall(state: State) -> Figures:
+    return _figures(state.family, state.array[at.FIGURES, at.OVERALL :], state.counts[:, 0])
+
+
+def recent(state: State) -> Figures:
+    counts = state.counts[:, 1] / state.scalars[at.COUNT_GROWTH]
+    return _figures(state.family, state.array[at.FIGURES, at.RECENT :], counts)
+
+
+def unknown(family: Family) -> Figures:
+    """Those of no rows."""
+    return _figures(family, np.zeros(at.FIGURE_COUNT), np.zeros(0))
+
+
+def named(overall: Figures, recent: Figures) -> Figures:
+    return overall | {f"recent_{name}": value for name, value in recent.items()}
+
+
+def _figures(family: Family, sums: Array, counts: Array) -> Figures:
+    weight, target = sums[at.FIGURES_WEIGHT], sums[[at.TARGET_MEAN, at.TARGET_VARIANCE]].tolist()
+    means, histogram = sums[[at.COST, at.FIRST_ERROR, at.SECOND_ERROR, at.BIAS]], None
+    if family.classifies:
+        histogram = ScoreHistogram()
+        histogram.restore({"bins": [(np.arange(len(own)), own) for own in counts.reshape(-1, 2).T]})
+    found = figures_of(family, means, target[0], target[1], histogram)
+    return found if weight else dict.fromkeys(found)
