@@ -137,9 +137,9 @@ def test_half_life_forgets_a_sparse_term_at_its_rate(column, hash_bits):
 
     In this much noise the change is not sudden enough for the tracker to take over.
     """
-    half_life, count = 2000, 40_000
+    half_life, count = 20_000, 200_000
     present = np.arange(count) % 10 == 0
-    noise = np.random.default_rng(0).normal(0, 0.5, count)
+    noise = np.random.default_rng(0).normal(0, 2, count)
     table = pl.DataFrame(
         {
             "tags": [["a"] if own else [] for own in present],
