@@ -59,8 +59,11 @@ class Syntax(ABC):
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut: ...
 
     @abstractmethod
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
-        """The columns at these positions: as text, or as floats if so marked and that works."""
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Any]:
+        """The columns at these positions: series of text, or of floats if so marked and that works.
+
+        A column that needs no cleaning may be an Arrow array.
+        """
 
     def notes(self, data: bytes) -> tuple[str, ...]:
         """What the user should know about a block."""
@@ -103,6 +106,9 @@ class TextPiece:
         for name, kind in self.reading.columns:
             field = self.fields[name]
             series = cells[field.position]
+            if isinstance(series, pa.Array):
+                columns[name, kind] = series
+                continue
             if series.dtype == pl.String:
                 notation = field.notation.for_chunk(self.reading)
                 series = clean(series.alias(name), kind, notation, self._place_in(lines))
@@ -133,6 +139,7 @@ class TextReader(Reader):
     start: tuple[int, int]  # The offset and line of the first record.
     sample: list[list[str]]  # The head's rows, trimmed.
     head_is_all: bool
+    swelling = 1  # Blocks are this much smaller, for a format whose parsed rows take more room.
 
     def open(self) -> AbstractContextManager[Text]:
         return open_text(self.file, self.settings.encoding)
@@ -168,14 +175,14 @@ class TextReader(Reader):
         )
 
     def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
-        (offset, line), data = self.start, b""
+        (offset, line), data, most = self.start, b"", BLOCK_BYTES // self.swelling
         with self.open() as text:
             text.stream.read(offset)
             while data or not text.at_end:
                 if len(data) >= LONGEST_RECORD:
                     raise self._too_long(line)
                 # The first blocks are small, so that the workers have something to start on.
-                size = min(max(BLOCK_BYTES // 8, offset + len(data)), BLOCK_BYTES)
+                size = min(max(BLOCK_BYTES // 8, offset + len(data)), most)
                 data += text.lines(min(size, LONGEST_RECORD - len(data)))
                 cut = self.syntax.cut(data, line, text.at_end, keep_empty)
                 if cut.lines and cut.rewritten is not None:
