@@ -12,8 +12,8 @@ _DAYS = f"floor(a / {_DAY})"
 # An ISO week belongs to the year of its Thursday.
 _THURSDAY = "t + (4 - extract(isodow from t)) * INTERVAL '1 day'"
 
-LARGEST_EXPONENT = 709.782712893384  # exp of any more is infinite,
-LEAST_EXPONENT = -745.13  # and exp of any less is zero.
+LARGEST_EXPONENT = 709.782712893384  # exp of any more is infinite.
+LEAST_EXPONENT = -700.0  # exp of any less is under 1e-304, where multiplying it could underflow.
 
 
 def _to_places(rounding: str) -> str:

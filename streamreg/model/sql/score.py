@@ -25,6 +25,8 @@ class Scorer:
 
         self._shifted = [
             minus(self.dialect, numbers[name], shift)
+            if shift
+            else self.dialect.call("without underflow", numbers[name])
             for name, shift in zip(recipe.numbers, predictor.shift.tolist(), strict=False)
         ]
         self._keys: list[Key] = [keys[name] for name in recipe.categories]

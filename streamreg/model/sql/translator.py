@@ -7,6 +7,7 @@ every date or time is a number of microseconds since 1970, and NaN becomes null 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import polars as pl
 
@@ -22,6 +23,8 @@ _MOST_CHARACTERS = 1_000_000
 _ARITHMETIC = {"+", "-", "*", "/", "abs", "floor", "ceil", "trunc", "to square"}
 # They can give NaN from numbers, or pass one on.
 _MAY_GIVE_NAN = {*_ARITHMETIC, "pow", "mod", "text to number"}
+# Pairs of operators that need no parentheses between them. SQLite allows under 100 open ones.
+_CHAINS = {*product("+-", "+-"), *((name, name) for name in ("*", "and", "or", "||"))}
 _ORDERINGS = {"<", "<=", ">", ">=", "greatest", "least"}
 _DATE_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M"}
 _PLAIN_TYPES = {Type.TEXT: Type.TEXT, Type.MONTHS: Type.TEXT, Type.BOOLEAN: Type.BOOLEAN}
@@ -36,7 +39,7 @@ class Sql:
     is_constant: bool = False
     value: Constant | None = None  # Of a constant.
     may_be_nan: bool = False
-    is_sum: bool = False  # Its parentheses can go when more is added.
+    operator: str = ""  # The last function that was applied.
 
 
 class Translator:
@@ -98,12 +101,12 @@ class Translator:
         if name == "case":
             return self._case(arguments)
         text = self._write(name, arguments)
-        return Sql(text, type_, may_be_nan=name in _MAY_GIVE_NAN, is_sum=name in ("+", "-"))
+        return Sql(text, type_, may_be_nan=name in _MAY_GIVE_NAN, operator=name)
 
     def _write(self, name: str, arguments: list[Sql]) -> str:
         dialect, texts = self.dialect, [each.text for each in arguments]
         match name:
-            case "+" | "-" if arguments[0].is_sum:  # SQLite allows under 100 open parentheses.
+            case _ if (arguments[0].operator, name) in _CHAINS:
                 return dialect.call(name, texts[0][1:-1], texts[1])
             case "in":
                 return f"({texts[0]} IN ({', '.join(texts[1:])}))"

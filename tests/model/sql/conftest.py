@@ -28,9 +28,9 @@ class Database:
 class DuckDB(Database):
     dialect = "duckdb"
 
-    def __init__(self):
+    def __init__(self, zone=ZONE):
         self.connection = duckdb.connect(config={"threads": 1})
-        self.connection.execute(f"SET TimeZone = '{ZONE}'")
+        self.connection.execute(f"SET TimeZone = '{zone}'")
 
     def create(self, table):
         self.connection.from_arrow(table.to_arrow()).create("data")
@@ -83,5 +83,12 @@ def database(request):
         opened = Postgres(request.getfixturevalue("postgres_server").new_database())
     else:
         opened = DuckDB() if request.param == "duckdb" else SQLite()
+    yield opened
+    opened.connection.close()
+
+
+@pytest.fixture
+def duckdb_in_utc():
+    opened = DuckDB("UTC")
     yield opened
     opened.connection.close()

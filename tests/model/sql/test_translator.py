@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from streamreg import UsageError
 from streamreg.model.sql.columns import SqlColumns
-from streamreg.model.sql.dialects import dialect_named
+from streamreg.model.sql.dialects import Dialect, dialect_named
 from streamreg.model.sql.translator import Translator
 from streamreg.settings import Settings
 from streamreg.sources import Kind
@@ -94,7 +95,7 @@ FIELDS = "millennium century decade year isoyear quarter month week day doy dow 
 EVERYWHERE += [
     f"extract({field} FROM t)" for field in [*FIELDS.split(), "sec", "ms", "ns", "epoch"]
 ]
-EVERYWHERE += [" + ".join(["x", "n"] * 200)]
+EVERYWHERE += [" + ".join(["x", "n"] * 200), " OR ".join(f"n = {2 * n}" for n in range(120))]
 NOT_IN_SQLITE = listed(r"""
     x::REAL; reverse(s); split_part(s, '-', n); lpad(s, n, 'xy'); rpad(s, 4, '0'); lpad(s, 5) || '|'
     s ~ '^a.*c$'; number ~* '^[a-f]|\d\.'; '|' || rpad(s, 5) || '|'; t + INTERVAL '1 month'; u::TEXT
@@ -109,7 +110,7 @@ NOWHERE = ["initcap(s)", "regexp_like(s, 'a', 'x')"]
 
 def exported(sql, dialect):
     recipe = Recipe(target="y", terms=(), kinds=KINDS, derive={"v": sql})
-    translator = Translator(dialect_named(dialect))
+    translator = Translator(dialect)
     return translator.without_nan(SqlColumns(recipe, Settings(), translator).operand("v")).text
 
 
@@ -117,7 +118,7 @@ def assert_same_values(sql, database, dialect=None):
     expression = Expression(sql, KINDS, KINDS.get)
     operands = {name: as_operand(TABLE[name], KINDS[name]) for name in expression.columns}
     expected = as_operand(expression.evaluate(operands, TABLE.height), expression.kind)
-    found = database.select(exported(sql, dialect or database.dialect))
+    found = database.select(exported(sql, dialect or dialect_named(database.dialect)))
     if expression.kind is Kind.NUMBER:
         assert [each is None for each in found] == expected.is_null().to_list(), sql
         assert_allclose(pl.Series(found, dtype=pl.Float64), expected, rtol=1e-12, err_msg=sql)
@@ -139,7 +140,7 @@ def test_a_function_has_the_same_values_or_is_refused(sql, loaded):
     refused = {"duckdb": [], "postgres": ONLY_IN_DUCKDB, "sqlite": NOT_IN_SQLITE + ONLY_IN_DUCKDB}
     if sql in refused[loaded.dialect] + NOWHERE:
         with pytest.raises(UsageError, match=f"{loaded.dialect} cannot give the same values"):
-            exported(sql, loaded.dialect)
+            exported(sql, dialect_named(loaded.dialect))
     else:
         assert_same_values(sql, loaded)
 
@@ -149,6 +150,15 @@ def test_those_cases_cover_every_function():
     used = {step.name for sql in cases for step in Expression(sql, KINDS, KINDS.get).steps}
     functions = [*CASTS.values(), *(each for named in FUNCTIONS.values() for each in named)]
     assert {*GENERIC, *(each.name for each in functions)} <= used
+
+
+def test_the_templates_for_warehouses(duckdb_in_utc):
+    """No warehouse can run here, so sqlglot writes them for DuckDB instead."""
+    duckdb_in_utc.load(TABLE)
+    dialect = Dialect("duckdb")
+    for sql in EVERYWHERE:
+        if not re.search(r"LIKE|strftime|::TEXT|doy|week|round\(x, n", sql):  # Which are refused.
+            assert_same_values(sql, duckdb_in_utc, dialect)
 
 
 def random_arithmetic(draw, depth):
@@ -171,4 +181,4 @@ def test_random_arithmetic_has_the_same_infinities_and_nulls(loaded):
 
 def test_sql_that_would_grow_without_bound_is_refused():
     with pytest.raises(UsageError, match="so many functions within each other"):
-        exported("ln(" * 30 + "x" + ")" * 30, "postgres")
+        exported("ln(" * 30 + "x" + ")" * 30, dialect_named("postgres"))

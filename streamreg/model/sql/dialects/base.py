@@ -6,6 +6,7 @@ any operator, so one that is not a call or a CASE stands in parentheses.
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import ClassVar
@@ -16,13 +17,15 @@ Constant = bool | float | str
 
 _MOST_OPERANDS = 100  # SQLite takes 127 arguments, and it and DuckDB a depth of 1,000 operators.
 
-# Unicode's white space. In a label all the SPACES are plain ones, and both kinds are trimmed.
-SPACES = (0xA0, 0x202F, 0x3000, 0x1680, *range(0x2000, 0x200B), 0x205F)  # The commonest first.
-BREAKS = (*range(0x9, 0xE), 0x85, 0x2028, 0x2029)
-
 _OPERATORS = {sign: f"($0 {sign} $1)" for sign in ("+", "-", "*", "/", "=", "<", "<=", ">", ">=")}
 _OPERATORS |= {"and": "($0 AND $1)", "or": "($0 OR $1)"}
 _OPERATORS |= {"xor": "($0 <> $1)", "not": "(NOT $0)", "is null": "($0 IS NULL)"}
+
+
+def trims(characters: str) -> dict[str, str]:
+    """The templates that trim white space, given the SQL of its characters."""
+    names = ("trim", "ltrim", "rtrim")
+    return {f"{name} spaces": f"{name.upper()}($0, {characters})" for name in names}
 
 
 def _logarithm(base: int) -> str:
@@ -42,10 +45,11 @@ _PORTABLE = {
     "number column": "CAST($0 AS DOUBLE)",
     "boolean column": "(CAST($0 AS INT) <> 0)",
     "text column": "CAST($0 AS TEXT)",
-    "date column": "(CAST(TIME_TO_UNIX(CAST($0 AS TIMESTAMP)) AS DOUBLE) * 1e6)",
+    "date column": "ROUND(CAST(TIME_TO_UNIX(CAST($0 AS TIMESTAMP)) AS DOUBLE) * 1e6)",
     "plain spaces": "REPLACE($0, CHR(160), ' ')",
     "character": "CHR($0)",
     "in byte order": "$0",
+    "without underflow": "$0",
     "is true": "COALESCE($0, FALSE)",
     "pow": "POWER($0, $1)",
     "to square": "POWER($0, 2)",
@@ -67,10 +71,7 @@ _PORTABLE = {
     "substr to end": "SUBSTRING($0, CAST($1 AS INT))",
     "replace": "REPLACE($0, $1, $2)",
     **{name: f"{name.upper()}($0, $1)" for name in ("trim", "ltrim", "rtrim")},
-    **{
-        f"{name} spaces": f"{name.upper()}($0, ' ' || CHR(9) || CHR(10) || CHR(13) || CHR(160))"
-        for name in ("trim", "ltrim", "rtrim")
-    },
+    **trims("' ' || CHR(9) || CHR(10) || CHR(13)"),
     "as timestamp": "UNIX_TO_TIME(CAST(FLOOR($0 / 1e6) AS BIGINT))",
     **{
         f"{field} of": f"CAST(EXTRACT({field.upper()} FROM $0) AS DOUBLE)"
@@ -133,14 +134,16 @@ class Dialect:
         return repr(value) if "e" in repr(value) else repr(value).removesuffix(".0") + "e0"
 
     def text(self, value: str) -> str:
-        """Characters that cannot be seen go by their codes, which an editor will not change."""
+        """Control characters go by their codes, as an editor may change a line break or a tab."""
+        if value.isprintable():
+            return self.quoted(value)
         parts = []
-        for printable, run in groupby(value, str.isprintable):
-            if printable:
+        for is_plain, run in groupby(value, lambda each: unicodedata.category(each) != "Cc"):
+            if is_plain:
                 parts.append(self.quoted("".join(run)))
             else:
                 parts += [self.call("character", str(ord(each))) for each in run]
-        return chain(" || ", parts) if parts else "''"
+        return chain(" || ", parts)
 
     def quoted(self, text: str) -> str:
         return self._writer.generate(sqlglot.exp.Literal.string(text), copy=False)
@@ -183,9 +186,3 @@ def in_groups(items: Sequence[str], join: Callable[[Sequence[str]], str]) -> str
         groups = (items[at : at + _MOST_OPERANDS] for at in range(0, len(items), _MOST_OPERANDS))
         items = [join(group) if len(group) > 1 else group[0] for group in groups]
     return items[0]
-
-
-def trims(characters: str) -> dict[str, str]:
-    """The templates that trim white space, given the SQL of its characters."""
-    names = ("trim", "ltrim", "rtrim")
-    return {f"{name} spaces": f"{name.upper()}($0, {characters})" for name in names}

@@ -6,17 +6,11 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from streamreg.errors import UsageError
-from streamreg.model.sql.dialects.base import (
-    BREAKS,
-    SPACES,
-    Constant,
-    Dialect,
-    Inexpressible,
-    trims,
-)
+from streamreg.model.sql.dialects.base import Constant, Dialect, Inexpressible, trims
 from streamreg.model.sql.dialects.shared import ISO_DATE, SHARED, WITH_OFFSET
 
 _MOST_WHENS = 100  # A longer table of labels is quicker as JSON, whose keys are sorted.
+_ODD_SPACE = r"E'[\u00A0\u1680\u2000-\u200A\u202F\u205F\u3000]'"
 _NUMBER = "^ *[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf|infinity) *$"
 _MICROSECONDS = "(EXTRACT(EPOCH FROM {}) * 1000000)::FLOAT8".format
 _DATE_CODES = {"Y": "YYYY", "y": "YY", "m": "MM", "d": "DD", "j": "DDD", "H": "HH24", "I": "HH12"}
@@ -26,17 +20,15 @@ _DATE_CODES |= {"a": "Dy", "A": "FMDay", "b": "Mon", "B": "FMMonth"}
 _OTHER_MEANING = re.compile(r"\\(?![dDsSwWnt])[a-zA-Z<>]|\(\?[^:]")
 
 
-def _escaped(*codes: int) -> str:
-    return "".join(rf"\u{code:04X}" for code in codes)
-
-
 class Postgres(Dialect):
     templates: ClassVar = {
         **SHARED,
-        **trims(f"E' {_escaped(*BREAKS, *SPACES)}'"),
+        **trims(r"E' \t\n\x0B\f\r\u0085\u2028\u2029'"),
         "number column": "$0::FLOAT8",
         "date column": _MICROSECONDS("$0"),
-        "plain spaces": f"REGEXP_REPLACE(NORMALIZE($0), E'[{_escaped(*SPACES)}]', ' ', 'g')",
+        "plain spaces": f"REGEXP_REPLACE(NORMALIZE($0), {_ODD_SPACE}, ' ', 'g')",
+        # A product that rounds to zero is an error, so a factor under 1e-76 is made zero first.
+        "without underflow": "($0 + 1e-60::FLOAT8 - 1e-60::FLOAT8)",
         "in byte order": '($0 COLLATE "C")',
         "text to number": f"CASE WHEN $0 ~* '{_NUMBER}' THEN $0::FLOAT8 END",
         "like": "($0 LIKE $1 ESCAPE '')",

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import ClassVar
 
-from streamreg.model.sql.dialects.base import BREAKS, SPACES, Dialect, trims
+from streamreg.model.sql.dialects.base import Dialect, trims
 
 # A cast by itself would read '' and 'NA' as zero.
 _NUMBER = "CASE WHEN CAST($0 AS NUMERIC) = $0 THEN CAST($0 AS REAL) END"
@@ -14,7 +14,10 @@ _FRACTION = "IIF(SUBSTR($0, 20, 1) = '.', CAST(SUBSTR($0, 20) AS REAL), 0)"
 _WHOLE_SECONDS = f"ROUND((JULIANDAY($0) - 2440587.5) * 86400 - {_FRACTION})"
 # LIKE ignores case, so a pattern is rewritten for GLOB.
 _GLOB = {"[": "[[]", "*": "[*]", "?": "[?]", "%": "*", "_": "?"}
+# Unicode's other spaces, which a label has as plain ones. The commonest come first.
+_SPACES = (0xA0, 0x202F, 0x3000, 0x1680, *range(0x2000, 0x200B), 0x205F)
 _COMMON_SPACES = 3
+_WHITE_SPACE = sorted([*range(0x9, 0xE), 0x20, 0x85, 0x2028, 0x2029, *_SPACES])
 
 
 def _replaced(text: str, pairs: Iterable[tuple[str, str]]) -> str:
@@ -25,7 +28,7 @@ def _replaced(text: str, pairs: Iterable[tuple[str, str]]) -> str:
 
 class SQLite(Dialect):
     templates: ClassVar = {
-        **trims(f"CHAR({', '.join(map(str, sorted([ord(' '), *BREAKS, *SPACES])))})"),
+        **trims(f"CHAR({', '.join(map(str, _WHITE_SPACE))})"),
         "infinity": "9e999",
         "NaN to null": "$0",
         "number column": _NUMBER,
@@ -65,5 +68,5 @@ class SQLite(Dialect):
 
         So the rare ones are replaced only where that is asked for.
         """
-        spaces = SPACES if thorough else SPACES[:_COMMON_SPACES]
+        spaces = _SPACES if thorough else _SPACES[:_COMMON_SPACES]
         return self.call("trim spaces", _replaced(text, ((f"CHAR({c})", "' '") for c in spaces)))
