@@ -59,7 +59,7 @@ def open_directions(
     possible = partial(_possible_classes, objective, theta, least)
     start = partial(ClassGram, objective.space, possible, objective.axes_on_basis)
     products = yield from fold(feed, start, "Checking for separation")
-    factor = factor_terms(doubled(objective.project_matrix(products.hessian())), 1e-13)
+    factor = factor_terms(doubled(-objective.project_matrix(products.matrix())), 1e-13)
     return objective.beta(factor.combinations[0, :-1, :-1][~factor.kept[:-1]].T)
 
 

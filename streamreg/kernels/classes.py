@@ -6,7 +6,7 @@ for each class. `sparse` lists each row's levels and entries, by their places in
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, kernel
+from streamreg.kernels.compiler import Array, helper, kernel
 from streamreg.kernels.elementary import exp, log1p
 from streamreg.kernels.entries import Sparse
 from streamreg.kernels.levels import UNSEEN
@@ -94,25 +94,39 @@ def add_transposed(sparse: Sparse, by_row: Array, total: Array) -> None:
 
 
 @kernel
-def add_sparse_products(sparse: Sparse, dense: Array, by_row: Array, total: Array) -> None:
-    """Add the rows of Σ (x⊗v)(x⊗v)ᵀ that belong to sparse terms, up to the diagonal blocks.
+def pair_products(matrix: Array, pairs: Array, start: int, out: Array) -> Array:
+    """The products of each pair of the matrix's rows, from column `start` on, in `out`'s corner."""
+    count = min(out.shape[1], matrix.shape[1] - start)
+    for p in range(len(pairs)):
+        a, b, product = matrix[pairs[p, 0], start:], matrix[pairs[p, 1], start:], out[p]
+        for i in range(count):
+            product[i] = a[i] * b[i]
+    return out[: len(pairs), :count]
 
-    v is by_row[i], and dense[i] is the dense part of x.
+
+@kernel
+def add_sparse_products(
+    sparse: Sparse, dense: Array, vectors: Array, pairs: Array, total: Array
+) -> None:
+    """total[a(a + 1)/2 + b, p] += xₐ·x_b·(the product of a pair p of the row's vector).
+
+    a is a sparse term, and b is any term up to a. `dense` has a row for each dense term.
     """
     starts, places, values = sparse
-    classes = by_row.shape[1]
-    crossed = np.empty(dense.shape[1] * classes)
-    for i in range(len(by_row)):
-        for m in range(dense.shape[1]):
-            for k in range(classes):
-                crossed[m * classes + k] = dense[i, m] * by_row[i, k]
+    crossed = np.empty(len(pairs))
+    for i in range(vectors.shape[1]):
+        for p in range(len(pairs)):
+            crossed[p] = vectors[np.uint32(pairs[p, 0]), i] * vectors[np.uint32(pairs[p, 1]), i]
         for a in range(starts[i], starts[i + 1]):
-            for k in range(classes):
-                row, lead = np.uint64(places[a] * classes + k), values[a] * by_row[i, k]
-                for column in range(len(crossed)):
-                    total[row, column] += lead * crossed[column]
-                for b in range(starts[i], starts[i + 1]):
-                    if places[b] <= places[a]:
-                        first, both = np.uint64(places[b] * classes), lead * values[b]
-                        for other in range(classes):
-                            total[row, first + np.uint64(other)] += both * by_row[i, other]
+            first = np.int64(places[a]) * (places[a] + 1) // 2
+            for b in range(len(dense)):
+                _add_scaled(total, first + b, values[a] * dense[b, i], crossed)
+            for b in range(starts[i], starts[i + 1]):
+                if places[b] <= places[a]:
+                    _add_scaled(total, first + places[b], values[a] * values[b], crossed)
+
+
+@helper
+def _add_scaled(total: Array, row: int, factor: float, values: Array) -> None:
+    for p in range(len(values)):
+        total[np.uint64(row), p] += factor * values[p]

@@ -1,14 +1,16 @@
 """Sums for a model that has a score for each class. `terms.classes` explains the layout."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Self
 
 import numpy as np
 
 from streamreg.families import Family
-from streamreg.kernels.classes import add_sparse_products
+from streamreg.kernels.classes import add_sparse_products, pair_products
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State, grown, renumbered
 from streamreg.passes.accumulators.gradient import Gradient
@@ -20,13 +22,12 @@ from streamreg.terms.rows import LeftOut, Rows
 Vectors = Callable[[Rows], Array]  # A row for each class.
 
 _BAND_SCORES = 1 << 16  # They and their derivatives stay in cache.
-_TILE_VALUES = 1 << 17
-_LEAST_ROWS = 512  # Of a band or a tile, as matrix products of fewer are slow.
+_TILE_PAIRS, _TILE_ROWS = 256, 264  # Rows of 256 values would share a few sets of the cache.
 
 
 def _bands(rows: Rows, classes: int) -> Iterator[Rows]:
     """The rows, in parts with few scores. The first has the count of what was left out."""
-    most = max(_BAND_SCORES // classes, _LEAST_ROWS)
+    most = max(_BAND_SCORES // classes, 2 * _TILE_ROWS)
     if len(rows) <= most:
         yield rows
         return
@@ -36,57 +37,72 @@ def _bands(rows: Rows, classes: int) -> Iterator[Rows]:
 
 
 class ClassGram(Accumulator):
-    """Σ (x⊗v)(x⊗v)ᵀ, where x is a row's terms and v its `vectors`, with a value for each class.
+    """Σ x·xᵀ ⊗ M over rows, where x is a row's terms and M is a matrix over the classes.
 
-    With `axes`, x is the row's products with their columns instead.
+    Off its diagonal M is v·vᵀ, for the row's `vectors` v, and its rows sum to zero. For slopes,
+    that is v·vᵀ itself. For probabilities it is minus the Hessian in the scores, and has none of
+    the cancellation of pₖ − pₖ². So only each pair of terms and of different classes is summed.
+
+    With `axes`, x is the products of the row's terms with their columns instead.
     """
 
-    saved = ("lower",)
+    saved = ("sums",)
 
     def __init__(self, space: ClassSpace, vectors: Vectors, axes: Array | None = None) -> None:
         self._space, self._vectors, self._axes = space, vectors, axes
-        size = space.size if axes is None else axes.shape[1] * space.scores
-        self.lower = np.zeros((size, size))  # What lies above its diagonal means nothing.
+        self._terms = space.each.size if axes is None else axes.shape[1]
+        self.sums = np.zeros((math.comb(self._terms + 1, 2), math.comb(space.scores, 2)))
 
     def matrix(self) -> Array:
-        matrix = np.tril(self.lower)
-        matrix += np.tril(matrix, -1).T
-        return matrix
-
-    def hessian(self) -> Array:
-        """If the vectors are probabilities, each times the root of its row's weight.
-
-        A row's Hessian in its scores is −pⱼpₖ off the diagonal, and its rows sum to zero. The
-        diagonal is found from that, as pₖ − pₖ² would cancel for a confident row.
-        """
-        count, matrix = self._space.scores, self.matrix()
-        blocks = np.negative(matrix, out=matrix).reshape(len(matrix) // count, count, -1, count)
+        terms, classes = _pair_numbers(self._terms, 0), _pair_numbers(self._space.scores, -1)
+        blocks = self.sums[terms[:, None, :, None], classes[:, None, :]]
         diagonal = np.einsum("akbk->akb", blocks)  # A view.
         diagonal[:] = 0.0
         diagonal[:] = -blocks.sum(axis=3)
+        matrix: Array = blocks.reshape(len(terms) * len(classes), -1)
         return matrix
 
     def update(self, rows: Rows) -> None:
         space = self._space
-        most = max(_TILE_VALUES // (space.design.width * space.scores), _LEAST_ROWS)
+        classes = _pairs(space.scores, -1)
         for band in _bands(rows, space.scores):
-            if self._axes is None:
-                dense = space.dense(band)[:-1]
-            else:
-                dense = times_matrix(space.each, band, self._axes).T
             vectors = self._vectors(band)
-            for first in range(0, len(band), most):
-                self._add_dense(dense[:, first : first + most], vectors[:, first : first + most])
-            if space.starts and self._axes is None:
-                by_row = dense.T.copy(), vectors.T.copy()
-                add_sparse_products(space.sparse(band).sparse, *by_row, self.lower)
+            if self._axes is not None:
+                turned = times_matrix(space.each, band, self._axes).T.copy()
+                self._add_dense(turned, vectors, classes)
+                continue
+            self._add_dense(dense := space.dense(band)[:-1], vectors, classes)
+            if space.starts:
+                add_sparse_products(space.sparse(band).sparse, dense, vectors, classes, self.sums)
 
     def merge(self, other: Self) -> None:
-        self.lower += other.lower
+        self.sums += other.sums
 
-    def _add_dense(self, dense: Array, vectors: Array) -> None:
-        tile = (dense[:, None] * vectors).reshape(len(dense) * len(vectors), -1)
-        self.lower[: len(tile), : len(tile)] += tile @ tile.T
+    def _add_dense(self, dense: Array, vectors: Array, classes: Array) -> None:
+        """By matrix products of tiles that stay in cache."""
+        terms, tiles = _pairs(len(dense), 0), np.empty((2, _TILE_PAIRS, _TILE_ROWS))
+        sums = self.sums[: len(terms)]
+        for start, some in product(range(0, dense.shape[1], _TILE_ROWS), _in_tiles(terms)):
+            left = pair_products(dense, terms[some], start, tiles[0])
+            for others in _in_tiles(classes):
+                right = pair_products(vectors, classes[others], start, tiles[1])
+                sums[some, others] += left @ right.T
+
+
+def _pairs(count: int, diagonal: int) -> Array:
+    """The row and the column of each entry of a matrix's lower triangle, up to this diagonal."""
+    return np.column_stack(np.tril_indices(count, diagonal))
+
+
+def _pair_numbers(count: int, diagonal: int) -> Array:
+    """A symmetric matrix of each entry's position among the `_pairs`."""
+    numbers, (rows, columns) = np.zeros((count, count), np.int64), _pairs(count, diagonal).T
+    numbers[rows, columns] = numbers[columns, rows] = np.arange(len(rows))
+    return numbers
+
+
+def _in_tiles(pairs: Array) -> list[slice]:
+    return [slice(first, first + _TILE_PAIRS) for first in range(0, len(pairs), _TILE_PAIRS)]
 
 
 class ClassCounts(Accumulator):
@@ -133,7 +149,7 @@ class ClassGradient(Gradient):
 
     def hessian(self) -> Array:
         assert self._products
-        return self._products.hessian()
+        return np.negative(self._products.matrix())
 
     def update(self, rows: Rows) -> None:
         for band in _bands(rows, self._classes):
