@@ -6,6 +6,7 @@ from streamreg.errors import FitError
 from streamreg.estimators.notes import label_notes
 from streamreg.families import Family, Figures
 from streamreg.kernels.compiler import Array
+from streamreg.model.curves import curves_of
 from streamreg.model.record import Fit, Predictor
 from streamreg.model.summary import count_of
 from streamreg.passes.accumulators.metrics import Metrics
@@ -63,7 +64,7 @@ def assemble(
     for column, levels in zip(recipe.categories, terms.levels, strict=False):
         if len(levels) <= _MOST_LABELS_CHECKED:
             notes += label_notes(column, levels.labels)
-    return Fit(
+    fit = Fit(
         target=recipe.target,
         rows=tally.rows,
         rows_skipped=tally.skipped,
@@ -77,3 +78,4 @@ def assemble(
         predictor=Predictor(recipe, loss, list(terms.levels), space.shift, beta, shares),
         state={"moments": moments.state()},
     )
+    return fit.replace(curves=curves_of(fit))
