@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, assert_all_finite, check_array, gen_batches
+from sklearn.utils import Tags, assert_all_finite, check_array, column_or_1d, gen_batches
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from streamreg import api
@@ -42,18 +42,19 @@ class StreamEstimator(BaseEstimator):  # type: ignore[misc]
         each = terms.each if isinstance(terms, ClassTerms) else terms
         return each.names[self.model_.settings.intercept :]
 
-    def _read(self, X: Any, y: Any, reset: bool, **checks: Any) -> tuple[Columns, Array]:
+    def _read(self, X: Any, y: Any, reset: bool, y_numeric: bool) -> tuple[Columns, Array]:
         """X as columns, and y, once scikit-learn has checked them."""
         if reset:
             self._form = "sparse" if issparse(X) else "frame" if has_text(X) else "matrix"
         if self._form == "frame":
-            y = validate_data(self, y=y, reset=False, **checks)
+            y = column_or_1d(y, dtype=float if y_numeric else None, warn=True)
+            assert_all_finite(y, input_name="y")
             check_consistent_length(X, y)
             return self._frame_columns(X, reset), y
         as_bags = self._form == "sparse"
         if as_bags and self.degree != 1:
             raise UsageError("degree needs a dense X; a sparse one has no products.", "degree")
-        X, y = validate_data(self, X, y, reset=reset, **checks, **self._matrix_checks)
+        X, y = validate_data(self, X, y, reset=reset, y_numeric=y_numeric, **self._matrix_checks)
         if as_bags != issparse(X):
             X = csr_array(X) if as_bags else X.toarray()
         return named_columns(X if as_bags else np.asarray(X)), y

@@ -68,7 +68,7 @@ class StreamClassifier(ClassifierMixin, StreamEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.loss not in ("auto", "logistic", "multinomial"):
             raise UsageError(f"loss is auto, logistic or multinomial, not {self.loss!r}.", "loss")
-        columns, y = self._read(X, y, reset=True)
+        columns, y = self._read(X, y, reset=True, y_numeric=False)
         check_classification_targets(y)
         refuse_weightless(weights := checked_weights(sample_weight, len(y)))
         self.classes_ = np.unique(y if weights is None else y[weights != 0])
