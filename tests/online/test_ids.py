@@ -139,7 +139,7 @@ def test_half_life_forgets_a_sparse_term_at_its_rate(column, hash_bits):
     """
     half_life, count = 20_000, 200_000
     present = np.arange(count) % 10 == 0
-    noise = np.random.default_rng(0).normal(0, 2, count)
+    noise = np.where(np.arange(count) % 20 < 10, 2.0, -2.0)  # It leaves the means exact.
     table = pl.DataFrame(
         {
             "tags": [["a"] if own else [] for own in present],
@@ -150,4 +150,4 @@ def test_half_life_forgets_a_sparse_term_at_its_rate(column, hash_bits):
     settings = {"features": column, "hash_bits": hash_bits, "half_life": half_life}
     (learner := OnlineRegressor(target="y", solver="sgd", **settings)).learn_many(table)
     with_it, without = learner.predict_many(table[:2])
-    assert with_it - without == pytest.approx(0.5, abs=0.08)
+    assert with_it - without == pytest.approx(0.5, abs=0.04)
