@@ -1,7 +1,7 @@
 """Several fits in one table, with two columns for each: as text, as Markdown or as CSV."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -82,24 +82,37 @@ def _coefficients(fit: Fit, selection: Selection) -> Column:
 
 
 def _figures(fits: Mapping[str, Fit]) -> list[list[Value]]:
-    rows = _joined([{name: (value, None) for name, value in _about(fit)} for fit in fits.values()])
+    """What the models are, then their metrics on each set of rows, then their statistics."""
+    sections = [_sections(fit) for fit in fits.values()]
+    rows = []
+    for section in ("about", "training", "progressive", "recent", "holdout", "statistics"):
+        found = [own.get(section, {}) for own in sections]
+        rows += _joined([{name: (value, None) for name, value in own.items()} for own in found])
     return [row for row in rows if any(value is not None for value in row[1:])]
 
 
-def _about(fit: Fit) -> Iterator[tuple[str, Value]]:
+def _sections(fit: Fit) -> dict[str, Mapping[str, Value]]:
+    metrics = {
+        basis: {f"{basis} {label_of(name)}": value for name, value in figures.items()}
+        for basis, figures in figure_sets(fit).items()
+    }
+    statistics = {label_of(name): value for name, value in fit.statistics.items()}
+    return {"about": _about(fit), **metrics, "statistics": statistics}
+
+
+def _about(fit: Fit) -> dict[str, Value]:
     settings = fit.settings
-    yield "target", outcome(fit)
-    yield "loss", settings.loss
-    yield "penalty", settings.penalty if settings.penalized else None
-    yield "alpha", fit.alpha if settings.penalized else None
-    yield "standard errors", fit.inference.method if fit.inference else None
-    yield "converged", None if fit.converged else "no"
-    yield "rows", fit.rows
-    yield "terms", len(fit.kept)
-    yield "holdout rows", fit.holdout_rows or None
-    for basis, figures in figure_sets(fit).items():
-        yield from ((f"{basis} {label_of(name)}", value) for name, value in figures.items())
-    yield from ((label_of(name), value) for name, value in fit.statistics.items())
+    return {
+        "target": outcome(fit),
+        "loss": settings.loss,
+        "penalty": settings.penalty if settings.penalized else None,
+        "alpha": fit.alpha if settings.penalized else None,
+        "standard errors": fit.inference.method if fit.inference else None,
+        "converged": None if fit.converged else "no",
+        "rows": fit.rows,
+        "terms": len(fit.kept),
+        "holdout rows": fit.holdout_rows or None,
+    }
 
 
 def _joined(columns: list[Column]) -> list[list[Value]]:

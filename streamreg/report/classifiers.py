@@ -73,8 +73,8 @@ def _confusion(fit: Fit, metrics: Metrics) -> Markup:
         return tag("tr", tag("th", name), cells, tag("th", last))
 
     head = row("actual ↓  predicted →", [tag("th", classes[k]) for k in shown], "recall")
-    body = [row(classes[a], [cell(a, p) for p in shown], number(recall[a], 3)) for a in shown]
-    body.append(row("precision", [tag("th", number(precision[k], 3)) for k in shown], ""))
+    body = [row(classes[a], [cell(a, p) for p in shown], _share(recall[a])) for a in shown]
+    body.append(row("precision", [tag("th", _share(precision[k])) for k in shown], ""))
     table = tag("table", tag("thead", head), tag("tbody", body), class_="confusion")
     caption = f"The likeliest class is predicted for each of {count_of(metrics.rows, 'row')}."
     if fit.settings.weights:
@@ -90,7 +90,7 @@ def _separation(fit: Fit, points: Points) -> Markup:
     probability, y, weights = points.predicted, points.actual, points.weights
     x = Axis(_probability(fit), 0, min(1.0, 1.05 * probability.max()) or 1.0)
     edges, shares = np.linspace(x.low, x.high, 31), list[Array]()
-    for own in (y == 0, y == 1):
+    for own in (y == 1, y == 0) if fit.predictor.loss.per_class else (y == 0, y == 1):
         mass = np.histogram(probability[own], edges, weights=weights[own])[0]
         shares.append(100 * mass / (weights[own].sum() or 1))
     chart = Chart(x, Axis("% of their rows", 0, 1.1 * float(np.max(shares))))
@@ -98,10 +98,14 @@ def _separation(fit: Fit, points: Points) -> Markup:
         chart.bars(edges, heights, f"c{colour}")
     if fit.predictor.loss.per_class:
         caption = "The less they overlap, the better the model knows when it is unsure."
-        return figure(chart, "Wrong and right predictions", caption, ["wrong", "right"])
+        return figure(chart, "Right and wrong predictions", caption, ["right", "wrong"])
     legend = [f"{fit.target} = {label}" for label in fit.predictor.recipe.classes]
     caption = "The less they overlap, the better the model tells the classes apart."
     return figure(chart, "Predictions by class", caption, legend)
+
+
+def _share(value: float) -> str:
+    return "–" if np.isnan(value) else f"{value:.3f}"
 
 
 def _probability(fit: Fit) -> str:

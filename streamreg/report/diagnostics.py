@@ -42,13 +42,17 @@ def diagnostics(fit: Fit, evidence: Evidence) -> Iterator[Markup]:
         yield from classifier_plots(fit, points, evidence.metrics)
     elif loss.log_link:
         yield _deciles(fit, points)
-        yield _agreement(fit, predicted, y, weights)
+        if np.median(y) > 0:
+            yield _agreement(fit, predicted, y, weights)
+        else:  # Rows that are mostly zero would lie along the axis.
+            yield _lorenz(fit, points)
     else:
         yield _agreement(fit, predicted, y, weights)
         yield _residuals(fit, predicted, y - predicted, weights)
         yield _histogram(y - predicted, weights)
     if loss.score_name and not loss.per_class:  # Single residuals of counts or classes say little.
-        yield along(fit, points, predicted, "Residuals against fitted", f"fitted {outcome(fit)}")
+        label = f"fitted {'probability' if loss.classifies else fit.target}"
+        yield along(fit, points, predicted, "Residuals against fitted", label)
 
 
 def _deciles(fit: Fit, points: Points) -> Markup:
@@ -66,6 +70,22 @@ def _deciles(fit: Fit, points: Points) -> Markup:
     chart.dots(deciles, actual, "c0")
     caption = "The steeper the rise, the better the model sorts the rows. Bars are 95% intervals."
     return figure(chart, "Actual against predicted by decile", caption, ["actual", "predicted"])
+
+
+def _lorenz(fit: Fit, points: Points) -> Markup:
+    strips = Strips.along(points.predicted, points.weights, 100)
+    weights = strips.totals[strips.totals > 0]
+    rows, amounts = (
+        np.append(0, v.cumsum()) for v in (weights, weights * strips.mean(points.actual))
+    )
+    chart = Chart(
+        Axis.around("% of the rows, by rising prediction", [0, 100]),
+        Axis.around(f"% of all {fit.target}", [0, 100]),
+    )
+    chart.line([0, 100], [0, 100], "guide")
+    chart.line(100 * rows / rows[-1], 100 * amounts / (amounts[-1] or 1), "c0")
+    caption = "The further it sags below the dashed line, the better the model sorts the rows."
+    return figure(chart, "Lorenz curve", caption)
 
 
 def _agreement(fit: Fit, score: Array, y: Array, weights: Array) -> Markup:

@@ -42,18 +42,23 @@ def effects(fit: Fit) -> list[Markup]:
 def curved_effects(fit: Fit) -> Iterator[Markup]:
     """A plot for each column. With many classes it has a curve for each."""
     loss, recipe = fit.predictor.loss, fit.predictor.recipe
-    predicted = f"probability of {outcome(fit)}" if loss.classifies else f"predicted {fit.target}"
+    label = f"probability of {outcome(fit)}" if loss.classifies else f"predicted {fit.target}"
+    if loss.per_class:
+        label = "score" if fit.settings.penalized else f"log-odds against {recipe.classes[0]}"
     for column, group in groupby(fit.curves, lambda curve: curve.column):
         curves = list(group)
         outlines = [outline(fit, curve) for curve in curves]
         chart = Chart(
             Axis.around(column, curves[0].x, dates=recipe.kinds[column] is Kind.DATE),
-            _axis_for("log-odds" if loss.per_class else predicted, np.hstack(outlines)[1:]),
+            _axis_for(label, np.hstack(outlines)[1:]),
         )
         for colour, (x, middle, low, high) in enumerate(outlines):
             chart.band(x, low, high, f"c{colour}")
             chart.line(x, middle, f"c{colour}")
-        caption = "With its 95% interval." if fit.inference and curves[0].std_errors else ""
+        caption = "The other terms are at their averages"
+        caption += ", and the offset is zero." if recipe.offset else "."
+        if fit.inference and curves[0].std_errors:
+            caption += " The band is a 95% interval."
         legend = [curve.label for curve in curves if curve.label is not None]
         yield figure(chart, f"Effect of {column}", caption, legend)
 

@@ -21,6 +21,7 @@ _HEAD = (
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
 _MOST_TERMS = 2000
+_NARROW_TABLE = 7  # The most columns that leave room for a plot beside them.
 
 
 def experiments_page(
@@ -101,20 +102,18 @@ def _model(fit: Fit) -> Iterator[Markup]:
         history.append(
             cv_path(fit.path, fit.alpha, "MSE" if fit.predictor.loss.quadratic else "cost")
         )
-    if fit.curves:
-        held = "The other numbers are at their means, and the categories are averaged."
-        yield tag("h3", "Curved effects")
-        yield tag("p", held + " The offset is zero." * bool(fit.settings.offset), class_="quiet")
-        yield tag("div", curved_effects(fit), class_="plots")
-    yield tag("h3", f"Coefficients of {count_of(len(fit.kept), 'term')}")
-    listing = tag("div", table(cells), class_="scroll")
-    layout = "plots" if len(cells[0]) < 4 else "beside" if len(cells[0]) < 9 else "plots above"
-    yield tag("div", listing, effects(fit), history, class_=layout)
-    if len(fit.kept) > _MOST_TERMS:
-        more = (
-            f"These are the first {_MOST_TERMS:,} terms. streamreg show --format csv has them all."
+    plots, listing = [*effects(fit), *history], tag("div", table(cells), class_="scroll")
+    heading = tag("h3", f"Coefficients of {count_of(len(fit.kept), 'term')}")
+    if fit.curves or len(cells[0]) > _NARROW_TABLE:
+        yield tag("h3", "What it learned")
+        yield tag("div", curved_effects(fit), plots, class_="plots")
+        yield joined(heading, listing)
+    else:
+        yield joined(
+            heading, tag("div", listing, plots, class_="beside" if fit.inference else "plots")
         )
-        yield tag("p", more, class_="quiet")
+    if len(fit.kept) > _MOST_TERMS:
+        yield tag("p", "streamreg show --format csv lists every term.", class_="quiet")
     yield tag("h3", "Figures and notes")
     notes = [*summary.figure_lines(fit), *summary.remarks(fit)]
     if not fit.rows_skipped and len(fit.kept) == len(fit.values):

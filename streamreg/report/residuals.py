@@ -17,12 +17,13 @@ _FEW_ROWS = 200  # Up to this many, each row is drawn too.
 
 
 def about(fit: Fit) -> str:
-    residual = "actual − predicted"
+    residual = "the mean of actual − predicted"
     if fit.predictor.loss.per_class:
-        residual = "how often the likeliest class is right, less its probability"
+        residual = "how often the likeliest class is right, less its mean probability"
+    elif fit.predictor.loss.has_corner:
+        residual = "the share of targets above their prediction, less the share that should be"
     return (
-        f"Each dot is the mean residual, {residual}, in a group of rows. "
-        "By chance alone, 19 dots in 20 would lie in the grey band."
+        f"Each dot is a group of rows: {residual}. By chance alone, 19 in 20 would lie in the band."
     )
 
 
@@ -42,7 +43,7 @@ def along(
 ) -> Markup:
     """The mean residual along x, in the rows that have it: a fit may have filled in its gaps."""
     known = np.isfinite(x)
-    x, residual = x[known], (points.actual - points.predicted)[known]
+    x, residual = x[known], _residuals(fit, points)[known]
     strips = Strips.along(x, points.weights[known], _STRIPS * room)
     centres, means = strips.mean(x), strips.mean(residual)
     margins = strips.margin(_variance(fit, points)[known])
@@ -77,7 +78,7 @@ def _by_level(fit: Fit, points: Points, name: str) -> Markup:
     codes, group = np.unique(points.features[name].astype(int), return_inverse=True)
     strips = Strips.of(group, points.weights)
     shown = np.sort(np.argsort(-strips.totals, kind="stable")[:_MOST_LEVELS])[::-1]
-    means = strips.mean(points.actual - points.predicted)[shown]
+    means = strips.mean(_residuals(fit, points))[shown]
     margins = strips.margin(_variance(fit, points))[shown]
     labels = [levels.label(code) if code >= 0 else "(unseen)" for code in codes[shown].tolist()]
     chart = intervals("mean residual", labels, means, means - margins, means + margins)
@@ -87,10 +88,17 @@ def _by_level(fit: Fit, points: Points, name: str) -> Markup:
     return figure(chart, f"Residuals by {name}", caption)
 
 
+def _residuals(fit: Fit, points: Points) -> Array:
+    """What has a mean of zero if the model is right. For a quantile, that is not the difference."""
+    residuals: Array = points.actual - points.predicted
+    if fit.predictor.loss.has_corner:
+        above, below = fit.predictor.loss.corner_slopes
+        residuals = np.heaviside(residuals, 0.5) - below / (above + below)
+    return residuals
+
+
 def _variance(fit: Fit, points: Points) -> Array:
-    """Of each row's residual, if the model is right. A rare class's own rows would not show it."""
-    predicted, classifies = points.predicted, fit.predictor.loss.classifies
-    variance: Array = (
-        predicted * (1 - predicted) if classifies else (points.actual - predicted) ** 2
-    )
+    """Of each residual, if the model is right. A rare class's own rows would not show it."""
+    classifies, predicted = fit.predictor.loss.classifies, points.predicted
+    variance: Array = predicted * (1 - predicted) if classifies else _residuals(fit, points) ** 2
     return variance
