@@ -5,7 +5,7 @@ The other numbers are held at their means, and the other categories are averaged
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ class _Grid(NamedTuple):
     column: str
     x: Array
     numbers: Array  # A row for each of the recipe's numbers.
-    category: int | None = None  # For bins: the category of which each point is a level.
+    category: int | None = None  # For bins: the category of which each point is a level,
+    codes: Sequence[int] = ()  # and those levels' codes.
 
 
 def curves_of(fit: Fit, covariance: Covariance | None = None) -> list[Curve]:
@@ -85,12 +86,15 @@ def _round_range(low: float, high: float) -> Array:
 def _bin_grid(fit: Fit, bins: Bins, means: Array) -> Iterator[_Grid]:
     """The outer bins have no ends, so they are drawn as wide as a typical one."""
     category = fit.predictor.recipe.categories.index(bins.column)
-    starts = np.array([*fit.predictor.levels[category]], float)  # Of the bins that have rows.
-    if len(starts) > 1:
-        inner = starts[1:]
+    codes = fit.predictor.levels[category].find(bins.labels)
+    filled = np.flatnonzero(codes >= 0)  # A bin without rows has no level.
+    if len(filled) > 1:
+        inner = np.array(bins.edges)[filled[1:] - 1]
         width = np.median(np.diff(inner)) if len(inner) > 1 else abs(inner[0]) / 2 or 1.0
         x = np.array([inner[0] - width, *inner, inner[-1] + width])
-        yield _Grid(bins.column, x, means.repeat(len(starts), axis=1), category)
+        yield _Grid(
+            bins.column, x, means.repeat(len(filled), axis=1), category, codes[filled].tolist()
+        )
 
 
 def _times(fit: Fit, grid: _Grid, coefficients: Array) -> Array:
@@ -114,7 +118,7 @@ def _level_weights(fit: Fit, grid: _Grid, factor: int, shares: Array) -> Array:
     parts = fit.predictor.space.design.factors[factor]
     if grid.category not in parts:
         return shares[None]
-    bins = np.arange(grid.numbers.shape[1])[:, None]
+    bins = np.array(grid.codes)[:, None]
     weights = np.ones((len(bins), len(shares)))
     for part, codes in zip(parts, fit.terms.codes_within(factor), strict=True):
         weights *= codes == bins if part == grid.category else np.bincount(codes, shares)[codes]
