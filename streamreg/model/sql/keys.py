@@ -103,6 +103,5 @@ def crossed_key(dialect: Dialect, parts: Sequence[tuple[Key, Levels]], levels: L
         addends.append(key.look_up(dialect, place * np.arange(len(own)), default=-size))
         numbers += place * own.find(labels)
         place *= len(own)
-    return Key(
-        chain(" + ", addends), {number: code for code, number in enumerate(numbers.tolist())}
-    )
+    codes: dict[Constant, int] = {number: code for code, number in enumerate(numbers.tolist())}
+    return Key(chain(" + ", addends), codes)

@@ -23,12 +23,8 @@ class Scorer:
         numbers = {name: sql for each in inputs for name, sql in each.numbers.items()}
         keys = {name: key for each in inputs for name, key in each.keys.items()}
 
-        self._shifted = [
-            minus(self.dialect, numbers[name], shift)
-            if shift
-            else self.dialect.call("without underflow", numbers[name])
-            for name, shift in zip(recipe.numbers, predictor.shift.tolist(), strict=False)
-        ]
+        shifts = zip(recipe.numbers, predictor.shift.tolist(), strict=False)
+        self._shifted = [self._shift(numbers[name], shift) for name, shift in shifts]
         self._keys: list[Key] = [keys[name] for name in recipe.categories]
         for at in range(len(self._keys), len(levels)):
             parts = [(self._keys[part], levels[part]) for part in self._design.factors[at]]
@@ -55,17 +51,22 @@ class Scorer:
             if beta[m]
         ]
         starts = design.offsets(self._predictor.space.sizes)
-        averaged = self._average_unseen and design.blocks
-        unseen = self._predictor.average_effects(beta) if averaged else np.zeros(len(design.blocks))
-        for block, start, end, default in zip(
-            design.blocks, starts, starts[1:], unseen.tolist(), strict=False
-        ):
-            if beta[start:end].any():
-                effect = self._keys[block.factor].look_up(self.dialect, beta[start:end], default)
+        unseen = np.zeros(len(design.blocks))
+        if self._average_unseen and design.blocks:
+            unseen = self._predictor.average_effects(beta)
+        for k, block in enumerate(design.blocks):
+            if (effects := beta[starts[k] : starts[k + 1]]).any():
+                effect = self._keys[block.factor].look_up(self.dialect, effects, float(unseen[k]))
                 terms.append(self._times(effect, design.monomials[block.multiplier]))
         if self._offset and with_offset:
             terms.append(self._offset.text)
         return chain("\n    + ", terms or [constant(0.0)])
+
+    def _shift(self, number: str, shift: float) -> str:
+        """Subtracting a shift also rounds away whatever is tiny enough to underflow."""
+        if shift:
+            return minus(self.dialect, number, shift)
+        return self.dialect.call("without underflow", number)
 
     def _times(self, coefficient: str, monomial: Monomial) -> str:
         if not monomial:

@@ -149,7 +149,10 @@ class Dialect:
         return self._writer.generate(sqlglot.exp.Literal.string(text), copy=False)
 
     def label(self, text: str, thorough: bool = False) -> str:
-        """Text as `as_labels` spells it, except that a blank stays one. See `SQLite.label`."""
+        """Text as `as_labels` spells it, except that a blank stays one.
+
+        A dialect that pays for each kind of space treats the rare ones only if `thorough`.
+        """
         return self.call("trim spaces", self.call("plain spaces", text))
 
     def among(self, value: str, members: Iterable[Constant]) -> str:
