@@ -7,6 +7,7 @@ from streamreg.errors import DataError, FitError, StorageError, StreamregError, 
 
 if TYPE_CHECKING:
     from streamreg.api import Model, fit, load, merge
+    from streamreg.description import describe
     from streamreg.experiments import run
     from streamreg.online import OnlineRegressor
     from streamreg.report import write_report
@@ -20,6 +21,7 @@ __all__ = [
     "StorageError",
     "StreamregError",
     "UsageError",
+    "describe",
     "fit",
     "load",
     "merge",
@@ -28,7 +30,12 @@ __all__ = [
 ]
 
 # Public names load on demand, so that `streamreg --help` imports neither numba nor polars.
-_HOMES = {"OnlineRegressor": "online", "run": "experiments", "write_report": "report"}
+_HOMES = {
+    "OnlineRegressor": "online",
+    "describe": "description",
+    "run": "experiments",
+    "write_report": "report",
+}
 
 
 if not TYPE_CHECKING:  # A type checker would take any misspelled name for one of these.

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import streamreg
-from streamreg.cli import experiments, export, models, show, stream
+from streamreg.cli import describe, experiments, export, models, show, stream
 from streamreg.cli.flags import Parser
 
 _COMMANDS = {
+    "describe": describe.add_describe,
     "fit": models.add_fit,
     "predict": models.add_predict,
     "evaluate": models.add_evaluate,

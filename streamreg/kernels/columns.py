@@ -14,7 +14,6 @@ View = tuple[Array, Array, int]
 """Those three integers for each column; the rows' positions (empty for all); the rows' count."""
 
 _BAND = 1024  # Rows described at a time, in the first-level cache.
-_CACHED_VALUES = 1 << 15  # In the second-level cache.
 
 
 def _reader(dtype: str) -> Callable[..., None]:
@@ -59,18 +58,6 @@ def gather(numbers: View, out: Array) -> None:
     for start in range(0, out.shape[1], _BAND):
         for j in range(len(out)):
             read(numbers, j, start, 0.0, out[j, start : start + _BAND])
-
-
-@kernel
-def gather_rows(numbers: View, out: Array, first: int) -> None:
-    """Copy each row of the columns into a row of `out`, from its position `first` on."""
-    band = np.empty(_BAND // 8)
-    for start in range(0, len(out), len(band)):
-        rows = out[start : start + len(band)]
-        for j in range(len(numbers[0])):
-            values = _in_place_or_read(numbers, j, start, band[: len(rows)])
-            for i in range(len(rows)):
-                rows[i, np.uint64(first + j)] = values[i]
 
 
 @kernel
@@ -129,41 +116,6 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
         if not cancelled:
             break
     return out
-
-
-@summing_kernel
-def add_squared_gradient(
-    numbers: View, weights: Array, shift: Array, beta: Array, total: Array
-) -> Array:
-    """total += Xᵀ·W·(X·beta − y), and returns X·beta. X is the constant and the shifted columns.
-
-    The last column is y. A band of rows is read from memory once, for both products.
-    """
-    width, scores = len(numbers[0]) - 1, np.zeros(numbers[2])
-    band = min(_BAND, _CACHED_VALUES // (width + 1) + 64) | 8
-    room, slopes = np.empty((width, band)), np.empty(band)
-    for start in range(0, len(scores), band):
-        part = scores[start : start + band]
-        for j in range(width):
-            values = _in_place_or_read(numbers, j, start, room[j, : len(part)])
-            centre, coefficient = shift[j], beta[1 + j]
-            for i in range(len(part)):
-                part[i] += coefficient * _minus(values[i], centre)
-        read(numbers, width, start, 0.0, slopes[: len(part)])
-        intercept, summed, own = beta[0], 0.0, weights[start:]
-        for i in range(len(part)):
-            part[i] += intercept
-            slopes[i] = _minus(part[i], slopes[i]) * (own[i] if len(own) else 1.0)
-            summed += slopes[i]
-        total[0] += summed
-        for j in range(width):
-            values, centre, summed = room[j, : len(part)], shift[j], 0.0
-            if _is_in_place(numbers, j):
-                values = _in_place_or_read(numbers, j, start, values)
-            for i in range(len(part)):
-                summed += _minus(values[i], centre) * slopes[i]
-            total[1 + j] += summed
-    return scores
 
 
 @helper

@@ -4,6 +4,7 @@ from . import (
     claims,
     classes,
     descent,
+    describe,
     exact,
     experiments,
     formulas,
@@ -20,6 +21,7 @@ GROUPS = {
     for module in (
         exact,
         tables,
+        describe,
         descent,
         online,
         ids,

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import streamreg
+from streamreg.description.profile import Profile
 from streamreg.families import family_named
 from streamreg.model.comparison.joint_encoder import JointEncoder, Split
 from streamreg.model.comparison.points import PointSample
@@ -233,6 +234,7 @@ def test_every_accumulator_is_held_to_the_laws():
         if module.name != "streamreg.__main__":
             importlib.import_module(module.name)
     ours = {one for one in descendants(Accumulator) if one.__module__.startswith("streamreg.")}
+    ours.remove(Profile)  # It is fed columns with their gaps; tests/description has its laws.
     assert {type(kind.make()()) for kind in KINDS.values()} == set(filterfalse(isabstract, ours))
 
 
