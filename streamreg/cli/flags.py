@@ -34,6 +34,8 @@ _PLACEHOLDERS = {
     "bins": "COLUMN=N|EDGES",
     "derive": "NAME=SQL",
     "interact": "A*B,C*D",
+    "absorb": "A,B*C",
+    **dict.fromkeys(("endogenous", "instruments"), "A,B"),
     "na_values": "TEXT,TEXT",
     "alpha": "cv|NUMBER",
     "memory": "SIZE",

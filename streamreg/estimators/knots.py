@@ -55,6 +55,8 @@ def _sample(task: Task, columns: list[str]) -> Plan[Array]:
         terms=tuple((Power(column),) for column in columns),
         fill=dict.fromkeys(columns, np.nan),
         offset=None,
+        absorb=(),
+        by=(),
         hash_bits=None,
     )
     settings = task.settings.replace(loss="squared", cluster=())

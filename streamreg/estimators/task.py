@@ -10,6 +10,7 @@ import msgspec
 from streamreg.families import Family, family_for
 from streamreg.passes.accumulators.base import Bundle, Starts
 from streamreg.passes.accumulators.classes import ClassCounts
+from streamreg.passes.accumulators.comoments import table_width
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.passes.budget import Need
@@ -31,6 +32,7 @@ _JUDGING_ROWS = 1 << 13  # Textbook descent needs a sample only to say how far o
 # Measured peaks. An exact fit holds matrices of terms² entries, and descent only vectors and names.
 _SOLVE_BYTES, _FOLD_BYTES, _SANDWICH_BYTES, _NEWTON_BYTES = 56, 20, 32, 56  # For each entry.
 _TERM_BYTES = 400
+_GROUP_BYTES, _RESULT_BYTES = 24, 24  # With `by`: for each of a group's sums, and of its terms.
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,10 @@ class Task:
         settings = self.settings
         terms = self.design.offsets(self.design.sizes(feed.encoder.levels))[-1] - 1
         terms *= score_count(self.loss, self.design)
+        if settings.by:
+            groups = len(feed.encoder.levels[-1])
+            size = groups * (_GROUP_BYTES * table_width(terms + 1) + _RESULT_BYTES * terms)
+            return Need(size, f"A fit of {terms:,} terms in {groups:,} groups", ", or use fewer")
         if settings.solver != "exact":
             return Need(_TERM_BYTES * terms, f"A fit of {terms:,} terms", ", or use fewer levels")
         entry = _SOLVE_BYTES + _FOLD_BYTES * folds

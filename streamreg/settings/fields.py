@@ -75,6 +75,13 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     derive: Annotated[dict[str, str], _about("New columns: a name and its SQL expression.")] = {}
 
+    absorb: Annotated[
+        Names, _about("Columns, or products a*b, whose effects are absorbed and not listed.")
+    ] = ()
+    endogenous: Annotated[Names, _about("Features to be estimated through the instruments.")] = ()
+    instruments: Annotated[Names, _about("The instruments for the endogenous features.")] = ()
+    by: Annotated[Names, _about("Fit a model for each group of these columns.")] = ()
+
     where: Annotated[str | None, _about("Use only the rows that meet this SQL condition.")] = None
     missing: Annotated[
         Literal["drop", "error", "mean"] | None,
@@ -253,6 +260,7 @@ RUNNING = _span("threads", "checkpoint")
 GROUPS = {
     "Columns": _span("target", "intercept"),
     "Terms": _span("formula", "derive"),
+    "Panels": _span("absorb", "by"),
     "Rows": _span("where", "seed"),
     "Text files": TEXT_FILES,
     "Databases": ("query",),
@@ -268,7 +276,7 @@ ONE_COLUMN = ("target", "weights", "split_by", "id", "time")
 ONE_LABEL = ("positive", "default_label")
 CUTS = ("spline", "bins")
 SPANS = ("label_wait", "half_life")
-COLUMN_LISTS = ("features", "exclude", "categorical", "cluster")
+COLUMN_LISTS = ("features", "exclude", "categorical", "cluster", "by")
 FITTING = tuple(name for name in FIELDS if name not in GROUPS["Online"])
 LATER_DATA = ("where", "unseen", *TEXT_FILES, "query", *RUNNING)
 DESCRIBING = (

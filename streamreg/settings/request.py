@@ -52,7 +52,10 @@ class Settings(Fields, frozen=True):
         for name in values:
             if name not in LATER_DATA:
                 raise UsageError(f"{name} was settled when the model was fitted.", name)
-        return self.replace(**{name: _DEFAULTS[name] for name in _NOT_CARRIED} | given)
+        settings = self.replace(**{name: _DEFAULTS[name] for name in _NOT_CARRIED} | given)
+        if settings.by:
+            refuse_clashes(settings)
+        return settings
 
     def stored(self) -> Self:
         """The settings that shape a result: a model keeps these, and none about how it was run."""

@@ -1,6 +1,7 @@
 """How settings bear on each other: when one has an effect, and which cannot go together."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from streamreg.errors import UsageError
 from streamreg.settings.fields import GROUPS, SPANS, Fields
@@ -63,6 +64,21 @@ _NEEDS: tuple[Rule, ...] = (
     ),
 )
 
+_NOT_BY: tuple[tuple[Callable[[Fields], object], str], ...] = (
+    (lambda s: not s.closed_form, "needs solver: exact and loss: squared"),
+    (lambda s: s.penalty not in ("none", "ridge"), "takes no penalty but ridge"),
+    (lambda s: s.cross_validated, "cannot cross-validate each group. Give alpha a number"),
+    (lambda s: s.se == "robust" or s.cluster, "gives only classical standard errors"),
+    (lambda s: s.precision == "high", "makes one pass, and so has no precision: high"),
+    (lambda s: s.unseen == "average", "has no average effect for a new group or level"),
+    (lambda s: s.absorb or s.endogenous or s.hash_bits, "takes no absorb, endogenous or hash_bits"),
+)
+
+
+def _clashes_by(clashes: Callable[[Fields], object], settings: Fields) -> bool:
+    return bool(settings.by and clashes(settings))
+
+
 # The setting to blame, when it cannot be, and what to say.
 _CLASHES: tuple[Rule, ...] = (
     (
@@ -76,6 +92,7 @@ _CLASHES: tuple[Rule, ...] = (
         "minibatch and sgd take the rows in sequence, so they run on one machine. "
         "Leave out scheduler, or use solver: exact or batch.",
     ),
+    *(("by", partial(_clashes_by, clashes), f"by {fault}.") for clashes, fault in _NOT_BY),
     *(_duration_rule(name) for name in SPANS),
     (
         "interact",

@@ -93,7 +93,7 @@ def _plain(name: str, value: Any) -> Any:
         case "list", str() | int() | float():
             return [str(value)]
         case "list", Collection() if not isinstance(value, Mapping):
-            return list(map(_as_product if name == "interact" else str, value))
+            return list(map(_as_product if name in ("interact", "absorb") else str, value))
         case _, Mapping() if name in ("degree", *CUTS):
             return {str(key): _as_numbers(entry) for key, entry in value.items()}
         case "mapping", Mapping():

@@ -94,7 +94,11 @@ class Design:
 
     def sizes(self, levels: Sequence[Sized]) -> list[int]:
         """How many levels each factor has. Those that are hashed have no labels."""
-        return [2**bits] if (bits := self.recipe.hash_bits) else list(map(len, levels))
+        return (
+            [2**bits]
+            if (bits := self.recipe.hash_bits)
+            else list(map(len, levels[: len(self.factors)]))
+        )
 
     def offsets(self, sizes: Sequence[int]) -> list[int]:
         """Where each block starts in the basis, then the basis's size, given the level counts."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class Marked(NamedTuple):
     categories: list[Lookup]
     bags: list[tuple[Bagged, Lookup]]
     classes: Lookup | None  # Of a classifier's target.
-    groups: Sequence[Lookup] = ()
+    groups: Sequence[list[Lookup]]  # For each grouping.
 
 
 class Encoder:
@@ -48,8 +49,8 @@ class Encoder:
 
     Without `levels` it discovers them, until `settle` is called. The part "unlabelled" is for
     predicting: it needs no target, and keeps every row, with NaN or MISSING for what is missing.
-    `classes` stands in for the recipe's, while those are still arriving. The levels of a
-    `grouping` follow the design's, and are discovered unless `levels` has them too.
+    `classes` stands in for the recipe's, while those are still arriving. After the design's
+    levels come those of the recipe's grouping, and last those of any further `grouping`.
     """
 
     def __init__(
@@ -68,11 +69,12 @@ class Encoder:
         self._family = family_for(settings)
         self.gapless = False  # Set once a pass has found no gap, so that later ones need not look.
         self.hasher = Hasher(recipe) if recipe.hash_bits else None
-        self.levels, self.grouping = list(levels or ()), grouping
+        self.levels, self._groupings = list(levels or ()), (recipe.grouping, grouping)
         self._settled = len(self.levels)  # How many of `levels` are complete.
         self._of_terms = 0 if recipe.hash_bits else len(design.factors)
-        self.discovering = self._settled < self._of_terms + grouping.size
-        self.levels += [Levels() for _ in range(self._of_terms + grouping.size - self._settled)]
+        self._ends = list(accumulate((own.size for own in self._groupings), initial=self._of_terms))
+        self.discovering = self._settled < self._ends[-1]
+        self.levels += [Levels() for _ in range(self._ends[-1] - self._settled)]
         catalog = Catalog(data, recipe.derive, recipe.kinds)
         splits = part in ("training", "holdout")
         self._where = catalog.condition(settings.where, "where")
@@ -87,7 +89,7 @@ class Encoder:
         self._keep = {name: (catalog.stored(name), Kind.RAW) for name in keep}
 
         labels = [factor.column for factor in recipe.factors if factor.reads_labels]
-        labels += [*self._groups, *grouping.columns]
+        labels += [*self._groups, *recipe.grouping.columns, *grouping.columns]
         plain = [factor.column for factor in recipe.factors if not factor.reads_labels]
         plain += filter(None, [self._weights])
         (plain if self._classes is None else labels).extend(outcome)
@@ -123,9 +125,13 @@ class Encoder:
         rows = self.coded(marked, finds_terms, usable)
         if finds_terms:
             self.design.check_size(list(map(len, self.levels[: self._of_terms])), self.settings)
-        if marked.groups:
-            codes = self.grouping.codes(marked.groups, marks, self.levels, self.discovering, usable)
-            rows = replace(rows, group_codes=codes)
+        for grouping, end, lookups in zip(
+            self._groupings, self._ends[1:], marked.groups, strict=True
+        ):
+            if lookups:
+                discover = self.discovering and self._settled < end
+                codes = grouping.codes(lookups, marks, self.levels[:end], discover, usable)
+                rows = replace(rows, group_codes=rows.group_codes + codes)
         rows = rows if usable is None else rows.at(np.flatnonzero(usable))
         left_out = LeftOut(skipped, marks.missing, marks.unseen, lost - skipped, chunk.notes)
         return replace(rows, left_out=left_out, kept=self._kept(chunk, marks.chosen))
@@ -177,7 +183,8 @@ class Encoder:
             bag = Bagged.read(name, inputs[name], marks)
             bags.append((bag, levels.look_up(bag.keys)))
         rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups, offset=offset)
-        grouped = self.grouping.look_up(cells, marks, self.levels)
+        ends = zip(self._groupings, self._ends[1:], strict=True)
+        grouped = [grouping.look_up(cells, marks, self.levels[:end]) for grouping, end in ends]
         return Marked(rows, marks, categories, bags, classes, grouped)
 
     def coded(self, marked: Marked, discover: bool, usable: Array | None = None) -> Rows:

@@ -27,6 +27,7 @@ from streamreg.terms.factors import (
     Spline,
     Term,
 )
+from streamreg.terms.groups import Grouping
 
 Value = TypeVar("Value")
 
@@ -47,6 +48,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     fill: dict[str, float] | None = None  # With `missing: mean`, what stands in for a number.
     classes: tuple[str, ...] = ()  # A classifier's labels, sorted, but the positive one last.
     hash_bits: int | None = None
+    absorb: tuple[tuple[str, ...], ...] = ()
+    by: tuple[str, ...] = ()
     # A file of format 1 left a reference level out only where the term's very margin was a term.
     strict_margins: bool = False
 
@@ -80,7 +83,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
                 raise DataError(f"Column {name!r} of {data.name} holds text, not numbers.{hint}")
         for name in filter(None, [target, *weights, *settings.cluster, settings.split_by]):
             catalog.scalar_kind(name)
-        needed = catalog.ancestry([*used, target, *weights, *in_offset])
+        by = tuple({catalog.canonical(name): name for name in settings.by}.values())
+        absorb = tuple(map(tuple, _products(catalog, [], settings.absorb)))
+        grouping = [*by, *(name for names in absorb for name in names)]
+        for name in grouping:
+            catalog.scalar_kind(name)
+        needed = catalog.ancestry([*used, target, *weights, *in_offset, *grouping])
         catalog.ancestry(settings.derive)  # A mistake in one that goes unused is still reported.
         most = MAX_EXACT_TERMS if settings.solver == "exact" else MAX_DENSE_TERMS
         recipe = cls(
@@ -90,6 +98,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             derive=settings.derive,
             weights=settings.weights,
             offset=settings.offset,
+            absorb=absorb,
+            by=by,
             hash_bits=settings.hash_bits,
         )
         _refuse_unused(catalog, recipe, settings)
@@ -106,6 +116,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             for factor in term:
                 found.setdefault(factor.inputs, factor)
         return tuple(found.values())
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        return Grouping((self.by,) if self.by else self.absorb)
 
     @cached_property
     def unplaced(self) -> tuple[Cut, ...]:
@@ -201,7 +215,8 @@ def _features(
     if settings.features is not None:
         return list({catalog.canonical(name): name for name in settings.features}.values())
     roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
-    roles += [*in_offset, settings.id, settings.time]
+    roles += [*in_offset, settings.id, settings.time, *settings.by]
+    roles += [name for product in settings.absorb for name in names_in(product)]
     taken = {catalog.canonical(name) for name in [*catalog.ancestry([target]), *roles] if name}
     # A column made from the target, or from all that the target is made of, gives it away.
     sources = {name for name in _origins(catalog, [target]) if name not in settings.derive}

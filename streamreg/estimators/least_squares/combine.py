@@ -26,6 +26,7 @@ from streamreg.terms.factors import Bins, Cut, Spline, short
 
 # What cannot be combined exactly, and why.
 _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
+    (lambda fit: fit.settings.by, "has a model for each group"),
     (
         lambda fit: not fit.settings.closed_form or "gram" not in fit.private_state,
         "is not an exact least-squares fit, and only those can be summed",

@@ -18,7 +18,13 @@ def wideners(source: Source, all_settings: Sequence[Settings]) -> list[Widen | N
     """For each fit, how to find the recipe that it can share with others, if it can share."""
     members: dict[int, Member] = {}
     for at, settings in enumerate(all_settings if len(all_settings) > 1 else ()):
-        if settings.closed_form and settings.missing != "mean" and not settings.samples_cuts:
+        grouped = settings.by or settings.absorb or settings.endogenous
+        if (
+            settings.closed_form
+            and not grouped
+            and settings.missing != "mean"
+            and not settings.samples_cuts
+        ):
             with suppress(StreamregError):  # Its own plan will report that.
                 members[at] = Recipe.plan(source, settings), settings
     everyone = list(members.values())

@@ -19,7 +19,7 @@ _ROWS, _WEIGHT, _MEAN, _SQUARES, _SUMS = range(5)
 
 
 class GroupMetrics(Accumulator):
-    """For rows whose encoder has one grouping. `score` gives NaN for those that it cannot score.
+    """By the last of the rows' groupings. `score` gives NaN for those that it cannot score.
 
     `table` has a column for each group: its rows, their weight, the target's mean and its squares
     about that, and then the sums that the metrics are made of.
@@ -36,7 +36,7 @@ class GroupMetrics(Accumulator):
         self.tally.update(rows)
         if not len(rows):
             return
-        (groups,), weights, y = rows.group_codes, rows.full_weights, target_of(self._loss, rows)[0]
+        groups, weights, y = rows.group_codes[-1], rows.full_weights, target_of(self._loss, rows)[0]
         present = np.flatnonzero(np.bincount(groups))
         (places := np.empty(present[-1] + 1, np.intp))[present] = np.arange(len(present))
         groups = places.take(groups)

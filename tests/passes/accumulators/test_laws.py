@@ -26,6 +26,7 @@ from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
 from streamreg.passes.accumulators.classes import ClassCounts, ClassGradient, ClassGram
 from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
+from streamreg.passes.accumulators.comoments import Comoments
 from streamreg.passes.accumulators.folds import FoldGradients, Models
 from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.gram import Gram
@@ -182,6 +183,11 @@ KINDS = {
         lambda: partial(GroupMetrics, family_named("logistic"), lambda rows: rows.numbers[0] - 10),
         lambda a: [a.table, a.figures(1)["auc"]],
         lambda rows: replace(with_classes(rows, 2), group_codes=(rows.codes[-1],)),
+    ),
+    "comoments": Kind(
+        lambda: partial(Comoments, DESIGN, SPACE.shift),
+        lambda a: [a.table],
+        lambda rows: replace(rows, group_codes=(rows.codes[-1],)),
     ),
     "gradient": Kind(
         lambda: partial(Gradient, SPACE, family_named("squared"), BETA, True),
