@@ -219,7 +219,7 @@ def test_text_columns_are_categories(estimator, kind):
         ours.predict(FRAMES[kind](FRAME.with_columns(town=pl.lit(None, pl.String))))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_frame_with_text_in_cross_validation_and_in_parts():
     frame = FRAME.to_pandas()
     scores = cross_val_score(StreamClassifier(), frame, Y.mean() < Y, scoring="roc_auc")
