@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
 from itertools import product
 from typing import Self
 
@@ -14,6 +14,7 @@ from streamreg.kernels.classes import add_sparse_products, pair_products
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State, grown, renumbered
 from streamreg.passes.accumulators.gradient import Gradient
+from streamreg.passes.workers import blas_threads
 from streamreg.terms.classes import ClassSpace
 from streamreg.terms.design import Design
 from streamreg.terms.products import times_matrix
@@ -43,12 +44,14 @@ class ClassGram(Accumulator):
     that is v·vᵀ itself. For probabilities it is minus the Hessian in the scores, and has none of
     the cancellation of pₖ − pₖ². So only each pair of terms and of different classes is summed.
 
-    With `axes`, x is the products of the row's terms with their columns instead.
+    Without `vectors`, it is fed by `add`. With `axes`, x is the row's terms times those.
     """
 
     saved = ("sums",)
 
-    def __init__(self, space: ClassSpace, vectors: Vectors, axes: Array | None = None) -> None:
+    def __init__(
+        self, space: ClassSpace, vectors: Vectors | None, axes: Array | None = None
+    ) -> None:
         self._space, self._vectors, self._axes = space, vectors, axes
         self._terms = space.each.size if axes is None else axes.shape[1]
         self.sums = np.zeros((math.comb(self._terms + 1, 2), math.comb(space.scores, 2)))
@@ -63,17 +66,18 @@ class ClassGram(Accumulator):
         return matrix
 
     def update(self, rows: Rows) -> None:
-        space = self._space
-        classes = _pairs(space.scores, -1)
-        for band in _bands(rows, space.scores):
-            vectors = self._vectors(band)
-            if self._axes is not None:
-                turned = times_matrix(space.each, band, self._axes).T.copy()
-                self._add_dense(turned, vectors, classes)
-                continue
-            self._add_dense(dense := space.dense(band)[:-1], vectors, classes)
-            if space.starts:
-                add_sparse_products(space.sparse(band).sparse, dense, vectors, classes, self.sums)
+        assert self._vectors
+        for band in _bands(rows, self._space.scores):
+            self.add(band, self._vectors(band))
+
+    def add(self, rows: Rows, vectors: Array) -> None:
+        space, classes = self._space, _pairs(len(vectors), -1)
+        if self._axes is not None:
+            self._add_dense(times_matrix(space.each, rows, self._axes).T.copy(), vectors, classes)
+            return
+        self._add_dense(dense := space.dense(rows)[:-1], vectors, classes)
+        if space.starts:
+            add_sparse_products(space.sparse(rows).sparse, dense, vectors, classes, self.sums)
 
     def merge(self, other: Self) -> None:
         self.sums += other.sums
@@ -89,6 +93,7 @@ class ClassGram(Accumulator):
                 sums[some, others] += left @ right.T
 
 
+@lru_cache(maxsize=4)
 def _pairs(count: int, diagonal: int) -> Array:
     """The row and the column of each entry of a matrix's lower triangle, up to this diagonal."""
     return np.column_stack(np.tril_indices(count, diagonal))
@@ -144,18 +149,19 @@ class ClassGradient(Gradient):
     ) -> None:
         super().__init__(space, loss, beta)
         self._classes = space.scores
-        roots = partial(_weighted_probabilities, space, loss, beta)
-        self._products = ClassGram(space, roots, axes) if curved else None
+        self._products = ClassGram(space, None, axes) if curved else None
 
     def hessian(self) -> Array:
         assert self._products
         return np.negative(self._products.matrix())
 
     def update(self, rows: Rows) -> None:
-        for band in _bands(rows, self._classes):
-            super().update(band)
-        if self._products:
-            self._products.update(rows)
+        with blas_threads(1):  # On products this small, its threads mostly wait for each other.
+            for band in _bands(rows, self._classes):
+                _, slope, _ = self.metrics.add(band, self._score(band))
+                self._gradient.add(band, slope)
+                if self._products:
+                    self._products.add(band, _weighted_probabilities(band, slope))
 
     def merge(self, other: Self) -> None:
         super().merge(other)
@@ -171,6 +177,9 @@ class ClassGradient(Gradient):
             self._products.restore(state["products"])
 
 
-def _weighted_probabilities(space: ClassSpace, loss: Family, beta: Array, rows: Rows) -> Array:
-    roots: Array = loss.respond(space.times(rows, beta)) * np.sqrt(rows.full_weights)
-    return roots
+def _weighted_probabilities(rows: Rows, slope: Array) -> Array:
+    """Each times the root of its row's weight. A slope is w·p, less w for the row's own class."""
+    roots = np.sqrt(rows.full_weights)
+    vectors: Array = slope / roots
+    vectors[rows.y.astype(np.int64), np.arange(len(rows))] += roots
+    return vectors
