@@ -26,7 +26,7 @@ _BAND_SCORES = 1 << 16  # They and their derivatives stay in cache.
 _TILE_PAIRS, _TILE_ROWS = 256, 264  # Rows of 256 values would share a few sets of the cache.
 
 
-def _bands(rows: Rows, classes: int) -> Iterator[Rows]:
+def bands(rows: Rows, classes: int) -> Iterator[Rows]:
     """The rows, in parts with few scores. The first has the count of what was left out."""
     most = max(_BAND_SCORES // classes, 2 * _TILE_ROWS)
     if len(rows) <= most:
@@ -67,7 +67,7 @@ class ClassGram(Accumulator):
 
     def update(self, rows: Rows) -> None:
         assert self._vectors
-        for band in _bands(rows, self._space.scores):
+        for band in bands(rows, self._space.scores):
             self.add(band, self._vectors(band))
 
     def add(self, rows: Rows, vectors: Array) -> None:
@@ -157,7 +157,7 @@ class ClassGradient(Gradient):
 
     def update(self, rows: Rows) -> None:
         with blas_threads(1):  # On products this small, its threads mostly wait for each other.
-            for band in _bands(rows, self._classes):
+            for band in bands(rows, self._classes):
                 _, slope, _ = self.metrics.add(band, self._score(band))
                 self._gradient.add(band, slope)
                 if self._products:
