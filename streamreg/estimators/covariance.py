@@ -27,9 +27,11 @@ from streamreg.passes.plan import Feed, Plan, Replay, fold
 from streamreg.passes.spool import Spool
 from streamreg.settings import Settings
 from streamreg.solvers.quadratic import solver_for
+from streamreg.solvers.search import Point
 from streamreg.terms.classes import ClassSpace, score_count
 from streamreg.terms.rows import Rows
 
+NO_DEGREES_OF_FREEDOM = "There are no more rows than terms, so there are no standard errors."
 _MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
 _MOST_LISTED = 1 << 16  # Listing more clusters would cost more than spooling their rows.
 
@@ -82,6 +84,32 @@ def with_errors(
             f"{listed(negative)}. That happens with few clusters; cluster by one column instead."
         )
     return fit
+
+
+def with_likelihood_errors(
+    task: Task, survey: Survey, fit: Fit, point: Point, bread: Array
+) -> Plan[Fit]:
+    """The inference of a fit by maximum likelihood, which ended at this point.
+
+    bread·breadᵀ is the inverse of the summed Hessian.
+    """
+    loss, (metrics, pearson), terms = fit.predictor.loss, point.details, len(fit.kept)
+    statistics, df = dict(fit.statistics), fit.rows - terms
+    cost = point.cost * metrics.target.weight
+    if (likelihood := loss.log_likelihood(cost, fit.rows, metrics.tally.log_weight)) is not None:
+        statistics |= likelihood_figures(likelihood, fit.rows, terms)
+    if df <= 0 and (loss.has_dispersion or needs_sandwich(task.settings)):
+        return fit.noting(NO_DEGREES_OF_FREEDOM)
+    dispersion = pearson / df if loss.has_dispersion else 1.0
+    if loss.log_link:
+        statistics["dispersion"] = dispersion
+        if not loss.has_dispersion and df > 0:  # Far from one, it says to use robust errors.
+            statistics["pearson_dispersion"] = pearson / df
+    fit = fit.replace(statistics=statistics)
+    if needs_sandwich(task.settings):
+        return (yield from sandwich(task, survey, fit, bread))
+    root = bread * math.sqrt(dispersion)
+    return with_errors(fit, Covariance(root, np.ones(root.shape[1])), "classical", None)
 
 
 def replace_inference(fit: Fit, **changes: Any) -> Fit:

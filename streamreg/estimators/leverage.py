@@ -10,13 +10,14 @@ from functools import partial
 import numpy as np
 
 from streamreg.estimators.objective import Objective
+from streamreg.estimators.screening import Screening
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.gram import weighted_squares
 from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.plan import Feed, Plan, fold
-from streamreg.solvers.newton import newton
+from streamreg.solvers.newton import end_of, newton
 from streamreg.solvers.search import Outcome, Point
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
@@ -33,31 +34,26 @@ def rough_leverage(space: Space, mass: Array, rows: Rows) -> Array:
 
 
 class Passes:
-    """Newton's method over a feed. `mass` is the mean square of each term of the `space`.
+    """Newton's method on all the rows. It keeps at most as many of them as the sample has."""
 
-    The data's rows weigh `weight` in all, and at most `room` of them are kept.
-    """
-
-    def __init__(
-        self, objective: Objective, feed: Feed, space: Space, mass: Array, weight: float, room: int
-    ) -> None:
-        self._objective, self._feed, self._weight = objective, feed, weight
-        # The rows' weighted leverages add up to the terms times the weight.
-        choose = partial(_above, space, mass, space.size * weight / room)
-        kept: Starts = {"tally": Tally, "rows": partial(Sample, Lottery(room, 0))}
-        self._search: Starts = {"kept": partial(Mapped, choose, kept)}
+    def __init__(self, objective: Objective, screening: Screening, fallback: Point | None) -> None:
+        self._objective, self._fallback = objective, fallback
+        self._feed, self._weight = screening.feed, screening.sums.gram.weight
         self._rows: Rows | None = None
+        self._search: Starts = {}
+        if isinstance(self._feed, Feed):
+            space, room = screening.space, len(screening.sample)
+            # The rows' weighted leverages add up to the terms times the weight.
+            choose = partial(_above, space, screening.mass.copy(), space.size * self._weight / room)
+            kept: Starts = {"tally": Tally, "rows": partial(Sample, Lottery(room, 0))}
+            self._search = {"kept": partial(Mapped, choose, kept)}
 
-    def minimize(
-        self, start: Array, tolerance: float, expected: bool = False, fallback: Point | None = None
-    ) -> Plan[Outcome]:
+    def minimize(self, start: Array, tolerance: float, expected: bool = False) -> Plan[Outcome]:
         """With `expected`, by Fisher scoring."""
-        evaluate = partial(self._evaluate, expected)
+        evaluate, penalty = partial(self._evaluate, expected), self._objective.penalty
         refine = partial(self._refine, expected, tolerance)
-        penalty = self._objective.penalty
-        return (
-            yield from newton(evaluate, start, penalty, tolerance, refine=refine, fallback=fallback)
-        )
+        search = newton(evaluate, start, penalty, tolerance, refine=refine, fallback=self._fallback)
+        return (yield from search)
 
     def _evaluate(self, expected: bool, theta: Array) -> Plan[Point]:
         starts = {"gradient": self._objective.sums_at(theta, True, expected), **self._search}
@@ -87,7 +83,7 @@ class Passes:
             return Point(theta, cost, slope, hessian + share * kept.hessian)
 
         outcome = yield from newton(model, point.theta, self._objective.penalty, tolerance)
-        step: Array = outcome.point.theta + outcome.step * outcome.converged - point.theta
+        step: Array = end_of(outcome) - point.theta
         return step
 
 

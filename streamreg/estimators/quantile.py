@@ -11,11 +11,12 @@ import numpy as np
 
 from streamreg.estimators.leverage import rough_leverage
 from streamreg.estimators.objective import Objective
+from streamreg.estimators.screening import Screening
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Bundle, Starts
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.sample import Lottery, Sample
-from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.passes.plan import Plan, fold
 from streamreg.solvers.interior import Operator, minimize_pinball
 from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Outcome, Point
@@ -25,19 +26,8 @@ _TOLERANCE = 1e-7
 _MAX_PASSES = 40
 
 
-def fit_quantile(
-    objective: Objective,
-    feed: Feed | Rows,
-    sample: Rows,
-    start: Array,
-    mass: Array,
-    scale: Array,
-    seed: int,
-) -> Plan[Outcome]:
-    """`mass` is the mean square of each term of the basis.
-
-    `scale` is, for each entry of θ, the mean square of what the other terms leave of its term.
-    """
+def fit_quantile(objective: Objective, screening: Screening, start: Array) -> Plan[Outcome]:
+    feed, sample, seed = screening.feed, screening.sample, screening.terms.settings.seed
     penalty, zero = objective.penalty, np.zeros_like(start)
     theta, gap = _solve(objective, sample, sample.weight, zero, penalty, start)
     if isinstance(feed, Rows):
@@ -47,10 +37,10 @@ def fit_quantile(
 
     size = float(np.abs(objective.residuals(sample, theta)).mean()) or 1.0
     # A slight ridge about the present plane keeps a term that no near row holds from running off.
-    tether = 1e-4 * scale / size
+    tether = 1e-4 * screening.scale / size
     best: tuple[float, Point] | None = None
     for number in range(_MAX_PASSES):
-        closeness = partial(_closeness, objective, theta, mass, 1e-9 * size)
+        closeness = partial(_closeness, objective, theta, screening.mass, 1e-9 * size)
         starts: Starts = {
             "gradient": objective.sums_at(theta),
             "near": partial(Sample, Lottery(len(sample) // 2, seed + 1 + number, closeness)),

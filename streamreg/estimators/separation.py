@@ -1,4 +1,4 @@
-"""Rows that have no finite fit: those of one class that some terms tell from all the others.
+"""Rows that have no finite fit: those of one class, or zeros, that some terms tell from the rest.
 
 Moving the coefficients in a direction that changes only such rows lowers the cost for ever. Each
 solver finds those directions in its own way, and the terms that they move are the ones at fault.
@@ -13,7 +13,10 @@ from streamreg.errors import FitError
 from streamreg.estimators.class_objective import ClassObjective
 from streamreg.estimators.covariance import replace_inference
 from streamreg.estimators.descent.references import against_references
-from streamreg.estimators.multinomial import open_directions
+from streamreg.estimators.multinomial import empty_cells, open_directions
+from streamreg.estimators.objective import Objective
+from streamreg.estimators.screening import Screening
+from streamreg.families import Family
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, Predictor
 from streamreg.model.summary import listed
@@ -21,13 +24,17 @@ from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.statistics import LevelMoments, Moments
 from streamreg.passes.plan import Feed, Plan, fold
-from streamreg.solvers.orthogonal import factor_terms
+from streamreg.solvers.newton import end_of
+from streamreg.solvers.orthogonal import factor_terms, inverse_root
+from streamreg.solvers.quadratic import solver_for
+from streamreg.solvers.search import Outcome
 from streamreg.terms.change_of_basis import submatrix
 from streamreg.terms.design import Block
 from streamreg.terms.names import INTERCEPT
-from streamreg.terms.rows import Rows
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 _SIDES = ("above", "below")  # The targets above the lower limit, and those below the upper.
+_CERTAIN = 30.0  # A score that stands for infinity.
 _SETTLED = 1e-6  # A prediction this near to a target at a limit says no more about the terms.
 
 
@@ -41,28 +48,78 @@ def refuse_perfect_separation(fit: Fit) -> None:
         )
 
 
-def check_by_rank(fit: Fit, feed: Feed | Rows, mass: Array) -> Plan[Fit]:
-    """After Newton's method, which takes separated rows to their limit: what the others leave open.
+def pure_level_start(objective: Objective, screening: Screening) -> Array:
+    """A move of θ that takes far out each level whose targets are all at one limit.
 
-    `mass` is the mean square of each term of the basis.
+    Its best coefficient is infinite, and each of Newton's steps would add only one to it.
     """
+    products, places = screening.products, screening.places
+    if isinstance(objective, ClassObjective):
+        return objective.theta(_CERTAIN * empty_cells(screening.terms, objective, products))
+    scores = _pure_levels_sides(objective.loss, screening) * _CERTAIN / objective.loss.tail_rate
+    if objective.axes is not None or not scores.any():
+        return objective.theta(scores)
+    # A reference level is no term, so least squares finds the terms that add up to it.
+    return solver_for(products[np.ix_(places, places)])(products[places] @ scores)
+
+
+def _pure_levels_sides(loss: Family, screening: Screening) -> Array:
+    """Over the basis: −1 for a level with only the lower limit as its target, 1 for the upper."""
+    terms, products, shift = screening.terms, screening.products, screening.space.shift[-1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = products[terms.design.target] / products[0] + shift
+    sides = np.zeros(terms.size)
+    for limit, side in zip(loss.limits, (-1, 1), strict=False):
+        pure = terms.indicators & (np.abs(mean - limit) < 1e-14 * max(mean[0], abs(shift), limit))
+        for span in map(terms.span, terms.design.wanted_blocks):
+            sides[span] += side * pure[span]
+    return sides
+
+
+def check_by_hessian(
+    fit: Fit, objective: Objective, screening: Screening, outcome: Outcome, root: Array
+) -> Plan[Fit]:
+    """After Newton's method, which takes separated rows to their limit.
+
+    There they add no curvature, so the Hessian, whose inverse is root·rootᵀ, is flat. The terms at
+    fault are those that the other rows leave open.
+    """
+    loss, mass, unit, scale = objective.loss, screening.mass, 1.0, screening.scale
+    if loss.log_link:  # Predictions and curvatures are then in the target's units.
+        unit = float(screening.sums.moments.mean[-1])
+        scale = scale * loss.expected_curvature(np.log([unit]), UNWEIGHTED)
+    if not _is_flat(root, scale):
+        return fit
+    if isinstance(objective, ClassObjective):  # A row may rule out some classes and not others.
+        theta = end_of(outcome)
+        directions = yield from open_directions(objective, screening.feed, theta, _SETTLED)
+        return _noting_directions(fit, directions, mass.repeat(objective.space.scores))
+    pure = _pure_levels_sides(loss, screening) != 0
+    rest, hessian = ~pure[objective.places], outcome.point.hessian
+    assert hessian is not None
+    rest_root = inverse_root(hessian[np.ix_(rest, rest)])
+    if objective.axes is None and not _is_flat(rest_root, scale[rest]):
+        return noting_separation(fit, pure)  # Those levels are all there is, so spare a pass.
+    directions = yield from _left_open(fit, screening.feed, _SETTLED * unit)
+    return _noting_directions(fit, directions, mass)
+
+
+def _is_flat(root: Array, scale: Array) -> bool:
+    """Whether the curvature vanishes in some direction, or is tiny for the size of some term."""
+    return bool(root.shape[1] < len(root) or ((root**2).sum(axis=1) * scale > 1e6).any())
+
+
+def _left_open(fit: Fit, feed: Feed | Rows, near: float) -> Plan[Array]:
+    """The changes of the coefficients that affect only rows predicted this `near` their limit."""
     space, places = fit.predictor.space, fit.places
     start = partial(Gram, space.design, True, space.shift)
-    unsettled = partial(Mapped, partial(_unsettled, fit.predictor), {"gram": start})
+    unsettled = partial(Mapped, partial(_unsettled, fit.predictor, near), {"gram": start})
     gram = (yield from fold(feed, unsettled, "Checking for separation"))["gram"]
     gram.reserve(space.sizes)
     factor = factor_terms(submatrix(gram.matrix(), places), 1e-24)
     directions = np.zeros((space.size, np.count_nonzero(~factor.kept[:-1])))
     directions[places] = factor.combinations[0, :-1, :-1][~factor.kept[:-1]].T
-    return _noting_directions(fit, directions, mass)
-
-
-def check_classes(
-    fit: Fit, objective: ClassObjective, feed: Feed | Rows, theta: Array, mass: Array
-) -> Plan[Fit]:
-    """As `check_by_rank`, where a row may rule out some of the classes and not others."""
-    directions = yield from open_directions(objective, feed, theta, _SETTLED)
-    return _noting_directions(fit, directions, mass.repeat(objective.space.scores))
+    return directions
 
 
 def _noting_directions(fit: Fit, directions: Array, mass: Array) -> Fit:
@@ -72,9 +129,9 @@ def _noting_directions(fit: Fit, directions: Array, mass: Array) -> Fit:
     return noting_separation(fit, (sizes > 1e-7 * sizes.max(axis=0)).any(axis=1))
 
 
-def _unsettled(predictor: Predictor, rows: Rows) -> Rows:
+def _unsettled(predictor: Predictor, near: float, rows: Rows) -> Rows:
     error = predictor.loss.respond(predictor.score(rows, average_unseen=False)) - rows.y
-    settled = np.isin(rows.y, predictor.loss.limits) & (np.abs(error) < _SETTLED)
+    settled = np.isin(rows.y, predictor.loss.limits) & (np.abs(error) < near)
     return rows.take(np.flatnonzero(~settled))
 
 

@@ -72,6 +72,11 @@ class Family(msgspec.Struct, frozen=True):
         return StepScale()
 
     @property
+    def tail_rate(self) -> float:
+        """For a target at one of the `limits`, the cost falls as exp(−tail_rate·|score|)."""
+        return 1.0
+
+    @property
     def needs_scale(self) -> bool:
         """Whether the parameter is still to be set from the residuals."""
         return bool(self.parameter_sds and not self.parameter)

@@ -28,7 +28,7 @@ def newton(
 
     If `evaluate` gives no Hessian, the estimate `hessian` stands in, and each step corrects it.
     `refine` may offer a better step from a point than the quadratic model's.
-    A start that costs more than the `fallback` is said to is given up for that.
+    If the start costs more than `fallback.cost`, the search begins at `fallback.theta` instead.
     """
     point = yield from evaluate(start)
     if fallback and not point.cost <= fallback.cost:
@@ -63,6 +63,12 @@ def newton(
             share = 1.0 if share > 1 else share * _backtracked(rise, share * slope, end_slope)
         last_step, last_gradient = step, point.gradient + penalty.l2 * theta
         point = trial if trial.hessian is not None else _with_updated_hessian(point, trial)
+
+
+def end_of(outcome: Outcome) -> Array:
+    """The last step of a search that has converged needs no evaluation to check it."""
+    theta: Array = outcome.point.theta + outcome.step * outcome.converged
+    return theta
 
 
 def _step(point: Point, penalty: Penalty) -> Array:

@@ -53,6 +53,11 @@ def factor_terms(gram: Array, error: float) -> Orthogonal:
     return orthogonalize(padded, np.zeros_like(norm), error * norm)
 
 
+def inverse_root(hessian: Array) -> Array:
+    """R, such that R·Rᵀ is a float64 matrix's inverse. Each flat direction costs it a column."""
+    return factor_terms(np.stack([hessian, np.zeros_like(hessian)]), 1e-15).root()[:-1]
+
+
 def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) -> Orthogonal | None:
     """Factor with LAPACK, then refine the target's and the doubtful rows; None if unsafe."""
     scale = np.where(norm > 0, norm, 1.0)

@@ -1,0 +1,91 @@
+"""The first pass of an exact fit that has no closed form: which terms to fit, and in what basis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.estimators.checks import check_data
+from streamreg.estimators.least_squares.fit import first_pass, needs_second_pass, second_pass
+from streamreg.estimators.least_squares.solution import solve, term_variances
+from streamreg.estimators.least_squares.sums import Sums
+from streamreg.estimators.multinomial import for_classes
+from streamreg.estimators.objective import Objective
+from streamreg.estimators.task import Survey, Task
+from streamreg.kernels.compiler import Array
+from streamreg.passes.plan import Feed, Plan
+from streamreg.terms.names import Terms
+from streamreg.terms.rows import Rows
+from streamreg.terms.space import Space
+
+_MOST_INFLATION = 1e8  # Beyond this variance inflation factor, float64 sums leave under 8 digits.
+
+
+@dataclass(frozen=True)
+class Screening:
+    """`space` and `products` are for a single score, however many the loss has."""
+
+    sums: Sums
+    survey: Survey
+    terms: Terms
+    kept: Array  # Which of the terms are independent of those before them.
+    space: Space
+    products: Array  # The mean products of the basis's terms.
+    scale: Array  # For each entry of θ, the mean square of what the other terms leave of its term.
+    row_ridge: Array  # For each entry of θ, about the square of its term in a row that has it.
+    sample: Rows
+
+    @property
+    def places(self) -> Array:
+        places: Array = self.terms.places[self.kept]
+        return places
+
+    @property
+    def mass(self) -> Array:
+        """The mean square of each term of the basis."""
+        return self.products.diagonal()
+
+    @property
+    def feed(self) -> Feed | Rows:
+        """All the rows. A sample that has them all spares any further pass."""
+        return self.sample if len(self.sample) == self.sums.tally.rows else self.survey.again
+
+
+def screen(task: Task) -> Plan[tuple[Objective, Screening]]:
+    settings = task.settings
+    sums, survey = yield from first_pass(task, task.for_iterating(sample=True))
+    check_data(task, sums.tally, sums.moments, sums.levels)
+    # Least squares says which terms are independent, and for that any ridge will do.
+    linear = settings.replace(penalty="ridge", alpha=1.0) if settings.penalized else settings
+    solution = solve(sums, linear)
+    if needs_second_pass(sums, solution.sure_of_rank):
+        sums = yield from second_pass(task, survey, sums)
+        solution = solve(sums, linear)
+    terms = Terms(task.design, sums.levels, settings)
+    places = terms.places[solution.kept]
+    shift = sums.gram.shift * terms.movable(places, raw_products=settings.penalized)
+    space = Space(terms.design, terms.sizes, shift)
+    objective = Objective.of(space, places, term_variances(sums.gram, terms), settings)
+    (gram := sums.gram.copy()).rebase(shift)
+    products = gram.matrix()[0] / gram.weight
+
+    inflation, sparse = _inflation(products[np.ix_(places, places)]), places >= terms.design.width
+    if settings.penalized:  # Every level is then a term, so each block is collinear by design.
+        inflation[sparse] = 1.0
+    scale = products.diagonal()[places] / inflation
+    if inflation.max(initial=1.0) > _MOST_INFLATION and not settings.penalized:
+        objective, scale = objective.orthonormal(gram), np.ones(len(places))
+    row_ridge = np.where(sparse, 1.0, scale * (places != 0))
+    if objective.loss.per_class:
+        objective = for_classes(objective, survey.totals["classes"], settings.penalized)
+        scale, row_ridge = scale[objective.terms], row_ridge[objective.terms]
+    return objective, Screening(
+        sums, survey, terms, solution.kept, space, products, scale, row_ridge, survey.sample()
+    )
+
+
+def _inflation(products: Array) -> Array:
+    """Each term's variance inflation factor, up to about 1e12."""
+    norm = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    unit = products / norm / norm[:, None] + 1e-12 * np.eye(len(norm))
+    inflation: Array = np.abs(np.linalg.inv(unit).diagonal())
+    return inflation
