@@ -141,6 +141,25 @@ class ClassCounts(Accumulator):
         self.cells[factor][:, : cells.shape[1]] += cells
 
 
+class ClassRanges(Accumulator):
+    """The least and the greatest value of each number, for each class."""
+
+    saved = ("low", "high")
+
+    def __init__(self, design: Design) -> None:
+        shape = len(design.recipe.numbers), len(design.recipe.classes)
+        self.low, self.high = np.full(shape, np.inf), np.full(shape, -np.inf)
+
+    def update(self, rows: Rows) -> None:
+        classes = rows.y.astype(np.int64)
+        for column, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
+            np.minimum.at(low, classes, values := rows.numbers[column])
+            np.maximum.at(high, classes, values)
+
+    def merge(self, other: Self) -> None:
+        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+
+
 class ClassGradient(Gradient):
     """Its Hessian is in float64: on the basis, or else on the `axes` that `ClassGram` takes."""
 

@@ -24,7 +24,7 @@ from streamreg.model.comparison.points import PointSample
 from streamreg.model.comparison.scoreboard import Scoreboard, Scoring
 from streamreg.model.scoring import scorer
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Mapped
-from streamreg.passes.accumulators.classes import ClassCounts, ClassGradient, ClassGram
+from streamreg.passes.accumulators.classes import ClassCounts, ClassGradient, ClassGram, ClassRanges
 from streamreg.passes.accumulators.clusters import Clusters, ClusterSums, Meat
 from streamreg.passes.accumulators.comoments import Comoments
 from streamreg.passes.accumulators.folds import FoldGradients, Models
@@ -150,6 +150,9 @@ KINDS = {
         lambda: partial(ClassCounts, CLASS_DESIGN, True),
         lambda a: [a.weights, *a.cells],
         with_classes,
+    ),
+    "class ranges": Kind(
+        lambda: partial(ClassRanges, CLASS_DESIGN), lambda a: [a.low, a.high], with_classes
     ),
     "class gram": Kind(
         lambda: partial(ClassGram, CLASS_SPACE, partial(CLASS_SPACE.times, beta=CLASS_BETA)),
