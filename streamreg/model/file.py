@@ -180,6 +180,8 @@ def _check_shapes(fit: Fit) -> None:
         (fit.sd.shape, columns),
         (fit.values.shape, fit.terms.places.shape),
     ]
+    if by := predictor.by:
+        shapes += by.shapes(len(predictor.levels[-1]), space.size, len(fit.values))
     if covariance := fit.state.get("covariance"):
         shapes.append((covariance["root"].shape, (space.size, len(covariance["signs"]))))
     if gram := fit.state.get("gram"):

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
@@ -36,6 +37,9 @@ _PREDICTION_COLUMNS = re.compile(
     rb'|[{,]"prediction":[^,]+(,"lower":[^,]+,"upper":[^,]+)?\}$'
     rb'|[{,]"prediction":(null|"([^"\\]|\\.)*"),"probability_'
 )
+_COEFFICIENT_COLUMNS = re.compile(
+    rb'std_error[,\t]t[,\t]p[,\t]lower[,\t]upper$|"std_error":.*"upper":'
+)
 
 
 class Writer(NamedTuple):
@@ -45,8 +49,8 @@ class Writer(NamedTuple):
     write: Callable[[Any], object]
 
 
-def _holds_predictions(path: str) -> bool:
-    """Whether a file has the columns that `predict` puts last, in the format of its name."""
+def _has_columns(last: re.Pattern[bytes], path: str) -> bool:
+    """Whether a file's columns end as a command's output does, in the format of its name."""
     from pyarrow.parquet import read_schema  # Slow to import, and a new output does without it.
 
     suffix = PurePath(redact(path).lower()).suffix
@@ -61,10 +65,15 @@ def _holds_predictions(path: str) -> bool:
                 header = io.BufferedReader(stream).readline(_GROUP_BYTES)
         except (pa.ArrowException, OSError):
             return False
-    return not header or _PREDICTION_COLUMNS.search(header.rstrip(b"\r\n")) is not None
+    return not header or last.search(header.rstrip(b"\r\n")) is not None
 
 
-PREDICTIONS = OutputKind("a table of predictions", _holds_predictions)
+PREDICTIONS = OutputKind("a table of predictions", partial(_has_columns, _PREDICTION_COLUMNS))
+COEFFICIENTS = OutputKind("a table of coefficients", partial(_has_columns, _COEFFICIENT_COLUMNS))
+
+
+def is_table_name(name: str) -> bool:
+    return PurePath(name.lower()).suffix in {*_ARROW, *_SEPARATORS, *_COMPRESSION} - {""}
 
 
 def csv_lines(rows: Iterable[Iterable[object]], separator: str = ",") -> bytes:

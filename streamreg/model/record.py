@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.errors import DataError
 from streamreg.families import Family, Figures, family_named
 from streamreg.kernels.compiler import Array
+from streamreg.model.group_fits import GroupFits
 from streamreg.settings import Settings
 from streamreg.terms.classes import space_for, terms_for
 from streamreg.terms.design import Design
@@ -28,10 +29,11 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
 
     recipe: Recipe
     loss: Family
-    levels: list[Levels]  # Of each of the design's factors, sorted.
+    levels: list[Levels]  # Of each of the design's factors and then of the grouping, sorted.
     shift: Array
     beta: Array
     shares: Array  # Each level's share of the training weight, block after block.
+    by: GroupFits | None = None  # With `by`, these coefficients stand in for `beta`.
 
     def __post_init__(self) -> None:
         """A file gives only the loss's name and parameter. The name says which family it is."""
@@ -48,6 +50,8 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
         return rows.with_offset(self.times(rows, self.beta, average_unseen))
 
     def times(self, rows: Rows, beta: Array, average_unseen: bool) -> Array:
+        if self.by:
+            return self.by.times(rows, self.space)
         averaged = average_unseen and len(self.space.blocks)
         return self.space.times(rows, beta, self.average_effects(beta) if averaged else None)
 
@@ -205,7 +209,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def dropped(self) -> list[str]:
-        lacking = np.isnan(self.values) & (self.rows > 0)
+        lacking = np.isnan(self.values) & (self.rows > 0 and not self.predictor.by)
         if self.predictor.recipe.hash_bits:  # A slot that nothing was hashed to is no term.
             lacking &= self.terms.places < self.terms.bags.start
         return self.terms.names_at(np.flatnonzero(lacking))
@@ -213,7 +217,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     @property
     def digest(self) -> str:
         """What tells this fit from another."""
-        return hashlib.sha256(self.values.tobytes()).hexdigest()
+        return hashlib.sha256((self.predictor.by or self).values.tobytes()).hexdigest()
 
     def replace(self, **changes: Any) -> Self:
         return msgspec.structs.replace(self, **changes)

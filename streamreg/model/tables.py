@@ -1,6 +1,6 @@
 """Test statistics, p-values and intervals, from a fit's coefficients and standard errors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,15 @@ class Estimates(NamedTuple):
     lower: Array
     upper: Array
 
+    @classmethod
+    def of(cls, coef: Array, error: Array, df: Any, level: float, exact: Any = False) -> Self:
+        """`df` and `exact` may be arrays too. An exact fit's tests would mean nothing."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = coef / np.where(exact, np.nan, error)
+        distinct, which = np.unique(df, return_inverse=True)  # The inverse of t is slow.
+        margin = np.array([critical_value(level, own) for own in distinct])[which] * error
+        return cls(coef, error, t, 2 * special.stdtr(df, -np.abs(t)), coef - margin, coef + margin)
+
 
 def critical_value(level: float, df: int | None) -> float:
     """How many standard errors to each side give an interval of this level."""
@@ -38,12 +47,8 @@ def joint_p(test: JointTest, df: int | None) -> float:
 def estimates(fit: Fit, level: float = 0.95) -> Estimates:
     coef = fit.values[fit.kept]
     error = np.array([*fit.std_error.values()], float) if fit.std_error else coef * np.nan
-    df = fit.inference.df if fit.inference else None
-    with np.errstate(divide="ignore", invalid="ignore"):
-        t = coef / (np.nan if fit.inference and fit.inference.exact else error)
-    p = 2 * special.stdtr(np.inf if df is None else df, -np.abs(t))
-    margin = critical_value(level, df) * error
-    return Estimates(coef, error, t, p, coef - margin, coef + margin)
+    df, exact = (fit.inference.df, fit.inference.exact) if fit.inference else (None, False)
+    return Estimates.of(coef, error, np.inf if df is None else df, level, exact)
 
 
 def coefficient_table(fit: Fit, level: float = 0.95) -> pl.DataFrame:

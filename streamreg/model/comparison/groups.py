@@ -80,9 +80,14 @@ class FitGroup:
 
     def scorable(self, rows: Rows) -> Array:
         """The identities of those of its rows that get a prediction."""
+        if self.encoder.design.recipe.by:  # A group, or a level in it, may have no coefficients.
+            scores = [score for _, score in self.scores(rows)]
+            return rows.identity[~np.isnan(scores).any(axis=0)]
         if self.encoder.settings.unseen == "average" or not rows.left_out.unseen:
             return rows.identity
-        known: Array = rows.identity[rows.codes.min(axis=0, initial=0) >= 0]
+        known: Array = rows.identity[
+            np.vstack([rows.codes, *rows.group_codes]).min(axis=0, initial=0) >= 0
+        ]
         return known
 
     def scores(self, rows: Rows) -> Iterator[tuple[int, Array]]:
@@ -144,7 +149,11 @@ class _StackedScorer:
 def _is_plain(fit: Fit) -> bool:
     predictor, design = fit.predictor, fit.predictor.space.design
     return not (
-        design.blocks or design.has_products or design.recipe.offset or predictor.loss.per_class
+        design.blocks
+        or design.has_products
+        or design.recipe.offset
+        or design.recipe.grouping.products
+        or predictor.loss.per_class
     )
 
 
@@ -167,4 +176,6 @@ def _key(fit: Fit, settings: Settings) -> bytes:
     # Columns that had gaps in training will have them here, and would cost the others their rows.
     rows = [settings.rows_key, settings.unseen, sorted(fit.missing)]
     levels = [hashlib.sha256(own.packed()).digest() for own in predictor.levels]
-    return msgspec.json.encode([columns, factors, made, offset, levels, rows])
+    return msgspec.json.encode(
+        [columns, recipe.grouping.products, factors, made, offset, levels, rows]
+    )
