@@ -11,7 +11,9 @@ from streamreg.errors import DataError
 from streamreg.estimators.task import Survey, Task
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
+from streamreg.model.curves import curves_of
 from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
+from streamreg.model.selection import tested_together
 from streamreg.model.summary import listed
 from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
 from streamreg.passes.accumulators.classes import ClassGram
@@ -67,16 +69,15 @@ def with_errors(
         return JointTest(float(coef @ solver_for(matrix)(coef)) / len(coef), len(coef))
 
     coef = np.array(list(fit.coef.values()))
-    levels: dict[str, list[int]] = {}  # A category's test covers its levels in every class.
-    for group, span in fit.terms.grouped(fit.kept):
-        if group.block:
-            levels.setdefault(group.name, []).extend(range(span.start, span.stop))
-    tests = {name: test(root[own], coef[own]) for name, own in levels.items()}
+    categories, splines = (
+        {name: result for name, own in sets.items() if (result := test(root[own], coef[own]))}
+        for sets in tested_together(fit)
+    )
     slopes = np.flatnonzero(fit.places >= score_count(fit.predictor.loss, fit.terms.design))
     overall = test(root[slopes], coef[slopes]) if test_overall else None
-    categories = {name: result for name, result in tests.items() if result}
-    inference = Inference(method, df, overall, categories, exact)
+    inference = Inference(method, df, overall, categories, exact, splines)
     fit = fit.replace(std_error=dict(zip(fit.coef, errors, strict=True)), inference=inference)
+    fit = fit.replace(curves=curves_of(fit, covariance))
     fit = fit.replace(state=fit.state | {"covariance": msgspec.structs.asdict(covariance)})
     if negative := [name for name, value in zip(fit.coef, variance, strict=True) if value < 0]:
         return fit.noting(
