@@ -16,7 +16,12 @@ def quoted(name):
 
 
 class Database:
+    table = None
+
     def load(self, table):
+        if table is self.table:
+            return
+        self.table = table
         self.connection.execute("DROP TABLE IF EXISTS data")
         self.create(table.with_row_index("position").cast({"position": pl.Int32}))
 

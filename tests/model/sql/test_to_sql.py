@@ -139,11 +139,16 @@ def test_random_models(seed, database):
     assert assert_exports(random_model(seed), LATER, database) > 0.1
 
 
+@cache
+def model_of_category(name, missing):
+    settings = {"features": [name], "categorical": [name], "missing": missing}
+    return streamreg.fit(TRAINING, target="amount", derive=DERIVE, **settings)
+
+
 @pytest.mark.parametrize("name", [*CATEGORIES, *DERIVED_CATEGORIES])
 def test_each_type_of_label(name, database):
     for missing in ("drop", "mean"):
-        settings = {"features": [name], "categorical": [name], "missing": missing}
-        model = streamreg.fit(TRAINING, target="amount", derive=DERIVE, **settings)
+        model = model_of_category(name, missing)
         for unseen in ("skip", "average"):
             assert assert_exports(model, LATER, database, unseen=unseen) > 0.5
 
