@@ -42,7 +42,7 @@ def along(
     fit: Fit, points: Points, x: Array, title: str, label: str, dates: bool = False, room: int = 1
 ) -> Markup:
     """The mean residual along x, in the rows that have it: a fit may have filled in its gaps."""
-    known = np.isfinite(x)
+    known = slice(None) if (finite := np.isfinite(x)).all() else finite
     x, residual = x[known], _residuals(fit, points)[known]
     strips = Strips.along(x, points.weights[known], _STRIPS * room)
     centres, means = strips.mean(x), strips.mean(residual)

@@ -8,6 +8,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.model.summary import count_of
 
 _TAIL = 0.002
+_SORTED = 5000  # This many values are enough to find where the tails begin.
 _FEWEST_ROWS = 10
 
 
@@ -28,7 +29,9 @@ class Strips(NamedTuple):
         count = min(max(len(x) // _FEWEST_ROWS, 1), most)
         # By value and not by position, so that equal values stay together.
         borders = np.sort(x)[len(x) * np.arange(1, count) // count]
-        return cls.of(np.searchsorted(borders, x, "right"), weights)
+        # Among so few borders, counting is several times faster than a binary search.
+        group = (x >= borders[:, None]).sum(axis=0, dtype=np.uint8)
+        return cls.of(group.astype(np.intp), weights)
 
     def mean(self, values: Array) -> Array:
         filled = self.totals > 0
@@ -45,13 +48,15 @@ class Strips(NamedTuple):
 
 def span(values: Array) -> tuple[float, float]:
     """The range of the values, but not so far that a few outliers flatten the rest."""
-    ordered = np.sort(values[np.isfinite(values)])
-    if not len(ordered):
+    if not (finite := np.isfinite(values)).all():
+        values = values[finite]
+    if not len(values):
         return 0.0, 1.0
+    ordered = np.sort(values[:: max(len(values) // _SORTED, 1)])
     tail = int(_TAIL * len(ordered))
     low, high = ordered[tail], ordered[-1 - tail]
     slack = 0.35 * (high - low) or np.inf
-    return float(max(ordered[0], low - slack)), float(min(ordered[-1], high + slack))
+    return float(max(values.min(), low - slack)), float(min(values.max(), high + slack))
 
 
 def beyond(inside: Array) -> str:
