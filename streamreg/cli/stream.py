@@ -12,6 +12,11 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--model", metavar="FILE", help="Resume from this model file if it exists, and save to it."
     )
+    parser.add_argument(
+        "--metrics",
+        metavar="FILE",
+        help="Add a JSON line of counts and metrics every two seconds, and at each alarm of drift.",
+    )
     add_settings(parser, ONLINE)
 
 
@@ -19,4 +24,4 @@ def stream(options: Options) -> None:
     """Predict each NDJSON, CSV or svmlight record on standard input, then learn from it."""
     from streamreg.online.stream import serve  # Here, so that --help loads no numba or polars.
 
-    serve(options.model, split_lists(options.keep), given_settings(options))
+    serve(options.model, split_lists(options.keep), options.metrics, given_settings(options))

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamreg.errors import UsageError
-from streamreg.settings import LOSSES, ONLINE, TEXT_FILES, Settings, convert_all
+from streamreg.passes.budget import Budget
+from streamreg.settings import GROUPS, LOSSES, ONLINE, TEXT_FILES, Settings, convert_all
+from streamreg.sources.base import find_column
 
-_CHANGEABLE = ("half_life", *TEXT_FILES)
+_CHANGEABLE = (*GROUPS["Online"], "memory", *TEXT_FILES)
 _LAYOUT = ("format", "header", "separator", "encoding")  # Never carried to the next input.
 
 
@@ -18,9 +20,7 @@ def parse(values: Mapping[str, Any]) -> Settings:
         raise UsageError(f"Online, loss: {given['loss']} needs solver: sgd.", "loss")
     if given.get("solver", "exact") not in ("exact", "sgd"):
         raise UsageError("Online, the solver is exact or sgd.", "solver")
-    if given.get("format", "csv") not in ("csv", "ndjson", "svmlight"):
-        raise UsageError("A stream's format is csv, ndjson or svmlight.", "format")
-    return Settings.parse(given)
+    return _checked(Settings.parse(given))
 
 
 def converted(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,5 +52,24 @@ def resumed(saved: Settings, features: tuple[str, ...], values: Mapping[str, Any
                 name,
             )
     changes = {name: given[name] for name in _CHANGEABLE if name in given}
-    parse(changes)  # Which refuses a format that no stream has.
-    return saved.replace(**changes)
+    online = {name: getattr(saved, name) for name in GROUPS["Online"]}
+    Settings.parse(online | changes)  # Which refuses those that do not go together.
+    return _checked(saved.replace(**changes))
+
+
+def _checked(settings: Settings) -> Settings:
+    if settings.format not in (None, "csv", "ndjson", "svmlight"):
+        raise UsageError("A stream's format is csv, ndjson or svmlight.", "format")
+    for role in ("id", "time"):
+        name = getattr(settings, role)
+        if name and find_column(name, settings.derive):
+            raise UsageError(f"{role} must be a column of the records, not a derived one.", role)
+        if name and find_column(name, [settings.target or ""]):
+            raise UsageError(f"The target {name!r} cannot be the {role} too.", role)
+    if settings.default_label is not None and find_column(settings.target or "", settings.derive):
+        raise UsageError("default_label needs a target that is not derived.", "default_label")
+    if settings.memory is not None:
+        if settings.id is None:
+            raise UsageError("Online, memory has no effect without id.", "memory")
+        Budget(settings.memory)  # Which refuses one that is too small.
+    return settings

@@ -1,92 +1,80 @@
 """The loop of `streamreg stream`: read what has arrived, answer it, and now and then save."""
 
 import logging
-import shutil
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
-from itertools import count
+from contextlib import ExitStack, suppress
 from typing import Any
-
-import msgspec
 
 from streamreg import storage
 from streamreg.errors import DataError, StorageError, UsageError
-from streamreg.model import file
-from streamreg.model.overwrite import owning
 from streamreg.model.summary import count_of, figures_line
+from streamreg.online.output import Output
 from streamreg.online.pipes import Pipes
 from streamreg.online.responder import Answer, Responder
-from streamreg.sources.records import columns_of
+from streamreg.online.saver import Saver
+from streamreg.online.status import MetricsFile, StatusLine
+from streamreg.sources.base import Kind
 from streamreg.sources.text.delimited_lines import Parsed
 from streamreg.sources.text.lines import LineReader
 
-_SAVE_SECONDS = 2.0
-_SAVING_SHARE = 0.1  # Of the time, at most: a large model is saved less often.
 _FEWEST_BYTES, _MOST_BYTES, _BATCH_SECONDS = 1 << 12, 1 << 19, 0.25
 _REPORTED_RUNS = frozenset(10**power for power in range(2, 13))  # Of bad records in a row.
 
 _log = logging.getLogger("streamreg")
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
-class _Prediction(msgspec.Struct, gc=False):
-    prediction: float
-
-
-def serve(model: str | None, keep: Sequence[str], settings: Mapping[str, Any]) -> None:
+def serve(
+    model: str | None, keep: Sequence[str], metrics: str | None, settings: Mapping[str, Any]
+) -> None:
     """Answer standard input's records until it ends, the output closes, or a signal comes."""
-    for name in keep:
-        if name in ("prediction", "error"):
-            raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
     pipes = Pipes()
-    with pipes.catching_signals(), owning(model) if model else nullcontext():
+    with pipes.catching_signals(), ExitStack() as stack:
+        saver = stack.enter_context(Saver.owning(model)) if model else None
         resuming = model is not None and storage.exists(model)
         learner = Responder.load(model, **settings) if model and resuming else Responder(**settings)
         if learner.settings.target is None:
             raise UsageError("Name the column to predict with target.", "target")
         learner.keep = keep
-        stream = _Stream(learner, pipes, model, unsaved=not resuming)
-        if model:
-            file.check_output(model)
-        if model and resuming:
-            _keep_batch_model(model)
-            _log.info("Resuming %s after %s.", model, count_of(learner.rows, "row"))
+        stream = _Stream(learner, pipes, saver)
+        if metrics:
+            stream.metrics = MetricsFile(learner, metrics, model)
+        if saver:
+            saver.prepare()
+        if resuming:
+            _log.info("Resuming %s after %s.", model, _progress(learner))
+        if StatusLine.is_possible():
+            stream.status = StatusLine(learner)
+            stack.enter_context(stream.status.shown())
         try:
             with suppress(BrokenPipeError):
                 stream.run()
         except StorageError:
-            stream.save()
+            stream.finish()
             raise
-        stream.save()
+        stream.finish()
         stream.report()
 
 
-def _keep_batch_model(path: str) -> None:
-    """A learner's saves would replace its penalty and standard errors, so copy it first."""
-    fit = file.load(path)
-    if "online" in fit.state:
-        return
-    for number in count(1):
-        stem = storage.renamed(path, ".json", ".batch" if number == 1 else f".batch-{number}")
-        kept = f"{stem}.json"
-        if not any(map(storage.exists, (stem, kept, f"{stem}.state"))):
-            break
-        if storage.exists(kept) and storage.read_bytes(kept) == storage.read_bytes(path):
-            break
-    file.save(fit, kept)
-    with storage.storage_errors(f"write {kept}"):
-        shutil.copymode(storage.local_path(path), kept)
-    _log.info("The batch model is kept as %s, as the stream saves over %s.", kept, path)
+def _progress(learner: Responder) -> str:
+    rows, counts = count_of(learner.rows, "row"), learner.counts
+    if not learner.settings.id:
+        return rows
+    return f"{count_of(counts['records'], 'line')}, with {rows} learned and {counts['held']:,} held"
 
 
 class _Stream:
-    def __init__(self, learner: Responder, pipes: Pipes, model: str | None, unsaved: bool) -> None:
-        self._learner, self._pipes, self._model, self._unsaved = learner, pipes, model, unsaved
-        self._reader = LineReader(learner.settings)
+    metrics: MetricsFile | None = None
+    status: StatusLine | None = None
+
+    def __init__(self, learner: Responder, pipes: Pipes, saver: Saver | None) -> None:
+        self._learner, self._pipes, self._saver = learner, pipes, saver
+        self._reader, self._output = (
+            LineReader(learner.settings),
+            Output(learner.settings, learner.keep),
+        )
         self._settled = False  # Whether the reader knows the learner's columns.
-        self._next_save = time.monotonic() + _SAVE_SECONDS
-        self._records, self._before = 0, (learner.rows, learner.rows_skipped)
+        self._records, self._before = 0, self._totals
         self._bad_run, self._first_reason = 0, ""  # Of the bad records since the last good one.
         self._longest_run, self._main_reason = 0, ""
         self._settle()
@@ -100,24 +88,30 @@ class _Stream:
                 # Large batches are cheaper, but saves and signals must wait for their end.
                 quick = time.monotonic() - start < _BATCH_SECONDS
                 size = min(2 * size, _MOST_BYTES) if quick else max(size // 2, _FEWEST_BYTES)
-            self._save_if_due()
+            self._do_chores()
 
-    def save(self) -> None:
-        if self._model and self._unsaved and not self._is_all_bad:
-            self._learner.save(self._model)
-            self._unsaved = False
+    def finish(self) -> None:
+        if self.metrics:
+            self.metrics.update(final=True)
+        if self._saver and not self._is_all_bad:
+            self._saver.save(self._learner.snapshot)
 
     def report(self) -> None:
         """Sum up, and raise the error that the stream ends with, if there is one."""
         learner = self._learner
-        learned, bad = learner.rows - self._before[0], learner.rows_skipped - self._before[1]
-        predicted = self._records - learned - bad
-        counts = f"{learned:,} learned, {predicted:,} only predicted, {bad:,} bad"
+        new = {name: total - self._before[name] for name, total in self._totals.items()}
+        learned, bad = new["rows"], new["bad"]
+        if learner.settings.id:
+            others = f"{learner.counts['held']:,} held, {new['expired']:,} expired"
+            others += f", {count_of(new['unmatched'], 'label')} unmatched"
+        else:
+            others = f"{self._records - learned - bad:,} only predicted"
+        counts = f"{learned:,} learned, {others}, {bad:,} bad"
         _log.info("%s: %s.", count_of(self._records, "record"), counts)
         if learned:
             overall = {k: v for k, v in learner.metrics.items() if not k.startswith("recent_")}
             _log.info("Predicting before learning: %s.", figures_line(overall))
-        elif self._records > bad:
+        elif self._records > bad + new["unmatched"]:
             _log.info("No record had the target, %r.", learner.settings.target)
         if self._fault:
             raise self._fault
@@ -125,9 +119,13 @@ class _Stream:
             raise DataError(
                 f"Every record was bad, so nothing was learned. The first: {self._first_reason}"
             )
-        if bad:
+        if self._main_reason:
             _log.warning("One of the bad records: %s", self._main_reason)
         self._reader.csv.note_total()
+
+    @property
+    def _totals(self) -> dict[str, int]:
+        return self._learner.counts | {"rows": self._learner.rows}
 
     @property
     def _fault(self) -> DataError | None:
@@ -138,8 +136,9 @@ class _Stream:
         return 0 < self._records == self._bad_run
 
     def _settle(self) -> None:
-        if not self._settled and self._learner.columns:
-            self._reader.expect([*self._learner.columns, *self._learner.keep])
+        if not self._settled and (columns := self._learner.columns):
+            numbers = [name for name, kind in columns.items() if kind is Kind.NUMBER]
+            self._reader.expect([*columns, *self._output.kept], numbers)
             self._settled = True
 
     def _parse(self, data: bytes) -> list[Parsed]:
@@ -154,17 +153,22 @@ class _Stream:
         if not items:
             return
         answers = self._learner.answer(items)
-        items = items[: len(answers)]
-        self._records, self._unsaved = self._records + len(items), True
+        del items[len(answers) :]
+        self._records += len(items)
+        if self._saver:
+            self._saver.unsaved = True
         self._settle()
-        self._reader.note_unused_keys(items)
-        self._count_bad(answers)
-        output = memoryview(_rendered(answers, items, self._learner.keep))
+        self._reader.note_other_keys(items)
+        are_predictions = {*map(type, answers)}.isdisjoint((str, type(None)))
+        self._count_bad(answers[-1:] if are_predictions else answers)
+        output = memoryview(self._output.lines(answers, items, are_predictions))
+        if self.status:
+            self.status.make_way()
         while (output := self._pipes.write(output)) and not self._pipes.stopping:
-            self._save_if_due()
+            self._do_chores()
 
     def _count_bad(self, answers: list[Answer]) -> None:
-        for answer in answers if str in map(type, answers) else answers[-1:]:
+        for answer in answers:
             if not isinstance(answer, str):
                 self._bad_run = 0
                 continue
@@ -176,26 +180,11 @@ class _Stream:
                 run = count_of(self._bad_run, "record")
                 _log.warning("%s in a row were bad. The first: %s", run, self._first_reason)
 
-    def _save_if_due(self) -> None:
-        # A first save before any record would leave a model behind a stream of bad ones.
-        if self._records and (start := time.monotonic()) >= self._next_save:
-            try:
-                self.save()
-            except StorageError as error:  # A full disk may empty; the model is safe in memory.
-                _log.warning("%s Trying again soon.", error)
-            spent = time.monotonic() - start
-            self._next_save = start + max(_SAVE_SECONDS, spent / _SAVING_SHARE)
-
-
-def _rendered(answers: list[Answer], items: list[Parsed], keep: Sequence[str]) -> bytes:
-    if not keep and str not in map(type, answers):
-        return _encode_lines(map(_Prediction, answers))  # type: ignore[arg-type]
-    rows: list[dict[str, Any]] = [
-        {"prediction": None, "error": answer} if isinstance(answer, str) else {"prediction": answer}
-        for answer in answers
-    ]
-    columns = columns_of([{} if isinstance(item, str) else item for item in items], keep)
-    for name in keep:
-        for row, value in zip(rows, columns[name], strict=True):
-            row[name] = value
-    return _encode_lines(rows)
+    def _do_chores(self) -> None:
+        # A first save before any good record would leave a model behind a stream of bad ones.
+        if self._saver and self._records > self._bad_run:
+            self._saver.save_if_due(self._learner.snapshot)
+        if self.metrics:
+            self.metrics.update()
+        if self.status:
+            self.status.update()

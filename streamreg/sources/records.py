@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import chain, dropwhile, islice
-from operator import itemgetter, length_hint
-from typing import Any, ClassVar, Self, cast
+from operator import attrgetter, itemgetter, length_hint
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -92,6 +92,7 @@ class RecordSource(Source):
 
     def __init__(self, records: Iterable[Any], settings: Settings, bags: Collection[str] = ()):
         self.records, self._settings, self._bags = list(map(as_record, records)), settings, bags
+        self.day_first: bool | None = None  # As earlier records have shown it, or these.
 
     @property
     def name(self) -> str:
@@ -116,6 +117,9 @@ class RecordSource(Source):
 
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         step, notation = chunk_rows(reading), Notation.of(self._settings)
+        notation = replace(notation, day_first=self.day_first)
+        notation = with_date_order(notation, self.records, reading.columns)
+        self.day_first = notation.day_first
         bags = (values_of(self.records, n) for n, kind in reading.columns if kind is Kind.BAG)
         if entries := sum(map(length_hint, chain.from_iterable(bags))):
             step = min(step, _CHUNK_ENTRIES * len(self.records) // entries + 1)
@@ -220,13 +224,6 @@ class Slots(msgspec.Struct, gc=False):
 
     names: ClassVar[Sequence[str]] = ()
 
-    @staticmethod
-    def named(names: Iterable[str]) -> "type[Slots]":
-        names = list(dict.fromkeys(names))
-        keys = {f"slot{position}": name for position, name in enumerate(names)}
-        options: dict[str, Any] = {"rename": keys, "namespace": {"names": names}}
-        return cast(type[Slots], msgspec.defstruct("Slots", keys, bases=(Slots,), **options))
-
 
 def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Sequence[Any]]:
     """The values of at least these columns, None where a record lacks one."""
@@ -236,8 +233,10 @@ def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Seq
     return {name: values_of(records, name) for name in names}
 
 
-def values_of(records: Sequence[Record], name: str) -> list[Any]:
+def values_of(records: Sequence[Any], name: str) -> list[Any]:
     """Names match as they do in a file."""
+    if records and isinstance(first := records[0], Slots):
+        return list(map(attrgetter(first.__struct_fields__[first.names.index(name)]), records))
     try:
         return list(map(itemgetter(name), records))
     except KeyError:
@@ -263,6 +262,20 @@ def as_chunk(
         delivered = Kind.BAG if kept_bag else kind
         columns[name, kind] = as_column(values[name], name, delivered, notation, place)
     return Chunk(columns, len(records), 0, 0, place)
+
+
+def with_date_order(
+    notation: Notation, records: Sequence[Any], needs: Sequence[tuple[str, Kind]]
+) -> Notation:
+    """With the order of day and month, if the first date for which it matters shows it."""
+    names = [name for name, kind in needs if kind is Kind.DATE]
+    if not names or notation.date_format or notation.day_first is not None:
+        return notation
+    rows = zip(*(values_of(records, name) for name in names), strict=True)
+    texts = (v for v in chain.from_iterable(rows) if isinstance(v, str) and v.isascii())
+    cells = pl.Series(list(texts), dtype=pl.String)
+    first = cells.filter(dates.order_matters(cells)).head(1)
+    return replace(notation, day_first=dates.day_comes_first(first))
 
 
 def as_column(
@@ -298,8 +311,11 @@ class _Values:
         return floats
 
     def _numbers(self) -> Array:
+        pack = struct.Struct(f"{len(self.values)}d").pack
         with suppress(*_NO_NUMBER):
-            return np.frombuffer(struct.Struct(f"{len(self.values)}d").pack(*self.values))
+            return np.frombuffer(pack(*self.values))
+        with suppress(*_NO_NUMBER):
+            return np.frombuffer(pack(*[math.nan if v is None else v for v in self.values]))
         texts, others = self._split()
         floats = self._cleaned(texts).to_numpy(writable=True)
         for row, value in others.items():
@@ -311,6 +327,10 @@ class _Values:
         return floats
 
     def _labels(self) -> pl.Series:
+        if {*map(type, self.values)} - {type(None)} == {int}:  # As ids and classes often are.
+            with suppress(OverflowError, TypeError):
+                digits = pl.Series(self.name, self.values, pl.Int64).cast(pl.String)
+                return clean(digits, Kind.TEXT, self.notation, self.place)
         texts, others = self._split()
         for row, value in others.items():
             if kind_of(value) in (Kind.BAG, Kind.OTHER):
@@ -323,9 +343,10 @@ class _Values:
 
     def _dates(self) -> pl.Series:
         texts, others = self._split()
-        # In a file, later rows could settle the order of day and month.
-        if not self.notation.date_format and len(unsure := dates.order_matters(texts).arg_true()):
-            raise self._refusal(unsure[0], "needs date_format, such as %d/%m/%Y or %m/%d/%Y.")
+        if not self.notation.date_format and self.notation.day_first is None:
+            # In a file, later rows could settle the order of day and month.
+            for row in dates.order_matters(texts).arg_true().head(1):
+                raise self._refusal(row, "needs date_format, such as %d/%m/%Y or %m/%d/%Y.")
         stamps = self._cleaned(texts).to_numpy(writable=True)
         for row, value in others.items():
             if kind_of(value) is Kind.DATE:

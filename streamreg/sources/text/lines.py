@@ -3,13 +3,15 @@
 import codecs
 import json
 import logging
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, groupby, islice
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
@@ -27,14 +29,14 @@ from streamreg.sources.text.reader import HEAD_ROWS
 from streamreg.sources.text.svmlight import looks_like_svmlight, svmlight_records
 
 _SAMPLE_CELLS = 20_000
-_MOST_NOTED_KEYS = 5
+_MOST_NOTED_KEYS, _MOST_OTHER_KEYS = 5, 200
 _NOT_JSON = (ValueError, RecursionError, msgspec.DecodeError)
 _JSON = re.compile(rb"\{.*|.*\}|\[.*\]")  # Its start may be lost, as after `tail -c`.
 _OPEN_ARRAY = re.compile(rb"\[\s*(\{.*[^\]])?|\[\s*\{")
 _ONE_A_LINE = "A stream needs one whole object on each line, as jq -c '.[]' makes of an array."
 _SQL_NAME = re.compile(r'"([^"]+)"|(\w+)')
 
-_decode_object = msgspec.json.Decoder(dict).decode
+_OBJECTS = msgspec.json.Decoder(dict)
 _log = logging.getLogger("streamreg")
 
 
@@ -51,8 +53,11 @@ class Lines:
             raise UsageError(f"There is no text encoding {encoding!r}.", "encoding") from None
         self._rest, self._after_cr = b"", False
 
-    def cut(self, data: bytes) -> list[bytes]:
-        """The lines that `data` completes. No data means the end, which completes the last."""
+    def cut(self, data: bytes) -> bytes | None:
+        """The lines that `data` completes, if any, with a line feed between each two.
+
+        No data means the end, which completes the last.
+        """
         final = not data
         if self._decoder:  # What could not be decoded stays invalid, and so spoils only its line.
             data = self._decoder.decode(data, final).encode().replace("\ufffd".encode(), b"\xff")
@@ -62,14 +67,14 @@ class Lines:
         self._after_cr = data.endswith(b"\r") or (self._after_cr and not (data or arrived))
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        lines = data.split(b"\n")
-        self._rest = b"" if final else lines.pop()[: LONGEST_LINE + 1]
-        if b"\xef" in data:  # Each of several joined files may bring a byte order mark.
-            lines = [
+        block, feed, rest = (data, b"\n", b"") if final else data.rpartition(b"\n")
+        self._rest = rest[: LONGEST_LINE + 1]
+        if b"\xef" in block:  # Each of several joined files may bring a byte order mark.
+            block = b"\n".join(
                 line.removeprefix(codecs.BOM_UTF8) if len(line) <= LONGEST_LINE else line
-                for line in lines
-            ]
-        return lines
+                for line in block.split(b"\n")
+            )
+        return block if feed else None
 
 
 class LineReader:
@@ -83,13 +88,23 @@ class LineReader:
         self.csv = CsvLines(settings)
         derived_from = chain.from_iterable(_SQL_NAME.findall(" ".join(settings.derive.values())))
         self._wanted = [*filter(None, (settings.target, *(settings.features or ()), *derived_from))]
-        self._decoders: list[Callable[[bytes], Parsed]] = [_decode_object]
-        self._is_expecting, self._unused = False, list[str]()
-        self.notation, self._sample, self._sampled = Notation.of(settings), set[str](), 0
+        self._decoders: list[msgspec.json.Decoder[Any]] = [_OBJECTS]
+        self._expected: dict[str, float | None] = {}
+        self._other_keys, self._noted = {*settings.exclude}, 0  # Those met, and not wanted.
+        self.notation, self._sampled = Notation.of(settings), 0
+        self._texts, self._floats = set[str](), set[float]()  # The cells of the sampled records.
 
     def read(self, data: bytes) -> list[Parsed]:
         """The lines that `data` completes. `Slots` come only if every line gives one."""
-        lines, first = self._lines.cut(data), self._count
+        block, is_json = self._lines.cut(data), self._has_begun and self._format == "ndjson"
+        items = self._whole_objects(block) if block and is_json else None
+        if items is None:
+            items = self._read_lines([] if block is None else block.split(b"\n"), final=not data)
+        self._learn_notation(items)
+        return items
+
+    def _read_lines(self, lines: list[bytes], final: bool) -> list[Parsed]:
+        first = self._count
         self._count += len(lines)
         items: list[Parsed] = []
         start = 0
@@ -107,46 +122,51 @@ class LineReader:
         if self._format == "csv" and self._was_no_header(lines):
             self._format, lines = "ndjson", self.csv.held + lines
         if self._format == "csv":
-            items += self.csv.read(lines, first + start, self._wanted, final=not data)
+            items += self.csv.read(lines, first + start, self._wanted, final)
         elif self._format == "svmlight":
             for fault, group in groupby(filter(bytes.strip, lines), unreadable):
                 run = list(group)
                 items += [fault] * len(run) if fault else svmlight_records(run)
         else:
             items += self._objects(list(filter(bytes.strip, lines)), as_dicts=bool(items))
-        self._learn_notation(items)
         return items
 
-    def expect(self, names: Sequence[str]) -> None:
-        """From now on, only these columns are wanted."""
-        self._wanted, self._is_expecting = list(names), True
-        self.csv.expected = {*names}
-        with suppress(ValueError):  # msgspec cannot match a name with a quote or a backslash.
-            slots = Slots.named(names)
-            if self._watches_keys:
-                slots = _exhaustive(slots, [*self._settings.exclude, *self._unused])
-            self._decoders = [msgspec.json.Decoder(slots).decode, _decode_object]
+    def expect(self, names: Iterable[str], numbers: Collection[str] = ()) -> None:
+        """From now on, only these columns are wanted. Some are known to be `numbers`."""
+        # What stands for a value that a record lacks. With NaN, numbers can still be packed fast.
+        self._expected = {name: math.nan if name in numbers else None for name in names}
+        self._wanted, self.csv.expected = [*self._expected], {*self._expected}
+        self._make_decoders()
 
-    def note_unused_keys(self, items: list[Parsed]) -> None:
+    def _make_decoders(self) -> None:
+        columns = self._expected
+        with suppress(ValueError):  # msgspec cannot match a name with a quote or a backslash.
+            complete = [] if self._watches_keys else [_decoder(columns, None)]
+            self._decoders = [*complete, _decoder(columns, self._other_keys), _OBJECTS]
+
+    def note_other_keys(self, items: list[Parsed]) -> None:
         """Without `features` the user expects every key to be used, so say once which is not."""
-        if not (self._is_expecting and self._watches_keys) or isinstance(items[0], Slots):
+        is_open = self._format == "ndjson" and len(self._other_keys) < _MOST_OTHER_KEYS
+        if not (self._expected and is_open) or isinstance(items[0], Slots):
             return
-        known = {*self._wanted, *self._settings.exclude, *self._unused}
         keys = set[str]().union(*(item for item in items if isinstance(item, dict)))
-        late = (key for key in sorted(keys - known) if not find_column(key, known))
-        for key in islice(late, _MOST_NOTED_KEYS - len(self._unused)):
-            _log.warning(
-                "The key %r is not used, as the model began without it. "
-                "To use it, start a new model, and list it in features with the others.",
-                key,
-            )
-            self._unused.append(key)
-            self.expect(self._wanted)
+        new = sorted(keys - self._other_keys - self._expected.keys())[:_MOST_OTHER_KEYS]
+        new = [key for key in new if not find_column(key, self._expected)]
+        for key in new:
+            if self._watches_keys and not find_column(key, self._settings.exclude):
+                self._noted += 1
+                _log.warning(
+                    "The key %r is not used, as the model began without it. "
+                    "To use it, start a new model, and list it in features with the others.",
+                    key,
+                )
+        if new:
+            self._other_keys.update(new)
+            self._make_decoders()
 
     @property
     def _watches_keys(self) -> bool:
-        is_open = self._settings.features is None and self._format in (None, "ndjson")
-        return is_open and len(self._unused) < _MOST_NOTED_KEYS
+        return self._settings.features is None and self._noted < _MOST_NOTED_KEYS
 
     def _format_of(self, line: bytes) -> str | None:
         if _JSON.fullmatch(line):
@@ -173,25 +193,46 @@ class LineReader:
             return False
         return any(isinstance(_object(line), dict) for line in lines[:HEAD_ROWS] if b"{" in line)
 
+    def _whole_objects(self, block: bytes) -> list[Parsed] | None:
+        """Decode all the lines in one call, if it is plain that each holds one object."""
+        text = np.frombuffer(block, np.uint8)
+        feeds = np.flatnonzero(text[:-1] == ord("\n"))
+        # Within a JSON value, no closing brace is followed by an opening one.
+        are_apart = (text[feeds - 1] == ord("}")) & (text[feeds + 1] == ord("{"))
+        if (
+            len(block) <= LONGEST_LINE
+            and are_apart.all()
+            and (block.isascii() or not unreadable(block))
+        ):
+            for decoder in self._decoders:
+                with suppress(*_NOT_JSON):
+                    items: list[Parsed] = decoder.decode_lines(block)
+                    return items if len(items) == len(feeds) + 1 else None
+        return None
+
     def _objects(self, lines: list[bytes], as_dicts: bool) -> Sequence[Parsed]:
         if not as_dicts and max(map(len, lines), default=0) <= LONGEST_LINE:
-            for decode in self._decoders:
+            for decoder in self._decoders:
                 with suppress(*_NOT_JSON):
                     b"\n".join(lines).decode()  # The unwanted columns must be text too.
-                    return list(map(decode, lines))
+                    return list(map(decoder.decode, lines))
         return [unreadable(line) or _object(line) for line in lines]
 
     def _learn_notation(self, items: list[Parsed]) -> None:
         """As a file's head shows it, but a decimal mark that has been used stays."""
         head = items[: HEAD_ROWS - self._sampled]
-        if not head or len(self._sample) >= _SAMPLE_CELLS:
+        if not head or len(self._texts) + len(self._floats) >= _SAMPLE_CELLS:
             return
-        values = islice(chain.from_iterable(map(_values, head)), _SAMPLE_CELLS)
-        cells = {str(value).strip() for value in values if isinstance(value, str | float)}
-        found, mark = Notation.of(self._settings, self._sample | cells), self.notation.decimal
-        if found.decimal == mark or not any(mark in c and is_number(c) for c in self._sample):
-            self.notation = found
-        self._sample |= cells
+        values = [*islice(chain.from_iterable(map(_values, head)), _SAMPLE_CELLS)]
+        texts = {value.strip() for value in values if type(value) is str}
+        floats = {value for value in values if type(value) is float}
+        if any("," in text or text.count(".") > 1 for text in chain(self._texts, texts)):
+            earlier, mark = {*self._texts, *map(str, self._floats)}, self.notation.decimal
+            found = Notation.of(self._settings, {*earlier, *texts, *map(str, floats)})
+            if found.decimal == mark or not any(mark in c and is_number(c) for c in earlier):
+                self.notation = found
+        self._texts |= texts
+        self._floats |= floats
         self._sampled += len(head)
 
 
@@ -201,22 +242,31 @@ def _values(item: Parsed) -> Iterable[Any]:
     return () if isinstance(item, str) else item.values()
 
 
-def _exhaustive(slots: type[Slots], optional: list[str]) -> Any:
-    """These slots, which refuse a record with any key but theirs and the `optional` ones."""
-    keys = {f"other{i}": key for i, key in enumerate({*optional} - {*slots.names})}
-    return msgspec.defstruct(
+def _decoder(columns: Mapping[str, float | None], others: Collection[str] | None) -> Any:
+    """A decoder to `Slots`, of records that have all the columns and any other keys.
+
+    Or, given the `others`, of records that have no key but those, and so may lack columns: an
+    unknown key could be another spelling of one.
+    """
+    names = [*columns, *sorted({*(others or ())} - columns.keys())]
+    keys = {f"slot{position}": name for position, name in enumerate(names)}
+    fields: list[Any] = list(keys)
+    if others is not None:
+        fields = [(field, Any, columns.get(name)) for field, name in keys.items()]
+    slots = msgspec.defstruct(
         "Slots",
-        [(field, msgspec.Raw, None) for field in keys],
-        bases=(slots,),
+        fields,
+        bases=(Slots,),
         rename=keys,
-        namespace={"names": [*slots.names, *keys.values()]},
-        forbid_unknown_fields=True,
+        namespace={"names": names},
+        forbid_unknown_fields=others is not None,
     )
+    return msgspec.json.Decoder(slots)
 
 
 def _object(line: bytes) -> Parsed:
     with suppress(*_NOT_JSON):
-        return _decode_object(line)
+        return _OBJECTS.decode(line)
     try:
         record = json.loads(line.decode())  # Which accepts the NaN that Python writes.
         msgspec.json.encode(record)  # Half of a surrogate pair could not be written out again.

@@ -1,0 +1,144 @@
+"""One ordinary record or label, through the clock and the held records to the fast path.
+
+As the fast path does, it declines whatever is unusual, and a batch of one line then takes it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamreg.errors import DataError
+from streamreg.kernels import held as at
+from streamreg.kernels.compiler import Array, bound
+from streamreg.online.clock import stamp_of
+from streamreg.online.coders import MOST_SPELLINGS
+from streamreg.online.fast_path import FastPath
+from streamreg.online.intake import Intake
+from streamreg.online.late import EXPIRIES
+from streamreg.online.learner import Learner
+from streamreg.sources.records import Record, label_of, values_of
+
+_UNUSUAL = (LookupError, TypeError, ValueError, OverflowError)
+_NO_TIME = np.full(1, np.nan)
+
+
+class Singles:
+    def __init__(self, learner: Learner, fast_path: FastPath, intake: Intake) -> None:
+        self._learner, self._fast_path, self._intake = learner, fast_path, intake
+        settings = learner.settings
+        self._id, self._time = settings.id or "", settings.time or ""
+        self._target = learner.design.recipe.target
+        self._stamps, self._kinds = np.zeros(1), np.zeros(1, int)
+        if settings.id:
+            self._late = late = intake.late_labels(learner)
+            self._numbers = [late.needs[j][0] for j in late.numbers]
+            self._others = [late.needs[j][0] for j in late.others]
+            self._names = [*self._numbers, *self._others]
+            self._family, self._classes = learner.state.family, set[Any]()
+            self._offsets = np.zeros(2, np.int64)
+            self._key_of: Callable[..., int] = bound(at.key_of, b"", self._offsets)
+
+    def learn(self, x: Record, y: Any) -> bool:
+        """Learn from a record, where there are no ids."""
+        try:
+            before, (time,) = self._tick(values_of([x], self._time)[0])
+        except _UNUSUAL:
+            return False
+        if self._fast_path.learn_served(x, y, time=time):
+            self._intake.costs.append(self._fast_path.cost)
+            return True
+        if self._intake.clock:
+            self._intake.clock.state[:] = before
+        return False
+
+    def serve(self, x: Record) -> Any:
+        """Predict a record and hold it. Returns None to decline."""
+        if (prediction := self._fast_path.predict(x)) is None:
+            return None
+        held = self._late.held
+        try:
+            numbers, others = [x[name] for name in self._numbers], [x[n] for n in self._others]
+            held.stage_one(self._key(x[self._id]), numbers, others)
+            _, times = self._tick(values_of([x], self._time)[0] if self._intake.clock else None)
+        except _UNUSUAL:
+            return None
+        prediction = self._take(at.RECORD, times, x, prediction)
+        self._intake.unlearned.unlabelled += 1
+        return prediction
+
+    def label(self, id: Any, y: Any, time: Any) -> bool | None:
+        """Whether a record was held under this id. Returns None to decline."""
+        try:
+            if not self._is_target(y):
+                return None
+            self._late.held.stage_one(self._key(id), (), ())
+            _, times = self._tick(time)
+        except _UNUSUAL:
+            return None
+        labels = self._intake.counts.labels
+        self._take(at.LABEL, times, {}, y)
+        return self._intake.counts.labels > labels
+
+    def _take(self, kind: int, times: Array, x: Record, value: Any) -> Any:
+        """Take the steps for a staged line. `value` is its label, or its record's prediction."""
+        held, intake, default = self._late.held, self._intake, self._late.default
+        self._kinds[0], is_stale = kind, False
+        for action, place, _ in held.match(self._kinds, times).tolist():
+            if action == at.SERVE:
+                value = self._fast_path.predict(x) if is_stale else value
+                held.contents.scores[:, place] = self._fast_path.score
+            elif action == at.LEARN or (action in EXPIRIES and default is not None):
+                try:
+                    self._learn_held(place, value if action == at.LEARN else default, times[0])
+                except DataError as error:
+                    intake.note_dropped(error)
+                is_stale = True
+            intake.count(action)
+        intake.counts.lines += 1
+        return value
+
+    def _is_target(self, y: Any) -> bool:
+        """Whether it is sure to be accepted, as there is no way back once a step has been taken."""
+        if (classes := self._learner.classes) is None:
+            is_number = (
+                isinstance(y, int | float | np.integer) and abs(y) <= self._learner.state.limit
+            )
+            return bool(is_number and self._family.accepts(np.array([y], float))[0])
+        is_new = y not in self._classes and isinstance(y, str | int | float | np.generic)
+        if is_new and len(self._classes) < MOST_SPELLINGS and label_of(y) in classes:
+            self._classes.add(y)
+        return y in self._classes
+
+    def _key(self, id: Any) -> int:
+        if type(id) in (str, int) and (key := self._key_of(str(id).encode(), self._offsets)):
+            return key
+        raise ValueError
+
+    def _tick(self, time: Any) -> tuple[Any, Any]:
+        """The clock's state before this timestamp, and the time after it, in an array."""
+        if not (clock := self._intake.clock):
+            return None, _NO_TIME
+        self._stamps[0] = stamp_of(time)
+        return clock.state.copy(), clock.tell(self._stamps)
+
+    def _learn_held(self, place: int, y: Any, time: float) -> None:
+        """It cannot decline, as other records may have been learned for the same line."""
+        held, intake = self._late.held, self._intake
+        x = dict(zip(self._names, held.values_at(place), strict=True))
+        score = held.contents.scores[0, place]
+        if self._fast_path.learn_served(x, y, score, time):
+            cost = self._fast_path.cost
+        else:
+            batch = self._learner.read([x | {self._target: y}], "learn")
+            if batch.marks.gaps:
+                raise DataError(batch.marks.about_gap(0))
+            batch.times[:], batch.served[:] = time, score
+            self._learner.run(batch)
+            intake.unlearned.add(batch)
+            if math.isnan(cost := float(batch.costs[0])):  # Its weight is zero.
+                return
+            self._fast_path.remember(x, y, batch.records[0])
+        intake.costs.append(cost)
+        intake.counts.lines -= 1  # A waiting cost counts as a line, but its caller counts this one.
