@@ -107,7 +107,7 @@ class Singles:
             )
             return bool(is_number and self._family.accepts(np.array([y], float))[0])
         is_new = y not in self._classes and isinstance(y, str | int | float | np.generic)
-        if is_new and len(self._classes) < MOST_SPELLINGS and label_of(y) in classes:
+        if is_new and len(self._classes) < MOST_SPELLINGS and label_of(y) in list(classes):
             self._classes.add(y)
         return y in self._classes
 
