@@ -1,11 +1,12 @@
 """The exact solver for losses other than the squared: a fit on a sample, then a few passes."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from streamreg.errors import FitError
-from streamreg.estimators.assembly import assemble, training_figures
+from streamreg.estimators.assembly import assemble, spans_constant, training_figures
 from streamreg.estimators.covariance import needs_sandwich, with_likelihood_errors
 from streamreg.estimators.cross_validation import Choice, cross_validate, with_choice
 from streamreg.estimators.leverage import Passes
@@ -26,8 +27,7 @@ from streamreg.solvers.search import Outcome, Point
 
 _TOLERANCE = 1e-15  # On the cost, so about its root on the Hessian and the standard errors.
 _NEAR = 1e-9  # One more of Newton's steps leads from this gap to the tolerance.
-_COSTLY = 2.5  # From this `hessian_price` on, more passes of the cheap kind take less time.
-_MOST_CHEAP_PASSES = 20
+_COSTLY = 2.5  # Below this `hessian_price`, every pass sums the Hessian.
 _OVERFLOW = (
     "The predictions overflow. The offset is added to the log of the mean, so an exposure goes in "
     "as ln(exposure)."
@@ -38,8 +38,8 @@ _GAVE_UP = "The solver reached its limit on steps. A penalty would make the mini
 def fit_by_newton(task: Task) -> Plan[Fit]:
     settings = task.settings
     objective, screening = yield from screen(task)
-    sums, terms, sample = screening.sums, screening.terms, screening.sample
-    null, choice = objective.start(sums.moments, sample), None
+    sums, terms = screening.sums, screening.terms
+    null, choice = _null_model(objective, screening), None
     fallback = yield from _fallback(objective, screening, null)
     ridge = _sample_ridge(objective, screening, fallback)
     unbounded = bool(objective.loss.limits) and not settings.penalized
@@ -77,6 +77,20 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     return with_outcome(with_choice(fit, choice), outcome, _GAVE_UP) if fit.converged else fit
 
 
+def _null_model(objective: Objective, screening: Screening) -> Array:
+    """It predicts the mean, if it can. With the log link, a score of zero may be very far off."""
+    moments, sample = screening.sums.moments, screening.sample
+    if (
+        not objective.loss.log_link
+        or screening.terms.settings.intercept
+        or objective.axes is not None
+    ):
+        return objective.start(moments, sample)
+    constant = np.zeros(screening.space.size)
+    constant[0] = objective.mean_score(moments, sample)
+    return screening.nearest(constant) * spans_constant(screening.terms, moments)
+
+
 def _fallback(objective: Objective, screening: Screening, null: Array) -> Plan[Point | None]:
     """With the log link, the sample's fit can overflow on a larger value than the sample has.
 
@@ -92,10 +106,9 @@ def _fallback(objective: Objective, screening: Screening, null: Array) -> Plan[P
 
 def _sample_ridge(objective: Objective, screening: Screening, null: Point | None) -> Array:
     """A row's worth, which keeps what only the sample separates from going to infinity."""
-    if null:  # The cost of an amount is in the target's units, and so is its dispersion.
+    strength = 1.0 if objective.loss.limits else 1e-6
+    if null and objective.loss.limits:  # The cost is in the target's units, as the dispersion is.
         strength = null.details.pearson / screening.sample.weight
-    else:
-        strength = 1.0 if objective.loss.limits else 1e-6
     ridge: Array = strength * screening.row_ridge / len(screening.sample)
     return ridge
 
@@ -130,17 +143,19 @@ def _minimize(
         settings.penalized or needs_sandwich(settings)
     )
     passes = Passes(objective, screening, fallback)
-    if isinstance(feed, Feed) and objective.hessian_price > _COSTLY:
+    # A step with the sample's Hessian leaves about this share of the gap.
+    left = min(0.5, (1 + len(start)) / len(screening.sample))
+    steps = math.ceil(math.log(_TOLERANCE) / math.log(left))
+    if isinstance(feed, Feed) and objective.hessian_price > max(_COSTLY, steps / 3):
         hessian = (yield from objective.on(screening.sample, curved=True)(start)).hessian
         assert hessian is not None
-        most = min(_MOST_CHEAP_PASSES, round(3 * objective.hessian_price))
         cheap = newton(
             objective.on(feed),
             start,
             objective.penalty,
             30 * _TOLERANCE,
             hessian + np.diag(ridge),
-            evaluations=most,
+            evaluations=2 * steps,
             fallback=fallback,
         )
         start = end_of((yield from cheap))

@@ -115,19 +115,20 @@ class Objective:
         return self.loss.statistics(point.cost, float(point.details.metrics.target.mean[0]))
 
     def start(self, moments: Moments, sample: Rows | None = None) -> Array:
-        """The model that predicts the mean, if there is an intercept to do it with.
-
-        The `sample` says how much of that the offset does already.
-        """
+        """The model that predicts the mean, if there is an intercept to do it with."""
         beta = np.zeros(self.space.size)
-        beta[:1] = self.loss.link(moments.mean[-1:])
-        if sample is not None and len(sample.offset):
-            offset, shares = sample.offset, sample.full_weights / sample.weight
-            if self.loss.log_link:
-                beta[0] -= offset.max() + np.log(shares @ np.exp(offset - offset.max()))
-            else:
-                beta[0] -= shares @ offset
+        beta[0] = self.mean_score(moments, sample)
         return self.theta(beta)
+
+    def mean_score(self, moments: Moments, sample: Rows | None) -> float:
+        """The score of the target's mean, less what the offset gives of it in the `sample`."""
+        score = float(self.loss.link(moments.mean[-1:])[0])
+        if sample is None or not len(sample.offset):
+            return score
+        offset, shares = sample.offset, sample.full_weights / sample.weight
+        if self.loss.log_link:
+            return score - float(offset.max() + np.log(shares @ np.exp(offset - offset.max())))
+        return score - float(shares @ offset)
 
     def scores(self, rows: Rows, theta: Array) -> Array:
         return scores_of(self.space, self.beta(theta), rows)
@@ -158,7 +159,7 @@ class Objective:
 
         def evaluate(theta: Array) -> Plan[Point]:
             sums = yield from fold(feed, self.sums_at(theta, curved, expected), "Descending")
-            return self.point(theta, sums, curved)
+            return self.point(theta, sums, curved=curved)
 
         return evaluate
 

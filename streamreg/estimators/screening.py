@@ -13,6 +13,7 @@ from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey, Task
 from streamreg.kernels.compiler import Array
 from streamreg.passes.plan import Feed, Plan
+from streamreg.solvers.quadratic import solver_for
 from streamreg.terms.names import Terms
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
@@ -43,6 +44,11 @@ class Screening:
     def mass(self) -> Array:
         """The mean square of each term of the basis."""
         return self.products.diagonal()
+
+    def nearest(self, beta: Array) -> Array:
+        """The coefficients at `places` whose scores are nearest to those of `beta` on the basis."""
+        own = self.products[self.places]
+        return solver_for(own[:, self.places])(own @ beta)
 
     @property
     def feed(self) -> Feed | Rows:

@@ -26,7 +26,6 @@ from streamreg.passes.accumulators.statistics import LevelMoments, Moments
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.solvers.newton import end_of
 from streamreg.solvers.orthogonal import factor_terms, inverse_root
-from streamreg.solvers.quadratic import solver_for
 from streamreg.solvers.search import Outcome
 from streamreg.terms.change_of_basis import submatrix
 from streamreg.terms.design import Block
@@ -53,14 +52,14 @@ def pure_level_start(objective: Objective, screening: Screening) -> Array:
 
     Its best coefficient is infinite, and each of Newton's steps would add only one to it.
     """
-    products, places = screening.products, screening.places
     if isinstance(objective, ClassObjective):
-        return objective.theta(_CERTAIN * empty_cells(screening.terms, objective, products))
+        return objective.theta(
+            _CERTAIN * empty_cells(screening.terms, objective, screening.products)
+        )
     scores = _pure_levels_sides(objective.loss, screening) * _CERTAIN / objective.loss.tail_rate
     if objective.axes is not None or not scores.any():
         return objective.theta(scores)
-    # A reference level is no term, so least squares finds the terms that add up to it.
-    return solver_for(products[np.ix_(places, places)])(products[places] @ scores)
+    return screening.nearest(scores)  # A reference level is no term, but others add up to it.
 
 
 def _pure_levels_sides(loss: Family, screening: Screening) -> Array:

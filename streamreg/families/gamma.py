@@ -19,5 +19,9 @@ class Gamma(LogLink, frozen=True):
     targets = "above zero, as loss: gamma needs (tweedie also takes zeros)"
     limits = ()
 
+    @property
+    def power(self) -> float:
+        return 2.0
+
     def accepts(self, y: Array) -> Array:
         return y > 0

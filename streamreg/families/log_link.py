@@ -39,6 +39,19 @@ class LogLink(Family, frozen=True):
     ranked_by = "deviance"
     headline = ("rmse", "deviance", "mae")
 
+    @property
+    def power(self) -> float:
+        """Of μ, in the variance."""
+        return self.parameter
+
+    @property
+    def tail_rate(self) -> float:
+        return 2.0 - self.power
+
+    def expected_curvature(self, score: Array, weights: Array) -> Array:
+        curvature = self.respond((2.0 - self.power) * score)
+        return curvature * weights if len(weights) else curvature
+
     def accepts(self, y: Array) -> Array:
         return y >= 0
 

@@ -14,3 +14,7 @@ def _derivatives(parameter: float, score: float, y: float) -> Triple:
 class Poisson(LogLink, frozen=True):
     title = "Poisson regression"
     derivatives = _derivatives
+
+    @property
+    def power(self) -> float:
+        return 1.0

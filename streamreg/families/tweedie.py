@@ -23,7 +23,3 @@ class Tweedie(LogLink, frozen=True):
     title = "Tweedie regression (power {:g})"
     derivatives = _derivatives
     has_dispersion = True
-
-    @property
-    def tail_rate(self) -> float:
-        return 2.0 - self.parameter

@@ -53,13 +53,15 @@ def newton(
             trial = yield from evaluate(theta + share * step)
             left -= 1
             rise = trial.cost + penalty.value(trial.theta) - cost
-            if rise <= 1e-13 * cost:  # The last steps gain less than the cost's own rounding.
+            end_slope = -_promise(trial, penalty, -1e-6 * share * step) / 1e-6
+            # A shortened step that still ends far up the other side would only lead to a zigzag.
+            across = share < 1 and end_slope > -0.5 * share * slope
+            if rise <= 1e-13 * cost and not across:  # The last steps gain less than the rounding.
                 break
             if share == 1.0 and rise <= _ROUNDING * cost and gap <= _ROUNDING:
                 return Outcome(point, step, True, gap, _ROUNDING)
             if left <= 0:
                 return Outcome(point, step, False, gap, tolerance)
-            end_slope = -_promise(trial, penalty, -1e-9 * share * step) / 1e-9
             share = 1.0 if share > 1 else share * _backtracked(rise, share * slope, end_slope)
         last_step, last_gradient = step, point.gradient + penalty.l2 * theta
         point = trial if trial.hessian is not None else _with_updated_hessian(point, trial)
@@ -96,9 +98,10 @@ def _backtracked(rise: float, slope: float, end_slope: float) -> float:
     is where the tangents at the two ends meet, however near the start that is.
     """
     share = max(0.02, shorter(rise, slope))
-    if np.isfinite(end_slope) and slope < 0 < rise < end_slope:
-        return min(share, (end_slope - rise) / (end_slope - slope))
-    return share
+    if not (slope < min(rise, 0) and max(rise, 0) < end_slope < np.inf):
+        return share
+    meeting = (end_slope - rise) / (end_slope - slope)
+    return meeting if rise <= 0 else min(share, meeting)
 
 
 def _with_updated_hessian(point: Point, trial: Point) -> Point:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import TweedieRegressor
 
 import streamreg
+from streamreg.terms.rows import Draw, uniform
 from tests.tables import assert_same_fit, matrix, trips, values
 
 LOG = sm.families.links.Log()
@@ -202,3 +203,27 @@ def test_formats_chunks_and_saving_change_nothing(tmp_path):
     assert_same_fit(fitted(tmp_path / "policies.csv", "gamma", chunk_rows=700), model, digits=8)
     model.save(tmp_path / "model.json")
     assert_allclose(streamreg.load(tmp_path / "model.json").predict(table), model.predict(table))
+
+
+@pytest.mark.parametrize("loss", PEERS)
+def test_a_category_stands_in_for_the_intercept(loss):
+    table = policies(1000).with_columns(pl.col(loss) * 1e9)
+    model, usual = fitted(table, loss, intercept=False), fitted(table, loss)
+    assert model.coef["g=a"] == pytest.approx(usual.coef["(intercept)"], rel=1e-9)
+    assert model.std_error["x"] == pytest.approx(usual.std_error["x"], rel=1e-7)
+
+
+@pytest.mark.parametrize("loss", PEERS)
+@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+@pytest.mark.usefixtures("as_if_large")
+def test_every_fold_and_alpha_shares_each_pass(loss, penalty):
+    table, options = policies(3000), {"features": ["x", "z", "g", "h"], "weights": "w"}
+    model = fitted(table, loss, penalty=penalty, **options)
+    assert model.converged
+    assert model.passes <= 14 < len(model.path.alphas)
+    folds = (5 * uniform(np.arange(3000, dtype=np.uint64), 0, Draw.FOLD)).astype(int)
+    cost = 0.0
+    for held in (folds == k for k in range(5)):
+        own = fitted(table.filter(~held), loss, penalty=penalty, alpha=model.alpha, **options)
+        cost += own.evaluate(table.filter(held))["deviance"] / 2 * table.filter(held)["w"].sum()
+    assert min(model.path.errors) == pytest.approx(cost / table["w"].sum(), rel=2e-4)

@@ -25,6 +25,9 @@ def test_a_family_agrees_with_itself(name):
     )
     np.testing.assert_allclose((above - below)[:2] / 2e-6, here[1:], rtol=1e-6, atol=1e-7)
     np.testing.assert_allclose(family.link(family.respond(score)), score)
+    if family.log_link:
+        at_mean = family.evaluate(score, family.respond(score), weights)
+        np.testing.assert_allclose(family.expected_curvature(score, weights), at_mean[2])
     errors = family.errors.rows(parameter, score, y, weights)
     np.testing.assert_allclose(errors[0], weights * family.respond(score))
     assert family.cost_sum(score, y, weights) == pytest.approx(here[0].sum())

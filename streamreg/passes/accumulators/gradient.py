@@ -87,6 +87,7 @@ class Gradient(Accumulator):
         self._hessian.reserve(self._space.sizes)
         return self._hessian.matrix()
 
+    @np.errstate(over="ignore", invalid="ignore")  # A trial that overflows will be turned down.
     def update(self, rows: Rows) -> None:
         if not self._hessian and can_fuse(self._space, self._loss):
             score, cost = add_gradient(self._space, self._loss, self._beta, rows, self.gradient)
@@ -102,12 +103,8 @@ class Gradient(Accumulator):
         loss = self._loss
         if not loss.log_link:
             return loss.hessian_weights(score, rows.y, slope, curvature)
-        # Without a dispersion the link is the canonical one, whose curvature is as expected.
-        expected = (
-            loss.expected_curvature(score, rows.weights) if loss.has_dispersion else curvature
-        )
-        with np.errstate(over="ignore", invalid="ignore"):  # Such a trial will be turned down.
-            self.pearson += float(slope @ (slope / expected.clip(1e-300)))
+        expected = loss.expected_curvature(score, rows.weights)
+        self.pearson += float(slope @ (slope / expected.clip(1e-300)))
         return expected if self._expected else curvature
 
     def merge(self, other: Self) -> None:
