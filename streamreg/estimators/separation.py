@@ -13,7 +13,7 @@ from streamreg.errors import FitError
 from streamreg.estimators.class_objective import ClassObjective
 from streamreg.estimators.covariance import replace_inference
 from streamreg.estimators.descent.references import against_references
-from streamreg.estimators.multinomial import empty_cells, open_directions
+from streamreg.estimators.multinomial import empty_cells, open_directions, separated_terms
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.screening import Screening
 from streamreg.families import Family
@@ -139,6 +139,14 @@ def check_by_term(fit: Fit, sample: Rows, feed: Feed) -> Plan[Fit]:
 
     What separates the data separates a sample, so most fits need no pass for this.
     """
+    find = separated_terms if fit.predictor.loss.per_class else _separated_terms
+    for rows in (sample,) if len(sample) == fit.rows else (sample, feed):
+        if not (moved := (yield from find(fit, rows)))[fit.places].any():
+            return fit
+    return noting_separation(fit, moved)
+
+
+def _separated_terms(fit: Fit, rows: Feed | Rows) -> Plan[Array]:
     design, limits = fit.predictor.space.design, fit.predictor.loss.limits
     statistics: Starts = {
         "numbers": partial(Moments, len(design.recipe.numbers) + 1),
@@ -148,12 +156,9 @@ def check_by_term(fit: Fit, sample: Rows, feed: Feed) -> Plan[Fit]:
         side: partial(Mapped, partial(_targets_other_than, limit), statistics)
         for side, limit in zip(_SIDES, [*limits, np.inf], strict=False)
     }
-    for rows in (sample,) if len(sample) == fit.rows else (sample, feed):
-        totals = yield from fold(rows, partial(Bundle, sides), "Checking for separation")
-        moved = _by_numbers(fit, totals) | _by_levels(fit, totals)
-        if not moved[fit.places].any():
-            return fit
-    return noting_separation(fit, moved)
+    totals = yield from fold(rows, partial(Bundle, sides), "Checking for separation")
+    moved: Array = _by_numbers(fit, totals) | _by_levels(fit, totals)
+    return moved
 
 
 def _targets_other_than(limit: float, rows: Rows) -> Rows:
