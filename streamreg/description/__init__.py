@@ -53,5 +53,6 @@ def description_of(data: Any, given: Mapping[str, Any]) -> Description:
         _log.warning("%s", note)
     columns = described(encoder, profile)
     for name, column in columns.items():
-        column.notes += notes_on(column, profile.odd.get(name), columns.get(encoder.target or ""))
+        notes = notes_on(column, profile.odd.get(name), is_target=name == encoder.target)
+        column.notes += [encoder.faults[name]] if name in encoder.faults else notes
     return Description(profile.rows, list(columns.values()), encoder.target)

@@ -93,7 +93,7 @@ def _add_numbers(column: Described, profile: Profile, at: int, sample: pl.Series
     column.levels, column.estimated = _levels(profile.sketch(at), len(keys), column.present)
     if rows:
         (low, high), column.values = extent.tolist(), keys.view(np.float64)
-        column.min, column.max, column.mean = low, high, min(max(mean, low), high)
+        column.min, column.max, column.mean = low, high, mean
         column.sd = math.sqrt(max(squares, 0) / (rows - 1)) if rows > 1 else None
         if commonest := _commonest(column, pl.Series(column.values), counts, sample):
             column.commonest = spelled(commonest[0], column.type)
@@ -169,6 +169,7 @@ def _add_correlations(
     target = moments[-1, figures.ALONE]
     for name, counts in zip(encoder.labels, profile.labels, strict=True):
         rows, sums = counts.target[:, counts.target[0] > 0]
-        if counts.is_exact and len(rows) > 1:
+        # The means of levels that have a row or two would match the target by chance.
+        if counts.is_exact and 1 < len(rows) <= rows.sum() / 2:
             between = rows @ (sums / rows - target[figures.MEAN_X]) ** 2
             columns[name].correlation = math.sqrt(min(between / target[figures.XX], 1.0))

@@ -47,8 +47,9 @@ class BatchEncoder:
             names.append(self.target)
         if not names:
             raise DataError(f"{source.name} has no columns to describe.")
+        self.faults: dict[str, str] = {}  # Why a column cannot be read at all.
         self.kinds = {
-            name: catalog.kind(name) if name in settings.derive else source.kind(name)
+            name: catalog.kind(name) if name in settings.derive else self._kind(source, name)
             for name in names
         }
         categorical = {*map(catalog.canonical, settings.categorical)}
@@ -62,6 +63,13 @@ class BatchEncoder:
         self._where = catalog.condition(settings.where, "where")
         tested = self._where.columns if self._where else ()
         self._columns = Columns(catalog, [*self.numbers, *tested], self.labels)
+
+    def _kind(self, source: Source, name: str) -> Kind:
+        try:
+            return source.kind(name)
+        except DataError as error:  # Such as a pandas column of numbers and words.
+            self.faults[name] = str(error)
+            return Kind.OTHER
 
     @property
     def needs(self) -> tuple[tuple[str, Kind], ...]:

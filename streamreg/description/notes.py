@@ -14,7 +14,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid))$|[a-z]I[Dd]$")
 _FEWEST_ROWS = 10  # Among fewer, any column may well have no repeats.
 
 
-def notes_on(column: Described, odd: OddCells | None, target: Described | None) -> Iterator[str]:
+def notes_on(column: Described, odd: OddCells | None, is_target: bool) -> Iterator[str]:
     name = f"Column {column.column!r}"
     if odd:
         cells = count_of(odd.cells, "odd cell")
@@ -24,9 +24,9 @@ def notes_on(column: Described, odd: OddCells | None, target: Described | None) 
         yield f"{name} has {values}, left out of its figures. Leave such rows out with where."
     if column.type == "other":
         yield f"{name} holds records, bytes or lists of numbers, which a model cannot use."
-    elif not column.present:
-        yield from [] if odd else [f"{name} has no values. Leave it out with exclude."]
-    elif 2 * (column.missing or 0) > column.rows:
+    elif column.missing == column.rows and not odd:
+        yield f"{name} has no values. Leave it out with exclude."
+    elif 2 * (column.missing or 0) > column.rows and not odd:
         yield (
             f"{name} is missing in {1 - column.present / column.rows:.0%} of the rows, which a "
             "fit would drop. Leave it out with exclude, or fill it with missing: mean."
@@ -35,7 +35,7 @@ def notes_on(column: Described, odd: OddCells | None, target: Described | None) 
         return
     if column.levels == 1 and column.present > 1:
         yield f"{name} is constant, so a fit can learn nothing from it."
-    if column is not target:
+    if not is_target:
         yield from _feature_notes(column, name)
     elif column.labels is not None and (column.levels or 0) > 2:
         yield f"{name} has more than two classes, so there is no correlation with it."
