@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from streamreg.description.encoder import BatchEncoder, classes_as_numbers
-from streamreg.description.profile import LabelCounts, Profile, entries_of
+from streamreg.description.profile import LabelCounts, Profile, entries_of, for_display
 from streamreg.kernels import figures
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.distinct import DEPTH, Sketch
 from streamreg.sources.base import Kind
-from streamreg.sources.values import as_labels
 
 _FEWEST_REPEATS = 5  # In the sample, for a value to be called the commonest.
 _EXACT_INTEGERS = 2.0**53
@@ -113,11 +111,7 @@ def _add_labels(column: Described, counts: LabelCounts, sample: pl.Series) -> No
         column.missing = int(rows[~present].sum())
         column.type, cells = "text" if column.type == Kind.TEXT else "category", column.present
     column.levels, column.estimated = _levels(counts.sketch, int(present.sum()), cells)
-    if counts.is_exact:
-        texts = pa.chunked_array(counts.texts, pa.large_string())
-        labels = as_labels(pl.Series(texts)).filter(present)
-    else:
-        labels = sample
+    labels = for_display(counts.texts).filter(present) if counts.is_exact else sample
     column.labels = labels.unique().sort()
     if commonest := _commonest(column, labels, rows[present], sample):
         column.commonest, column.commonest_rows = commonest

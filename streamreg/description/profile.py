@@ -6,26 +6,24 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streamreg.description.encoder import Batch, BatchEncoder
 from streamreg.kernels import distinct, figures
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.distinct import COUNT, DEPTH, KEY, SIZE
-from streamreg.kernels.hashes import scramble
 from streamreg.passes.accumulators.base import Accumulator
 from streamreg.sources.bags import as_arrow
 from streamreg.sources.base import Kind, OddCells
 from streamreg.sources.values import as_labels
 from streamreg.terms.hashing import label_hashes
 from streamreg.terms.levels import is_text
-from streamreg.terms.rows import Draw
 
 MOST_LEVELS = 10_000  # Of a column, for them to be counted exactly.
 _FEWEST_LEVELS = 1000
 _ALL_LEVELS = 2**20  # The columns of a wide table share this many.
-_SAMPLE_ROWS = 4000
+_SAMPLE_ROWS = 2000
 _LABEL_CHARACTERS = 200  # No more of a label is kept for display.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # Its multiples spread evenly over the 64-bit range.
 _NONE = np.empty(0, np.int64)
 
 
@@ -154,14 +152,14 @@ class LabelCounts:
 
 
 class RowSample:
-    """The rows whose identities have the least hashes. It shows a large column's common values."""
+    """The rows with the least draws, which show the common values of a column of many levels."""
 
     def __init__(self, bounds: Bounds) -> None:
         self._bounds, self._size = bounds, min(_SAMPLE_ROWS, bounds.levels)
         self._parts: list[tuple[Array, Array, list[pa.Array]]] = []  # Draws, numbers and labels.
 
     def add(self, batch: Batch, scalar: list[bool]) -> None:
-        draws = scramble(batch.identity, 0, Draw.SAMPLE)
+        draws = batch.identity * _GOLDEN
         if len(rows := self._least(draws)):
             numbers = batch.numbers.at(rows).matrix if batch.numbers else np.empty((0, len(rows)))
             labels = [
@@ -177,7 +175,7 @@ class RowSample:
         """The sampled values, in the order of the sketches."""
         _, numbers, labels = self._pruned()
         floats = [pl.Series(own).filter(np.isfinite(own)) for own in numbers]
-        return floats + [as_labels(pl.Series(own)).drop_nulls() for own in labels]
+        return floats + [for_display([own]).drop_nulls() for own in labels]
 
     def _extend(self, parts: list[tuple[Array, Array, list[pa.Array]]]) -> None:
         self._parts += parts
@@ -199,8 +197,15 @@ class RowSample:
 
 
 def _text_at(labels: pa.Array, rows: Array) -> pa.Array:
-    """These rows' labels for display, which `as_labels` has yet to trim."""
+    """These rows' labels. Trimming and cutting are slow, so `for_display` does most of that."""
     cells = labels.take(as_arrow(rows))
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     cells = cells if is_text(cells) else as_labels(pl.Series(cells)).to_arrow()
-    return pc.utf8_slice_codeunits(cells.cast(pa.large_string()), 0, _LABEL_CHARACTERS)
+    if cells.get_total_buffer_size() > _LABEL_CHARACTERS * len(cells):
+        cells = pl.Series(cells).str.head(_LABEL_CHARACTERS).to_arrow()
+    return cells.cast(pa.large_string())
+
+
+def for_display(texts: list[pa.Array]) -> pl.Series:
+    cells = pl.Series(pa.chunked_array(texts, pa.large_string()))
+    return as_labels(cells.str.head(_LABEL_CHARACTERS))

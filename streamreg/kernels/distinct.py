@@ -12,6 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 from streamreg.kernels.hashes import slot_of
+from streamreg.kernels.intrinsics import prefetch
 
 Sketch = tuple[Array, Array, Array]
 """Its size and depth; a key and a count for each entry; a hash table of entries' codes plus one."""
@@ -19,6 +20,8 @@ Sketch = tuple[Array, Array, Array]
 SIZE, DEPTH = range(2)
 KEY, COUNT = range(2)
 _GROUP = 64  # Keys that are tested together, as the bits of one word.
+_AHEAD = 2048  # What lies so many keys on is fetched meanwhile, for the caller's next band.
+_HALF = 2**32 - 1
 _NEGATIVE_ZERO = -(2**63)
 
 
@@ -30,10 +33,12 @@ def _key_at(keys: Array, i: int) -> int:
 
 @helper
 def _is_sampled(key: int, depth: int) -> bool:
-    """By a multiplicative hash, whose high bits are good. A full mix is twice as slow."""
-    bits = np.uint64(key)
-    hashed = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return bool(hashed <= np.uint64(2**64 - 1) >> np.uint64(depth))
+    """By a multiplicative hash of each half, as vector units multiply only 32 bits at a time.
+
+    The second multiplier is even, which drops a float's sign, so both zeros pass or fail alike.
+    """
+    hashed = ((key & _HALF) * 0x85EBCA6B + (key >> 32 & _HALF) * 0xC2B2AE36) & _HALF
+    return hashed <= _HALF >> depth
 
 
 @helper
@@ -88,9 +93,11 @@ def count(sketch: Sketch, keys: Array, weights: Array, codes: Array) -> None:
                 weight = weights[np.uint64(i)] if len(weights) else 1
                 codes[np.uint64(i)] = _add(sketch, _key_at(keys, i), weight)
             continue
+        for i in range(start + _AHEAD, start + _AHEAD + _GROUP, 8):
+            prefetch(keys, i)
         sampled = 0
         for i in range(len(group)):  # This vectorizes, and in a deep sketch is nearly all the work.
-            sampled |= int(_is_sampled(_key_at(group, i), depth)) << i
+            sampled |= int(_is_sampled(group[i], depth)) << i
         while sampled:
             _add(sketch, _key_at(group, trailing_zeros(sampled)), 1)
             sampled &= sampled - 1
