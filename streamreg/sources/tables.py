@@ -82,6 +82,9 @@ class Table:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Every column, as Arrow. One that cannot be converted is a fault only if it is used."""
         step = max(2**20 // max(len(self._keys), 1), 1024)
+        # A name that comes twice does so in the batches too, for an error that says so.
+        named = set(self.header.names)
+        names = [name for key in self._keys if (name := str(key).strip()) in named]
         for start in range(0, max(self.rows, 1), step):
             arrays = {}
             for name in self.header.names:
@@ -90,7 +93,7 @@ class Table:
                 except DataError:
                     rows = min(step, self.rows - start)
                     arrays[name] = pa.repeat(pa.scalar({"mixed values": True}), rows)
-            yield pa.record_batch(arrays)
+            yield pa.record_batch([arrays[name] for name in names], names)
 
 
 def _common_length(columns: Mapping[Any, Any]) -> int:

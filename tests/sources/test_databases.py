@@ -187,6 +187,14 @@ def test_a_duckdb_relation_or_an_arrow_stream_serves_several_passes():
     assert len(expected.predict(Stream([]))) == 0
 
 
+def test_a_name_that_a_join_repeats_is_an_error_only_if_it_is_used():
+    table = pa.table([[1, 2, 3], [1, 2, 3], [1, 2, 4], [2, 4, 8]], ["id", "id", "x", "y"])
+    with pytest.raises(DataError, match="more than one column named 'id'"):
+        streamreg.fit(table.to_reader(), target="y")
+    model = streamreg.fit(table.to_reader(), target="y", exclude=["id"])
+    assert model.coef["x"] == pytest.approx(2)
+
+
 def test_a_stream_that_fails():
     with pytest.raises(DataError, match=r"Cannot read the DuckDB.*Conversion"):
         streamreg.fit(duckdb.sql("SELECT ('a' || i)::int y FROM range(3) t(i)"), target="y")

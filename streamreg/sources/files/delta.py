@@ -6,12 +6,12 @@ since it was written, the names under which it stores the others, and which of i
 
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -51,14 +51,14 @@ class DeltaTable:
 @dataclass(frozen=True, kw_only=True)
 class DeltaFile(File):
     table: DeltaTable = field(compare=False)
+    key: str  # Its path as the log has it.
     values: Mapping[str, pa.Scalar] = field(compare=False)  # Of the partition columns.
     deleted: bytes = field(compare=False)  # A bit for each row; the rows after its end are live.
 
     @property
     def digest(self) -> str:
-        """What identifies its rows. Delta never writes two files under one name."""
-        name = self.name.rpartition("/")[2]
-        return hashlib.sha256(ascii((name, self.size, self.deleted)).encode()).hexdigest()[:24]
+        """What identifies its rows. Delta never writes two files under one key."""
+        return hashlib.sha256(self.key.encode() + b"\0" + self.deleted).hexdigest()[:24]
 
 
 def is_delta_table(data: Any) -> bool:
@@ -90,19 +90,17 @@ def live_files(opened: Any, location: str) -> list[File]:
         schema = pa.schema(opened.schema().to_arrow())
         table = DeltaTable(opened.metadata().id, name, schema, _stored_names(opened))
         actions = pa.table(opened.get_add_actions())
-        deleted = dict(_deletions(opened))
+        deleted = dict(_deletions(opened, name))
     if not len(actions):
         raise DataError(f"The Delta table {name} has no rows.")
+    keys, times = actions["path"].to_pylist(), actions["modification_time"].to_pylist()
     partitions = actions["partition"] if "partition" in actions.column_names else None
-    written = zip(
-        actions["modification_time"].to_pylist(), actions["path"].to_pylist(), strict=True
-    )
     files: list[File] = []
-    for row, (_, encoded) in sorted(enumerate(written), key=lambda pair: pair[1]):
-        path, values = _path_of(encoded, name), dict(partitions[row]) if partitions else {}
-        gone = deleted.pop(path.rpartition("/")[2], b"")
-        whole = path if storage.is_remote(path) else str(Path(path).absolute())
-        files.append(DeltaFile(whole, path, 0, 0, table=table, values=values, deleted=gone))
+    for row in sorted(range(len(keys)), key=lambda row: (times[row], keys[row])):
+        shown, values = _path_of(keys[row], name), dict(partitions[row]) if partitions else {}
+        path = shown if storage.is_remote(shown) else os.path.realpath(shown)
+        logged = {"key": keys[row], "values": values, "deleted": deleted.pop(shown, b"")}
+        files.append(DeltaFile(path, shown, 0, 0, table=table, **logged))
     assert not deleted, "Every deletion vector belongs to a live file."
     return list(map(_stamped, files, stamps(files)))
 
@@ -119,22 +117,20 @@ def _log_errors(name: str) -> Iterator[None]:
 
 
 def _stored_names(opened: Any) -> dict[str, str]:
-    mapped = opened.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
-    return {
-        each["name"]: each["metadata"]["delta.columnMapping.physicalName"]
-        if mapped
-        else each["name"]
-        for each in json.loads(opened.schema().to_json())["fields"]
-    }
+    columns = json.loads(opened.schema().to_json())["fields"]
+    if opened.metadata().configuration.get("delta.columnMapping.mode", "none") == "none":
+        return {each["name"]: each["name"] for each in columns}
+    return {each["name"]: each["metadata"]["delta.columnMapping.physicalName"] for each in columns}
 
 
-def _deletions(opened: Any) -> Iterator[tuple[str, bytes]]:
-    """The name of each file that has a deletion vector, and a bit for each of its rows."""
+def _deletions(opened: Any, folder: str) -> Iterator[tuple[str, bytes]]:
+    """The path of each file that has a deletion vector, and a bit for each of its rows."""
     if "deletionVectors" in (opened.protocol().reader_features or ()):
+        root = opened.table_uri.rstrip("/") + "/"
         for batch in pa.RecordBatchReader.from_stream(opened.deletion_vectors()):
-            for url, live in zip(batch["filepath"].to_pylist(), batch[1], strict=True):
+            for url, live in zip(batch["filepath"], batch["selection_vector"], strict=True):
                 bits = np.packbits(~bits_of(live.values, buffer=1))
-                yield unquote(url.rpartition("/")[2]), bits.tobytes()
+                yield _path_of(url.as_py().removeprefix(root), folder), bits.tobytes()
 
 
 def _path_of(encoded: str, folder: str) -> str:

@@ -86,6 +86,16 @@ def test_deletion_vectors(rows, tmp_path, read):
     assert streamreg.fit(tmp_path, **settings).std_error == pytest.approx(expected.std_error)
 
 
+def test_a_deletion_vector_in_a_partition_reached_through_a_link(tmp_path, read):
+    vectors = {"delta.enableDeletionVectors": "true"}
+    path = write(tmp_path / "a b", TABLE[:0], partition_by=["shop"], configuration=vectors)
+    write(path, TABLE.with_columns(shop=pl.lit("a b/%")), mode="append")
+    delete_by_vector(path, [0, 1])
+    (tmp_path / "link").symlink_to(path)
+    for data in (tmp_path / "link", DeltaTable(path)):
+        assert read(data)["x"].equals(TABLE["x"][2:])
+
+
 @pytest.mark.parametrize("change", ["compact", "delete", "vector"])
 def test_update_takes_appended_rows_and_refuses_rewritten_ones(change, tmp_path):
     path = write(tmp_path / "t", TABLE[:500], configuration={"delta.enableDeletionVectors": "true"})
