@@ -2,6 +2,7 @@ import csv
 import io
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
@@ -92,3 +93,13 @@ def test_names_stay_text(show, table):
     assert {name.replace("\n", "\\n") for name in names} <= {*page.texts}
     terms = [row[0] for row in csv.reader(io.StringIO(show("odd.json --format csv")))]
     assert terms[2:9] == ["'=1+1", *names[1:]]
+
+
+def test_a_summary_of_counts_has_the_formula_and_the_ratios(table):
+    counts = table.with_columns(n=pl.col("y").abs().round())
+    model = streamreg.fit(counts, target="n", features=["x"], loss="poisson", degree=2)
+    summary, (x,) = model.summary(), model.table().filter(term="x").iter_rows(named=True)
+    ratios = [*map(float, rows_of(summary)["x"][-3:])]
+    assert ratios == pytest.approx(np.exp([x["coef"], x["lower"], x["upper"]]), rel=1e-4)
+    for part in ("Formula: n ~ x + I(x^2)", "deviance", "dispersion 1,", "exp(coef)"):
+        assert part in summary
