@@ -14,6 +14,7 @@ from streamreg.kernels import figures
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.distinct import DEPTH, Sketch
 from streamreg.sources.base import Kind
+from streamreg.terms.levels import Levels
 
 _FEWEST_REPEATS = 5  # In the sample, for a value to be called the commonest.
 _EXACT_INTEGERS = 2.0**53
@@ -88,7 +89,7 @@ def _add_numbers(column: Described, profile: Profile, at: int, sample: pl.Series
     column.infinite = int(infinite)
     column.missing = column.rows - int(rows) - column.infinite
     keys, counts = entries_of(profile.sketch(at))
-    column.levels, column.estimated = _levels(profile.sketch(at), len(keys), column.present)
+    _add_levels(column, profile.sketch(at), len(keys))
     if rows:
         (low, high), column.values = extent.tolist(), keys.view(np.float64)
         column.min, column.max, column.mean = low, high, mean
@@ -105,24 +106,23 @@ def _add_numbers(column: Described, profile: Profile, at: int, sample: pl.Series
 def _add_labels(column: Described, counts: LabelCounts, sample: pl.Series) -> None:
     keys, rows = entries_of(counts.sketch)
     present = keys != 0
-    if column.type == Kind.BAG:
-        cells = 2**62
-    else:
+    if column.type != Kind.BAG:
         column.missing = int(rows[~present].sum())
-        column.type, cells = "text" if column.type == Kind.TEXT else "category", column.present
-    column.levels, column.estimated = _levels(counts.sketch, int(present.sum()), cells)
+        column.type = "text" if column.type == Kind.TEXT else "category"
+    _add_levels(column, counts.sketch, int(present.sum()))
     labels = for_display(counts.texts).filter(present) if counts.is_exact else sample
     column.labels = labels.unique().sort()
     if commonest := _commonest(column, labels, rows[present], sample):
         column.commonest, column.commonest_rows = commonest
 
 
-def _levels(sketch: Sketch, keys: int, cells: int) -> tuple[int, bool]:
-    """The number of distinct values, and whether it is an estimate."""
+def _add_levels(column: Described, sketch: Sketch, keys: int) -> None:
+    """An estimate is no less than the sketch has room for, and no more than there are values."""
     state, entries, _ = sketch
-    if not state[DEPTH]:
-        return keys, False
-    return min(max(keys << int(state[DEPTH]), len(entries)), cells), True
+    column.levels, column.estimated = keys, bool(state[DEPTH])
+    if column.estimated:
+        estimate = max(keys << int(state[DEPTH]), len(entries))
+        column.levels = estimate if column.type == Kind.BAG else min(estimate, column.present)
 
 
 def _commonest(
@@ -148,7 +148,7 @@ def _direction_of(target: Described) -> float:
         return 1
     if target.levels != 2:
         return 0
-    first, second = classes_as_numbers(target.labels)[[0, -1]]
+    first, second = classes_as_numbers(Levels(target.labels).sorted().labels)[[0, -1]]
     return float(np.sign(second - first))
 
 
