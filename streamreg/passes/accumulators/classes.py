@@ -14,6 +14,7 @@ from streamreg.kernels.classes import add_sparse_products, pair_products
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State, grown, renumbered
 from streamreg.passes.accumulators.gradient import Gradient
+from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.workers import blas_threads
 from streamreg.terms.classes import ClassSpace
 from streamreg.terms.design import Design
@@ -167,6 +168,7 @@ class ClassGradient(Gradient):
         self, space: ClassSpace, loss: Family, beta: Array, curved: bool, axes: Array | None = None
     ) -> None:
         super().__init__(space, loss, beta)
+        self.metrics = Metrics(loss, self._score, detailed=False)  # No fit keeps a confusion table.
         self._classes = space.scores
         self._products = ClassGram(space, None, axes) if curved else None
 

@@ -10,10 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.histogram import merge_bins
+from streamreg.kernels.histogram import interleaved, pooled, split_by_class
 from streamreg.passes.accumulators.base import State
 
 BINS = 1 << 16
+_POOLED_BINS = 1 << 13  # Pooling leaves between this many and twice as many.
 _TAIL_SHARE = 0.01  # Bins shrink towards the top scores, where precision turns on a few rows.
 _CURVE_POINTS = 256
 
@@ -33,15 +34,15 @@ class ScoreHistogram:
     def __init__(self, bins: int = BINS) -> None:
         self._most = bins
         self._bins = [np.empty((2, 0)), np.empty((2, 0))]  # Of the negatives and the positives.
-        self._waiting: list[tuple[Array, Array, Array]] = []
+        self._waiting: list[tuple[Array, ...]] = []  # Each class's scores, and then its weights.
         self._waiting_rows = 0
 
     def add(self, score: Array, y: Array, weights: Array) -> None:
         """`y` is 1 for the positive class. Rows wait until there are enough to be worth sorting."""
-        weights = weights.copy() if len(weights) else np.ones(len(y))
-        self._waiting.append((score.copy(), y == 1, weights))
+        weights = weights if len(weights) else np.ones(len(y))
+        self._waiting.append((*split_by_class(score, y), *split_by_class(weights, y)))
         self._waiting_rows += len(y)
-        if self._waiting_rows >= self._most:
+        if self._waiting_rows >= 2 * self._most:
             self._sort_waiting()
 
     def merge(self, other: Self) -> None:
@@ -82,21 +83,22 @@ class ScoreHistogram:
         return Curves(threshold, false / false[-1], true / true[-1], true / (true + false))
 
     def _sort_waiting(self) -> None:
-        score, positive, weights = map(np.concatenate, zip(*self._waiting, strict=True))
+        columns = list(map(np.concatenate, zip(*self._waiting, strict=True)))
         self._waiting, self._waiting_rows = [], 0
-        alike = not len(weights) or weights.min() == weights.max()
-        for side, chosen in enumerate((~positive, positive)):
-            own = score.compress(chosen)
-            if alike:  # Sorting values is several times faster than finding their order.
-                new = np.stack([np.sort(own), weights[: len(own)]])
+        for side, (scores, weights) in enumerate(zip(columns[:2], columns[2:], strict=True)):
+            if (weights == weights[:1]).all():  # Sorting is far faster than finding the order.
+                scores.sort()
             else:
-                new = np.stack([own, weights.compress(chosen)]).take(own.argsort(), axis=1)
-            self._bins[side] = self._merged(self._bins[side], new)
+                scores, weights = scores.take(order := scores.argsort()), weights.take(order)
+            self._bins[side] = self._merged(self._bins[side], self._pooled(scores, weights))
 
     def _merged(self, a: Array, b: Array) -> Array:
-        crowded = a.shape[1] + b.shape[1] > self._most
-        heaviest = 4 * (a[1].sum() + b[1].sum()) / self._most if crowded else 0.0
-        return merge_bins(a, b, heaviest, _TAIL_SHARE)
+        return self._pooled(*interleaved(a, b)) if a.size and b.size else a if a.size else b
+
+    def _pooled(self, scores: Array, weights: Array) -> Array:
+        crowded = len(scores) > self._most
+        heaviest = weights.sum() / min(self._most // 4, _POOLED_BINS) if crowded else 0.0
+        return pooled(scores, weights, heaviest, _TAIL_SHARE)
 
 
 def _evenly_spread(scores: Array, weights: Array) -> Array:

@@ -161,7 +161,7 @@ KINDS = {
     ),
     "class gradient": Kind(
         lambda: partial(ClassGradient, CLASS_SPACE, family_named("multinomial"), CLASS_BETA, True),
-        lambda a: [a.gradient, a.hessian(), a.metrics.confusion, *figures(a.metrics)],
+        lambda a: [a.gradient, a.hessian(), *figures(a.metrics)],
         with_classes,
         settled=True,
     ),
