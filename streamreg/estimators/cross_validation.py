@@ -80,7 +80,7 @@ def cross_validate(
     settings: Settings,
 ) -> Plan[Choice]:
     """`objective` has an alpha of one, and `moments` estimates its terms' mean products."""
-    rows = survey.totals["tally"].rows
+    rows, objective = survey.totals["tally"].rows, objective.without_details()
     small = len(sample) == rows
     # Only the source has the groups that split_by needs.
     feed: Feed | Rows = survey.feed if settings.split_by else sample if small else survey.again

@@ -48,25 +48,33 @@ class Passes:
             kept: Starts = {"tally": Tally, "rows": partial(Sample, Lottery(room, 0))}
             self._search = {"kept": partial(Mapped, choose, kept)}
 
-    def minimize(self, start: Array, tolerance: float, expected: bool = False) -> Plan[Outcome]:
-        """With `expected`, by Fisher scoring."""
-        evaluate, penalty = partial(self._evaluate, expected), self._objective.penalty
-        refine = partial(self._refine, expected, tolerance)
-        search = newton(evaluate, start, penalty, tolerance, refine=refine, fallback=self._fallback)
-        return (yield from search)
+    def approach(self, start: Array, tolerance: float) -> Plan[Array]:
+        objective = self._objective.without_details()
+        return end_of((yield from self._minimize(objective, start, tolerance, False)))
 
-    def _evaluate(self, expected: bool, theta: Array) -> Plan[Point]:
-        starts = {"gradient": self._objective.sums_at(theta, True, expected), **self._search}
+    def finish(self, start: Array, tolerance: float, expected: bool) -> Plan[Outcome]:
+        """With every metric. With `expected`, by Fisher scoring."""
+        return (yield from self._minimize(self._objective, start, tolerance, expected))
+
+    def _minimize(
+        self, objective: Objective, start: Array, tolerance: float, expected: bool
+    ) -> Plan[Outcome]:
+        evaluate, penalty = partial(self._evaluate, objective, expected), objective.penalty
+        refine = partial(self._refine, expected, tolerance)
+        return newton(evaluate, start, penalty, tolerance, refine=refine, fallback=self._fallback)
+
+    def _evaluate(self, objective: Objective, expected: bool, theta: Array) -> Plan[Point]:
+        starts = {"gradient": objective.sums_at(theta, True, expected), **self._search}
         totals = yield from fold(self._feed, partial(Bundle, starts), "Descending")
         if self._search and totals["kept"]["tally"].rows:
             self._rows = totals["kept"]["rows"].rows()
         self._search = {}
-        return self._objective.point(theta, totals["gradient"], curved=True)
+        return objective.point(theta, totals["gradient"], curved=True)
 
     def _refine(self, expected: bool, tolerance: float, point: Point) -> Plan[Array | None]:
         if self._rows is None:
             return None
-        on_kept = self._objective.on(self._rows, True, expected)
+        on_kept = self._objective.without_details().on(self._rows, True, expected)
         share, here = self._rows.weight / self._weight, (yield from on_kept(point.theta))
         assert point.hessian is not None
         assert here.hessian is not None

@@ -26,7 +26,7 @@ from streamreg.solvers.quadratic import Penalty
 from streamreg.solvers.search import Outcome, Point
 
 _TOLERANCE = 1e-15  # On the cost, so about its root on the Hessian and the standard errors.
-_NEAR = 1e-9  # One more of Newton's steps leads from this gap to the tolerance.
+_NEAR = 1e-8  # One more of Newton's steps leads from this gap to the tolerance.
 _COSTLY = 2.5  # Below this `hessian_price`, every pass sums the Hessian.
 _OVERFLOW = (
     "The predictions overflow. The offset is added to the log of the mean, so an exposure goes in "
@@ -124,7 +124,7 @@ def _fit_sample(
     objective: Objective, screening: Screening, start: Array, ridge: Array
 ) -> Plan[tuple[Objective, Array]]:
     def minimize(objective: Objective, theta: Array) -> Plan[Array]:
-        evaluate = objective.on(screening.sample, curved=True)
+        evaluate = objective.without_details().on(screening.sample, curved=True)
         penalty = Penalty(objective.penalty.l1, objective.penalty.l2 + ridge)
         return end_of((yield from newton(evaluate, theta, penalty, 1e-7)))
 
@@ -150,7 +150,7 @@ def _minimize(
         hessian = (yield from objective.on(screening.sample, curved=True)(start)).hessian
         assert hessian is not None
         cheap = newton(
-            objective.on(feed),
+            objective.without_details().on(feed),
             start,
             objective.penalty,
             30 * _TOLERANCE,
@@ -159,6 +159,6 @@ def _minimize(
             fallback=fallback,
         )
         start = end_of((yield from cheap))
-    elif expected:
-        start = end_of((yield from passes.minimize(start, _NEAR)))
-    return (yield from passes.minimize(start, _TOLERANCE, expected))
+    elif expected or objective.loss.classifies:  # Its last pass differs from the others.
+        start = yield from passes.approach(start, _NEAR)
+    return (yield from passes.finish(start, _TOLERANCE, expected))

@@ -44,6 +44,7 @@ class Objective:
     loss: Family
     penalty: Penalty
     axes: Array | None = None
+    detailed: bool = True  # Whether its points have the metrics that take time, such as the AUC.
 
     @classmethod
     def of(cls, space: Space, places: Array, variance: Array, settings: Settings) -> Self:
@@ -67,6 +68,10 @@ class Objective:
     def penalized_by(self, factor: float) -> Self:
         """With its penalty multiplied."""
         return replace(self, penalty=Penalty(*(factor * part for part in self.penalty)))
+
+    def without_details(self) -> Self:
+        """For points whose metrics nobody will see."""
+        return replace(self, detailed=False)
 
     def among(self, chosen: Array) -> Self:
         """With only the coefficients at these positions in θ free."""
@@ -152,7 +157,16 @@ class Objective:
     ) -> Callable[[], Gradient]:
         """What a pass sums for a `point`. With `expected`, the Hessian is Fisher's information."""
         precise = self.axes is not None
-        return partial(Gradient, self.space, self.loss, self.beta(theta), curved, precise, expected)
+        return partial(
+            Gradient,
+            self.space,
+            self.loss,
+            self.beta(theta),
+            curved,
+            precise,
+            expected,
+            self.detailed,
+        )
 
     def on(self, feed: Feed | Rows, curved: bool = False, expected: bool = False) -> Evaluate:
         """Evaluation by a pass over `feed`. A point's details are `Details`."""

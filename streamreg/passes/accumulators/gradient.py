@@ -68,11 +68,12 @@ class Gradient(Accumulator):
         curved: bool = False,
         precise: bool = False,
         expected: bool = False,
+        detailed: bool = True,
     ) -> None:
         self._space, self._loss, self._beta = space, loss, beta
         # Not a method: a cycle would keep each piece's gradient until the garbage collector ran.
         self._score = partial(scores_of, space, beta)
-        self.metrics = Metrics(loss, self._score)
+        self.metrics = Metrics(loss, self._score, detailed)
         self._gradient = TransposedSum(space)
         self.pearson, self._expected = 0.0, expected
         self._hessian = Gram(space.design, precise, space.shift, not precise) if curved else None
