@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from streamreg.errors import DataError, FitError, StorageError, StreamregError, UsageError
 
 if TYPE_CHECKING:
-    from streamreg.api import Model, fit, load, merge
+    from streamreg.api import GroupModels, Model, fit, load, merge
     from streamreg.description import describe
     from streamreg.experiments import run
     from streamreg.online import OnlineRegressor
@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DataError",
     "FitError",
+    "GroupModels",
     "Model",
     "OnlineRegressor",
     "StorageError",

@@ -51,12 +51,22 @@ def add_command(
 
 def add_fit(commands: Any) -> None:
     parser = add_command(commands, fit, "DATA... --target COLUMN", "data", "output", "json")
+    parser.add_argument(
+        "--table", metavar="FILE", help="With --by: write every coefficient to a .parquet or .csv."
+    )
     add_settings(parser, FITTING)
 
 
 def fit(options: Options) -> None:
     """Fit a model and print its summary."""
-    model = streamreg.fit(data_of(options), output=options.output, **given_settings(options))
+    settings = given_settings(options)
+    if options.table:
+        from streamreg.api.groups import check_table  # Slow to import, for --help.
+
+        check_table(options.table, "by" in settings)
+    model = streamreg.fit(data_of(options), output=options.output, **settings)
+    if options.table:
+        model.save(options.table)
     _print(model, options)
 
 
@@ -100,13 +110,14 @@ def add_evaluate(commands: Any) -> None:
 def evaluate(options: Options) -> None:
     """Measure a model on data that has the target."""
     model = streamreg.load(options.model, with_state=False)
-    if by := split_lists(options.by):
+    settings = given_settings(options)
+    if by := settings.pop("by"):
         from streamreg.model.breakdown import as_text  # Slow to import, for --help.
 
-        table = model.evaluate(data_of(options), by=by, **given_settings(options))
+        table = model.evaluate(data_of(options), by=list(by), **settings)
         print(as_json(table.to_dicts()) if options.json else as_text(table))
     else:
-        result = model.evaluate(data_of(options), by=None, **given_settings(options))
+        result = model.evaluate(data_of(options), by=None, **settings)
         print(as_json(vars(result)) if options.json else result.summary())
 
 

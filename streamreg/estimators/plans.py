@@ -9,6 +9,7 @@ import numpy as np
 from streamreg.estimators.classes import find_classes
 from streamreg.estimators.descent.fit import fit_by_descent
 from streamreg.estimators.knots import with_knots
+from streamreg.estimators.least_squares.by_group import fit_by_group
 from streamreg.estimators.least_squares.fit import Widen, fit_exactly
 from streamreg.estimators.least_squares.sharing import wideners
 from streamreg.estimators.newton import fit_by_newton
@@ -77,7 +78,9 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
         recipe = recipe.replace(fill=means)
     if recipe is not task.design.recipe:
         task = replace(task, design=Design(recipe))
-    if settings.closed_form:
+    if settings.by:
+        fit = yield from fit_by_group(task)
+    elif settings.closed_form:
         fit = yield from fit_exactly(task, widen)
     else:
         fit = yield from (fit_by_newton if settings.solver == "exact" else fit_by_descent)(task)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -22,7 +23,7 @@ _HOW = {
     "formula": "Use text of up to 100,000 characters.",
     "degree": "Use a whole number from 1 to 30, or give such a number for each of some columns.",
     "spline": "Give each column its degrees of freedom, from 1 to 100, or a list of rising knots.",
-    "bins": "Give each column a number of bins, from 2 to 1,000, or a list of rising edges.",
+    "bins": "Give each column a number of bins, from 2 to 1,000, or rising edges, as [18, 65].",
 }
 
 
@@ -117,11 +118,19 @@ def _as_product(pair: Any) -> str:
 def _as_numbers(entry: Any) -> Any:
     """A number, or a list of them, which as text has a comma or brackets: "18,65" or "[18]"."""
     if isinstance(entry, str) and {*entry} & {*",["}:
-        with suppress(ValueError):
-            return [float(word) for word in entry.strip(" []").split(",") if word.strip()]
-    if hasattr(entry, "tolist"):
-        return entry.tolist()
-    return list(map(_as_numbers, entry)) if isinstance(entry, list | tuple | range) else entry
+        entry = [word.strip() for word in entry.strip(" []").split(",") if word.strip()]
+    entry = entry.tolist() if hasattr(entry, "tolist") else entry
+    return list(map(_as_number, entry)) if isinstance(entry, list | tuple | range) else entry
+
+
+def _as_number(value: Any) -> Any:
+    """A date counts in days since 1970, as a column of dates does."""
+    with suppress(ValueError):
+        return float(str(value))
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(value))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+    return value
 
 
 def _rises(cuts: int | tuple[float, ...]) -> bool:

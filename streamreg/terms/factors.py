@@ -16,9 +16,11 @@ import pyarrow as pa
 from streamreg.kernels import splines
 from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Column
-from streamreg.sources.values import as_floats
+from streamreg.sources.values import as_floats, as_labels
 from streamreg.terms.columns import Cells
 from streamreg.terms.numbers import allocate
+
+_LAST_DAY = 3e6  # About the year 10,000.
 
 Gives = Literal["numbers", "labels", "entries"]
 
@@ -128,6 +130,7 @@ class Bins(Factor, frozen=True, dict=True):
 
     edges: tuple[float, ...] = ()  # The inner ones.
     wanted: int = 0  # The number of bins, until there are edges.
+    of_dates: bool = False  # Then its numbers are days since 1970, and are shown as dates.
 
     gives = "labels"
     units: ClassVar = "bins"
@@ -143,7 +146,11 @@ class Bins(Factor, frozen=True, dict=True):
 
     @cached_property
     def intervals(self) -> list[str]:
-        return [f"[{low}, {high})" for low, high in pairwise([*self.labels, "inf"])]
+        edges = self.labels[1:]
+        if self.of_dates:
+            seconds = pl.Series(self.edges).clip(-_LAST_DAY, _LAST_DAY) * 86_400
+            edges = as_labels((1e6 * seconds.round(3)).round().cast(pl.Datetime("us"))).to_list()
+        return [f"[{low}, {high})" for low, high in pairwise(["-inf", *edges, "inf"])]
 
     def placed(self, values: Array) -> Self:
         quantiles = np.quantile(values, np.arange(1, self.size) / self.size)
@@ -151,7 +158,7 @@ class Bins(Factor, frozen=True, dict=True):
         # The least value would leave the first bin empty, so the next one stands in for it.
         distinct = np.unique(values)
         edges = distinct[np.unique(np.maximum(np.searchsorted(distinct, quantiles), 1))]
-        return type(self)(self.column, tuple(edges.tolist()))
+        return msgspec.structs.replace(self, edges=tuple(edges.tolist()), wanted=0)
 
     def read(self, cells: Cells) -> "list[Column | pl.Series]":
         x = _for_kernel(as_floats(cells.get(self.column)))

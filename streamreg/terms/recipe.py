@@ -249,9 +249,11 @@ def _factors(
         raise UsageError(f"{name!r} can have a spline or bins, but not both.", "bins")
 
     def factor(name: str) -> AnyFactor:
-        for kind, given in ((Spline, knots), (Bins, edges)):
-            if cuts := given.get(name):
-                return kind(name, wanted=cuts) if isinstance(cuts, int) else kind(name, cuts)
+        if cuts := knots.get(name) or edges.get(name):
+            places, wanted = ((), cuts) if isinstance(cuts, int) else (cuts, 0)
+            if name in knots:
+                return Spline(name, places, wanted)
+            return Bins(name, places, wanted, of_dates=catalog.kind(name) is Kind.DATE)
         if catalog.kind(name) is Kind.BAG:
             return Bag(name)
         if catalog.kind(name) is not Kind.TEXT and catalog.canonical(name) not in forced:

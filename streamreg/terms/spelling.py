@@ -16,7 +16,10 @@ def formula_of(recipe: Recipe, settings: Settings) -> str:
     if recipe.offset:
         terms.append(f"offset({recipe.offset})".replace('"', "`"))
     right = " + ".join(terms) or "1"
-    return f"{_quoted(recipe.target)} ~ {right}{'' if settings.intercept else ' - 1'}"
+    parts = [right + " - 1" * (not settings.intercept)]
+    if recipe.absorb:
+        parts.append(" + ".join("^".join(map(_quoted, names)) for names in recipe.absorb))
+    return f"{_quoted(recipe.target)} ~ {' | '.join(parts)}"
 
 
 def _spelled(factor: AnyFactor, recipe: Recipe) -> str:

@@ -1,5 +1,7 @@
 """Splines, bins, one column's powers, and products of many columns."""
 
+from datetime import date
+
 import numpy as np
 import polars as pl
 import pytest
@@ -78,6 +80,12 @@ def test_bins_give_each_interval_its_mean():
     assert_allclose(model.predict({"age": [-3, 1e9, None]}), [0.5, 5.5, np.nan])
     model = streamreg.fit(table, target="y", bins={"age": [18, 65]}, reference={"age": 18})
     assert "Reference levels: age=[18, 65)" in model.summary()
+
+
+def test_bins_of_dates_are_given_and_named_as_dates():
+    table = {"day": [date(2025, month, 1) for month in range(1, 7)], "y": range(6)}
+    model = streamreg.fit(table, target="y", bins={"day": ["2025-03-01", "2025-05-01T06:00"]})
+    assert model.coef["day=[2025-03-01, 2025-05-01 06:00:00)"] == pytest.approx(2.5)
 
 
 def test_counted_bins_hold_equal_shares():

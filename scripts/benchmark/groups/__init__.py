@@ -1,6 +1,7 @@
 """Every case, by subject."""
 
 from . import (
+    by_group,
     claims,
     classes,
     descent,
@@ -29,6 +30,7 @@ GROUPS = {
         claims,
         classes,
         formulas,
+        by_group,
         experiments,
         scale,
         untuned,

@@ -3,7 +3,8 @@
 from ..case import Case, Contender, fit
 from ..data import writers
 from ..data.catalog import FLIGHTS, FLIGHTS_ONCE, categorized
-from ..targets import US, Target, agree, faster, memory
+from ..targets import US, Target, agree, at_most, faster, memory
+from .scale import SMALL_FILES
 
 FLIGHTS_CSV = FLIGHTS_ONCE.but(file="flights.csv", write=writers.csv)
 FEW_LEVELS = categorized("levels_50.parquet", 10_000_000, group=50)
@@ -54,5 +55,12 @@ CASES = [
                 timed=True,
             )
         ],
+    ),
+    Case(
+        "nothing-new",
+        "`update` on a folder of 10,000 files, all of which the model has.",
+        SMALL_FILES,
+        {US: Contender("ours.python.update_known")},
+        [at_most(2, "seconds", "time", "{:.2f} s")],
     ),
 ]

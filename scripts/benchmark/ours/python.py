@@ -85,3 +85,10 @@ def update_known(job: Job) -> None:
     streamreg.fit(job.path, **job.request, output=job.output("model.json"))
     with job.timed():
         streamreg.load(job.output("model.json")).update(job.path, output=job.output("model.json"))
+
+
+def fit_groups(job: Job) -> Facts:
+    with job.timed():
+        models = streamreg.fit(job.path, **job.request)
+    first = models.table()[: len(job.numbers) + 1]
+    return {name: dict(first["term", name].iter_rows()) for name in ("coef", "std_error")}

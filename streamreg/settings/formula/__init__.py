@@ -140,6 +140,7 @@ def _products(term: Sequence[Variable]) -> list[list[str]]:
 
 
 def _unordered(value: Any) -> Any:
+    """Apart from order and case, which do not change what a setting means."""
     if isinstance(value, list | tuple):
-        return {tuple(sorted(names_in(entry))) for entry in value}
-    return value
+        return {tuple(sorted(names_in(entry.casefold()))) for entry in value}
+    return value.casefold() if isinstance(value, str) else value

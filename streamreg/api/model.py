@@ -1,9 +1,9 @@
-"""`fit`, `load`, `merge` and `Model`: a thin face on the layers below."""
+"""`Model`: a fit, and what can be done with it."""
 
 import logging
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
@@ -11,11 +11,11 @@ from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 import numpy as np
 import polars as pl
 
+from streamreg.api.data import later_data, opened
 from streamreg.errors import UsageError
 from streamreg.estimators.least_squares import combine
 from streamreg.estimators.least_squares.fit import covariance_of
-from streamreg.estimators.least_squares.ledger import Ledger, ledgers_for, pass_over_known
-from streamreg.estimators.plans import plans_for, with_holdout
+from streamreg.estimators.least_squares.ledger import Ledger, pass_over_known
 from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
 from streamreg.model.breakdown import evaluate_by
@@ -28,12 +28,9 @@ from streamreg.model.tables import coefficient_table
 from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
-from streamreg.settings import FITTING, LATER_DATA, TEXT_FILES, Settings, convert_all, refuse_online
+from streamreg.settings import LATER_DATA, Settings
 from streamreg.settings.docstrings import listing
-from streamreg.settings.keywords import FitKeywords, LaterDataKeywords
-from streamreg.sources import open_source, reads_database
-from streamreg.sources.base import Source
-from streamreg.sources.forks import refuse_forked_child
+from streamreg.settings.keywords import LaterDataKeywords
 from streamreg.sources.targets import with_y
 from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
 
@@ -266,10 +263,10 @@ class Model:
             files = pass_over_known(Ledger.of(old), source, chosen.where)
             if files is None:
                 _log.info("There is nothing new, so the model is unchanged.")
-                return _saved(old, output)
+                return saved(old, output)
             with Driver([source], chosen, ["update", old.digest]) as driver:
                 fitted = driver.run(combine.update(old, source, chosen, files))
-                return _saved(fitted.replace(passes=driver.passes), output)
+                return saved(fitted.replace(passes=driver.passes), output)
 
     def to_sql(
         self,
@@ -299,102 +296,7 @@ class Model:
         return delivery.rows
 
 
-@listing(FITTING)
-def fit(
-    data: Any, y: Any = None, *, output: AnyPath | None = None, **settings: Unpack[FitKeywords]
-) -> Model:
-    """Fit a linear model to `data`, in memory that does not grow with its rows.
-
-    `data` is a path, glob, folder or URL, a list of them, a table, an iterable of tables, a list of
-    records, or a matrix, whose columns are named x0, x1 and so on. `target` names the column to
-    predict; for data in memory, `y` may give its values instead. With `output`, the model is saved
-    there before any checkpoint is removed.
-
-    >>> import streamreg
-    >>> houses = {"area": [50, 80, 120, 65], "price": [171, 262, 379, 213]}
-    >>> model = streamreg.fit(houses, target="price")
-    >>> round(model.coef["area"], 2)
-    2.99
-    """
-    refuse_online(convert_all(settings))
-    data, chosen = with_y(data, y, Settings.parse(settings))
-    if chosen.target is None:
-        raise UsageError("Name the column to predict with target.", "target")
-    if output is not None:
-        file.check_output(output)
-    with opened(data, chosen, settings) as source, Driver([source], chosen) as driver:
-        (ledger,) = ledgers_for(source, [chosen])
-        (plan,) = plans_for(source, [chosen], driver.spool_file)
-        return _saved(ledger.kept_in(driver.run(with_holdout(plan, source, chosen))), output)
-
-
-def load(path: AnyPath, *, with_state: bool = True) -> Model:
-    """Open a model file. Predicting and evaluating need no state, which can be large.
-
-    >>> import streamreg
-    >>> streamreg.fit({"area": [50, 80, 120]}, [171, 262, 379]).save("houses.json")
-    >>> streamreg.load("houses.json").rows
-    3
-    """
-    return Model(file.load(path, with_state))
-
-
-def merge(models: Iterable[Model | AnyPath], *, output: AnyPath | None = None) -> Model:
-    """The exact fit on all the rows of these models, or model files; saved to any `output`.
-
-    >>> import streamreg
-    >>> north = streamreg.fit({"area": [50, 80, 120]}, [171, 262, 379])
-    >>> south = streamreg.fit({"area": [45, 65, 90]}, [156, 213, 291])
-    >>> streamreg.merge([north, south]).rows
-    6
-    """
-    refuse_forked_child()
-    models = list(models)
-    if output is not None:
-        file.check_output(output)
-        refuse_overwrite(output, [model for model in models if not isinstance(model, Model)])
-    names = [f"model {at}" if isinstance(m, Model) else redact(m) for at, m in enumerate(models, 1)]
-    fits = [model.record if isinstance(model, Model) else file.load(model) for model in models]
-    return _saved(combine.merge(fits, names), output)
-
-
-@contextmanager
-def opened(
-    data: Any, settings: Settings, given: Mapping[str, Any], fit: Fit | None = None
-) -> Iterator[Source]:
-    """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
-    if fit is not None:  # Only a source that knows the features offers every partition key.
-        settings = settings.replace(features=fit.predictor.recipe.columns)
-    if given.get("query") is not None and not reads_database(data):
-        raise UsageError("query has no effect without a sqlite:// or postgresql:// URL.", "query")
-    bags = fit.predictor.recipe.inputs("entries") if fit else ()
-    with open_source(data, settings, bags) as source:
-        for name in TEXT_FILES[1:]:
-            if given.get(name) not in (None, (), []) and not source.parsed:
-                raise UsageError(
-                    f"{name} has no effect, as {source.name} is not a text file.", name
-                )
-        yield source
-
-
-@contextmanager
-def later_data(
-    fit: Fit, command: str, data: Any, given: Mapping[str, Any], by: Sequence[str] = ()
-) -> Iterator[tuple[Source, Settings, Driver]]:
-    """What a command needs to apply a fit to `data`, with the `given` settings."""
-    settings = fit.settings.for_later_data(given)
-    if command == "predict" and (settings.scheduler is not None or settings.checkpoint):
-        raise UsageError(
-            "predict writes its rows in order, so it takes no scheduler or checkpoint."
-        )
-    with (
-        opened(data, settings, given, fit) as source,
-        Driver([source], settings, [command, fit.digest, *by]) as driver,
-    ):
-        yield source, settings, driver
-
-
-def _saved(record: Fit, output: AnyPath | None) -> Model:
+def saved(record: Fit, output: AnyPath | None) -> Model:
     model = Model(record)
     if output is not None:  # It is checked again, as a stream may have taken the file meanwhile.
         model.save(output)

@@ -1,0 +1,222 @@
+"""Least squares or ridge for each group of rows, from one pass.
+
+Each group's terms are centred on their own means as its rows arrive, so that a group whose values
+lie far from the others' loses no digits. All the groups are then solved together, in batches.
+"""
+
+from functools import partial
+
+import msgspec
+import numpy as np
+
+from streamreg.errors import DataError, UsageError
+from streamreg.estimators.assembly import assemble, spans_constant
+from streamreg.estimators.checks import check_data
+from streamreg.estimators.least_squares.fit import least_squares_fit
+from streamreg.estimators.least_squares.solution import Frame, solve
+from streamreg.estimators.least_squares.sums import Sums
+from streamreg.estimators.task import Task
+from streamreg.families.base import Figures, squared_figures
+from streamreg.kernels.compiler import Array
+from streamreg.kernels.groups import LOG_WEIGHT, ROWS, WEIGHT, inverse_roots
+from streamreg.model.group_fits import DEGENERATE, FITTED, REASONS, TOO_SMALL, GroupFits
+from streamreg.model.group_tables import COLUMNS
+from streamreg.model.record import Fit
+from streamreg.passes.accumulators.comoments import Comoments, columns_of, unpacked
+from streamreg.passes.accumulators.gram import FAST_ERROR, Gram
+from streamreg.passes.accumulators.statistics import Moments, Tally
+from streamreg.passes.plan import Plan
+from streamreg.sources.base import Reading
+from streamreg.terms.change_of_basis import ChangeOfBasis, doubled, submatrix
+from streamreg.terms.design import Design
+from streamreg.terms.levels import Levels
+from streamreg.terms.names import Terms
+from streamreg.terms.space import Space
+
+_BATCH_ENTRIES = 1 << 17
+_DEPENDENT = 1e-12  # A term that the others explain to within this share of its squares.
+_EXACT = 1e-14  # The same for the target.
+
+
+def fit_by_group(task: Task) -> Plan[Fit]:
+    design = task.design
+    if design.bag_blocks:
+        raise UsageError("by cannot be used with a bag, which has too many terms.", "by")
+    for name in {*design.recipe.by} & {*COLUMNS, "rmse", "r2", "reason"}:
+        raise UsageError(f"The results have a column {name!r}. Derive a copy to group by.", "by")
+    shift = _first_shift(task)
+    survey = yield from task.survey({"comoments": partial(Comoments, design, shift)})
+    tally, moments = survey.totals["tally"], survey.totals["moments"]
+    check_data(task, tally, moments, survey.levels)
+    table = survey.totals["comoments"].table
+    terms = Terms(design, survey.levels, task.settings)
+    space = Space(design, terms.sizes, shift)
+    fits = _Solver(terms, space, spans_constant(terms, moments)).solve_all(table)
+    if FITTED not in fits.reasons:
+        cause = REASONS[np.bincount(fits.reasons).argmax()]
+        raise DataError(f"No group of {' and '.join(design.recipe.by)} has a model: {cause}.")
+    metrics = _pooled_figures(table, fits.mse, space)
+    nothing, kept = np.zeros(space.size), np.zeros(len(terms.places), bool)
+    weights = nothing[design.width :]
+    fit = assemble(terms, kept, space, nothing, task.loss, tally, moments, weights, metrics)
+    predictor = msgspec.structs.replace(fit.predictor, by=fits, beta=nothing + np.nan)
+    counts: Figures = {"groups": len(table), "groups_fitted": int(np.sum(fits.reasons == FITTED))}
+    return fit.replace(
+        predictor=predictor, statistics=counts, state=fit.state | {"comoments": table}
+    )
+
+
+def _first_shift(task: Task) -> Array:
+    """The one that XᵀX would take from the first usable rows."""
+    gram, encoder = Gram(task.design), task.training_feed(task.design).encoder
+    assert encoder
+    for piece in task.source.pieces(Reading(encoder.needs, task.settings.chunk_rows)):
+        for rows in filter(len, map(encoder.encode, piece.chunks())):
+            gram.update(rows.at(np.arange(min(len(rows), 64))))
+            return gram.shift
+    return np.zeros(len(task.design.recipe.numbers) + 1)
+
+
+class _Solver:
+    """In each array the first axis is the group. The frame's last term is the target."""
+
+    def __init__(self, terms: Terms, space: Space, spans_constant: bool) -> None:
+        self._terms, self._space, self._centres_r2 = terms, space, spans_constant
+        self._settings = settings = terms.settings
+        self._slopes = terms.places[terms.places != 0]
+        places = np.append(self._slopes, terms.design.target)
+        frame = Frame(terms, space.shift, terms.places, settings.intercept)
+        self._frame = frame.to_basis(places, np.eye(len(places))[None])[0]
+        self._raw = space.raw(np.eye(space.size))[terms.places]
+
+    def solve_all(self, table: Array) -> GroupFits:
+        step = _BATCH_ENTRIES // self._space.size**2 + 1
+        results: list[Array] = []
+        for start in range(0, len(table), step):
+            parts = msgspec.structs.astuple(self._solve(table[start : start + step]))
+            results = results or [np.empty((len(table), *a.shape[1:]), a.dtype) for a in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + step] = part
+        return GroupFits(*results)
+
+    def _solve(self, table: Array) -> GroupFits:
+        settings, frame, design = self._settings, self._frame, self._terms.design
+        rows, weight = table[:, ROWS], table[:, WEIGHT, None]
+        means, comoments = unpacked(table, self._space.size)
+        present = self._present(means)
+        products = frame.T @ comoments @ frame
+        variance = products.diagonal(axis1=1, axis2=2) / weight
+        norms = np.sqrt(comoments.diagonal(axis1=1, axis2=2)) @ np.abs(frame)
+        total = products[:, -1, -1] + weight[:, 0] * (means @ frame[:, -1]) ** 2 * (
+            not self._centres_r2
+        )
+        if not settings.intercept:
+            sums = means @ frame * np.sqrt(weight)
+            products += sums[:, :, None] * sums[:, None]
+            norms += np.abs(means) @ np.abs(frame) * np.sqrt(weight)
+
+        candidates = self._candidates(present)
+        floors = np.where(candidates, _DEPENDENT * norms[:, :-1] ** 2, np.inf)
+        matrix, varies = products[:, :-1, :-1].copy(), variance[:, :-1] * weight > floors
+        if settings.penalized:  # As in any fit, the penalty is on the standardized terms.
+            scale = np.where(varies, variance[:, :-1], 0.0 if settings.intercept else 1.0)
+            np.einsum("gii->gi", matrix)[:] += float(settings.alpha) * weight * scale * candidates
+        root = inverse_roots(matrix, floors)
+        kept = root.diagonal(axis1=1, axis2=2) > 0
+        theta = (root @ (products[:, -1:, :-1] @ root).mT)[:, :, 0]
+        residual = np.column_stack([-theta, np.ones(len(table))])
+        squares = np.einsum("gi,gij,gj->g", residual, products, residual)
+        squares[squares <= _EXACT * np.einsum("gi,gi->g", np.abs(residual), norms) ** 2] = 0.0
+
+        beta, root = -residual @ frame.T, frame[:, :-1] @ root
+        if settings.intercept:
+            beta[:, 0] -= np.einsum("gi,gi->g", beta, means)
+            root[:, 0] -= (means[:, None] @ root)[:, 0]
+        beta[:, 0] += self._space.shift[-1]
+        beta[:, design.target] = 0.0
+        spread = ((self._raw @ root) ** 2).sum(axis=2)
+        spread += self._raw[:, 0] ** 2 / weight * settings.intercept
+        df = rows - kept.sum(axis=1) - settings.intercept
+
+        if settings.penalized:
+            reasons = np.where(rows < 2, TOO_SMALL, FITTED)
+        else:
+            lost = (~kept & (self._slopes < design.width)).any(axis=1)
+            small = (df < 1) | (lost & (rows <= candidates.sum(axis=1) + settings.intercept))
+            reasons = np.select([small, lost], [TOO_SMALL, DEGENERATE], FITTED)
+        blank = np.where(reasons == FITTED, 0.0, np.nan)
+        has_value = np.ones((len(table), len(self._raw)), bool)
+        has_value[:, self._terms.places != 0] = kept
+        values = np.where(has_value, beta @ self._raw.T, np.nan) + blank[:, None]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            errors = np.sqrt(spread * (squares / df)[:, None]) + 0 * values
+            r2 = np.where(total > 0, 1 - squares / total, np.nan) + blank
+        errors += np.nan if settings.penalized else 0.0
+        beta = np.where(present, beta, np.nan) + blank[:, None]
+        mse = squares / weight[:, 0] + blank
+        return GroupFits(rows, reasons.astype(np.int64), beta, values, errors, mse, r2)
+
+    def _present(self, means: Array) -> Array:
+        """Which terms of the basis each group has: all but those of the levels that it lacks."""
+        present, terms = np.ones(means.shape, bool), self._terms
+        for block in terms.design.blocks:
+            present[:, terms.span(block)] = means[:, terms.span(block._replace(multiplier=0))] > 0
+        return present
+
+    def _candidates(self, present: Array) -> Array:
+        """A group that lacks a reference level takes its own first level as the reference."""
+        candidates, terms = present.copy(), self._terms
+        for block in terms.wanted_blocks:
+            if len(terms.design.factors[block.factor]) == 1 and terms.contrasted(block):
+                levels = candidates[:, terms.span(block)]
+                lacking = np.flatnonzero(~levels[:, terms.references[block.factor]])
+                levels[lacking, levels[lacking].argmax(axis=1)] = False
+        return candidates[:, self._slopes]
+
+
+def _pooled_figures(table: Array, mse: Array, space: Space) -> Figures:
+    """Over the rows of all the groups that have a model."""
+    fitted = ~np.isnan(mse)
+    weight = table[fitted, WEIGHT]
+    means, squares = (table[fitted, at] for at in columns_of(space.design.target, space.size))
+    between = np.average((means - np.average(means, weights=weight)) ** 2, weights=weight)
+    variance = float(between + squares.sum() / weight.sum())
+    return squared_figures(float(np.average(mse[fitted], weights=weight)), variance)
+
+
+def fit_of_group(fit: Fit, group: int) -> Fit:
+    """The ordinary fit on one group's rows, from the sums in the state."""
+    whole, shift, terms = fit.predictor.recipe, fit.predictor.shift, fit.terms
+    design, own = Design(whole.replace(by=())), fit.private_state["comoments"][group]
+    (means,), (comoments,) = unpacked(own[None], terms.size)
+    comoments[0, 0] = own[WEIGHT]
+    others = np.arange(1, terms.size)
+    uncentre = ChangeOfBasis(others, 0 * others, doubled(means[1:]))
+    matrix = uncentre.convert_products(doubled(comoments))
+
+    plain = {b.factor: terms.span(b) for b in design.blocks if not b.multiplier}
+    present = {factor: np.flatnonzero(means[span] > 0) for factor, span in plain.items()}
+    places = [
+        np.arange(design.width),
+        *(terms.span(b).start + present[b.factor] for b in design.blocks),
+    ]
+    levels = [
+        Levels(own.labels_at(present[f])) if f in present else own
+        for f, own in enumerate(fit.predictor.levels[: len(design.factors)])
+    ]
+    matrix = submatrix(matrix, np.concatenate(places))
+    gram = Gram.from_matrix(design, design.sizes(levels), shift, matrix, FAST_ERROR)
+
+    moments, tally = Moments(0), Tally()
+    moments.restore(fit.private_state["moments"])
+    columns = [*range(1, len(whole.numbers) + 1), design.target]
+    moments.weight, moments.mean = float(own[WEIGHT]), means[columns] + shift
+    moments.squares = comoments.diagonal()[columns]
+    ends = moments.low, moments.high  # Those of all the groups, as a group's own are not kept.
+    moments.low, moments.high = np.where(moments.squares > 0, ends, moments.mean)
+    tally.rows, tally.log_weight = int(own[ROWS]), float(own[LOG_WEIGHT])
+    named = fit.settings.reference.items()
+    reference = {name: label for name, label in named if any(label in own for own in levels)}
+    settings = fit.settings.replace(by=(), reference=reference, holdout=0.0, holdout_where=None)
+    sums = Sums(levels, gram, moments, tally)
+    return least_squares_fit(sums, solve(sums, settings)).replace(passes=fit.passes)
