@@ -87,7 +87,8 @@ class Task:
         """An iterative fit copies rows into samples and spools."""
         settings = self.settings
         encoder = Encoder(self.source, design, settings, "training")
-        return Feed(self.source, encoder, not settings.closed_form, lean=settings.solver != "exact")
+        lean, scores = settings.solver != "exact", score_count(self.loss, design)
+        return Feed(self.source, encoder, not settings.closed_form, lean=lean, scores=scores)
 
     def survey(self, starts: Starts, purpose: Any = None, folds: int = 0) -> Plan[Survey]:
         """The first pass: it finds the levels and the running statistics, and fills `starts`.

@@ -14,7 +14,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.levels import MISSING, UNSEEN
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind
-from streamreg.sources.values import as_floats, as_group_keys, as_series
+from streamreg.sources.values import as_floats, as_group_keys, as_labels, as_series
 from streamreg.terms.bags import Bagged
 from streamreg.terms.columns import Catalog, Cells, Columns, Schema
 from streamreg.terms.design import Design
@@ -240,13 +240,15 @@ class Encoder:
             return np.zeros(rows), None
         if classes is None:
             return readable(cells.get(name)), None
-        lookup = classes.look_up(cells.get(name, as_label=True))
+        lookup = classes.look_up(column := cells.get(name, as_label=True))
         if not lookup.complete:
             codes = marks.pick(lookup.codes)
             marks.mark_gaps(name, codes == MISSING)
             unseen = (codes == UNSEEN) & bool(self.design.recipe.classes)
             if not self._family.per_class and unseen.any():
-                refuse_third_class(marks, name, unseen, classes)
+                row = marks.pick(np.arange(rows))[unseen.argmax()]
+                third = repr(as_labels(as_series(column)[row : row + 1]).item())
+                refuse_third_class(marks, name, unseen, classes, third)
             elif unseen.any():  # The model gives that class no probability, so `encode` skips them.
                 marks.unseen[name] = int(np.count_nonzero(unseen))
         return np.maximum(lookup.codes, 0), lookup
@@ -258,12 +260,12 @@ class Encoder:
         return kept if chosen is None else kept[chosen]
 
 
-def refuse_third_class(marks: Marks, target: str, faulty: Array, classes: Iterable[str]) -> None:
-    reason = (
-        "the target can have two values, and this is neither {!r} nor {!r}. "
-        "For more classes, use loss: multinomial"
-    )
-    marks.refuse(target, faulty, reason.format(*classes))
+def refuse_third_class(
+    marks: Marks, target: str, faulty: Array, classes: Iterable[str], third: str = "this"
+) -> None:
+    first, second = classes
+    reason = f"the target can have two values, and {third} is neither {first!r} nor {second!r}"
+    marks.refuse(target, faulty, f"{reason}. For more classes, use loss: multinomial")
 
 
 def _holds(cells: Cells, condition: Expression) -> Array:
