@@ -149,9 +149,11 @@ class Task:
             starts["sample"] = partial(Sample, Lottery(self.sample_size, settings.seed))
         if settings.scheduler is not None:
             return starts
+        # Newton's method makes only a few passes, which repay a spool if they look up labels.
+        repays = self.design.blocks if settings.solver == "exact" else (settings.epochs or 4) >= 4
         if self.source.parsed or self.design.bag_blocks:
             starts["spool"] = partial(Spool, self.spool_file(), None)
-        elif self.source.paths and settings.solver != "exact" and (settings.epochs or 4) >= 4:
+        elif self.source.paths and repays:
             # A spool that stays in the system's cache is read several times faster than Parquet.
             file, size = self.spool_file(), self._row_bytes * self.source.estimated_rows
             starts["spool"] = partial(Spool, file, None, None if file.reserve(size) else Quota(0))

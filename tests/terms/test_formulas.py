@@ -162,7 +162,7 @@ def test_calls_mean_what_they_do_in_r(call, expected):
 
 def test_any_name_can_be_a_column():
     names = {"x": "Sepal.Length", "z": "class", "w": "a*b ~ (c", "y": "größe", "g": "v0"}
-    formula = "log(größe) ~ Sepal.Length + sqrt(class) + `a*b ~ (c`:v0 + Q('k')"
+    formula = "log(größe)\xa0~ Sepal.Length + sqrt(class) + `a*b ~ (c`:v0 + Q('k')"
     model = streamreg.fit(TABLE.rename(names), formula=formula)
     same = streamreg.fit(TABLE, formula="log(y) ~ x + sqrt(z) + w:g + k")
     assert model.target == "log(größe)"

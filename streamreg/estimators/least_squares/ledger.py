@@ -167,7 +167,7 @@ def _identify(source: Source, known: Iterable[Entry]) -> list[Entry]:
 
     def identify(file: File) -> Entry:
         if isinstance(file, DeltaFile):
-            return Entry(os.path.basename(file.name), file.table.id, file.size, file.digest)
+            return Entry(file.key, file.table.id, file.size, file.digest)
         remote = file.remote
         folder, name = os.path.split(file.name if remote else file.path)
         while "=" in os.path.basename(folder):

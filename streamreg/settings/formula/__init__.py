@@ -12,7 +12,7 @@ from typing import Any
 
 from streamreg.errors import UsageError
 from streamreg.settings.formula.algebra import terms_of
-from streamreg.settings.formula.calls import Variable, translate
+from streamreg.settings.formula.calls import QUOTED, Variable, translate
 from streamreg.settings.formula.variables import Variables
 from streamreg.settings.products import names_in, product_of
 
@@ -26,6 +26,7 @@ _SETTLED: dict[str, Any] = {
 }
 # What a user may add to: they say how columns are read, and not which terms there are.
 _OPEN = ("derive", "categorical", "reference", "bins", "exclude")
+_SPACE = re.compile(rf"{QUOTED}|\s")  # Python's parser knows no no-break space.
 _DOT = re.compile(r"(?<!\d)\.(?!\d)")
 _BRACKETS = re.compile(r"\[([^\[\]]*~[^\[\]]*)\]")
 
@@ -34,6 +35,7 @@ class Formula:
     """target ~ terms | absorbed effects | endogenous ~ instruments"""
 
     def __init__(self, text: str) -> None:
+        text = _SPACE.sub(lambda found: " " if found[0].isspace() else found[0], text)
         left = Variables.left_of_tilde(text)
         self._target = translate(left, len(left) - len(left.lstrip())) if left.strip() else None
         self._variables = Variables(text, len(left) + 1)
