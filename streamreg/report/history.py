@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.kernels.compiler import Array
 from streamreg.model.markup import Markup
 from streamreg.model.record import Descent, Fit, Live, Path
-from streamreg.model.summary import count_of, label_of, number
+from streamreg.model.summary import label_of, number
 from streamreg.report.axis import Axis
 from streamreg.report.chart import ACROSS, COLOURS, Chart, figure
 from streamreg.report.ranking import Ranking, Sweep
@@ -142,13 +142,8 @@ def error_over_time(live: Live) -> Markup:
         chart.line([row, row], chart.y.ends, "thin c1")
     chart.line(rows, errors, "c0")
     chart.dots(rows[-1:], errors[-1:], "c0")
-    caption = "Each row was predicted before it was learned. "
-    if live.drifts:
-        caption += (
-            f"Orange lines mark {count_of(len(live.drifts), 'drift')}, where the errors rose."
-        )
-    else:
-        caption += "No drift was found."
+    drifts = "An orange line marks each drift." if live.drifts else "No drift was found."
+    caption = f"Each row was predicted before it was learned. {drifts}"
     return figure(chart, "Error over time", caption)
 
 
