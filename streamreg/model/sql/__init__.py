@@ -21,7 +21,7 @@ from streamreg.model.sql import links
 from streamreg.model.sql.columns import SqlColumns
 from streamreg.model.sql.dialects import TESTED, dialect_named
 from streamreg.model.sql.dialects.base import chain
-from streamreg.model.sql.score import Scorer
+from streamreg.model.sql.score import GroupScorer, Scorer
 from streamreg.model.sql.translator import Translator
 from streamreg.sources.values import as_labels
 
@@ -35,8 +35,13 @@ def to_sql(fit: Fit, dialect_name: str, unseen: str | None, probability_of: obje
         raise UsageError(
             "SQL cannot compute the hashes of hash_bits. Use predict, or fit a model without it."
         )
+    if predictor.recipe.absorb:
+        raise UsageError("SQL cannot be written for absorbed effects. Use predict.")
     columns = SqlColumns(predictor.recipe, settings, Translator(dialect))
-    scorer = Scorer(predictor, columns, settings.unseen == "average")
+    if predictor.by:
+        scorer: Scorer = GroupScorer(predictor, columns, predictor.by.beta)
+    else:
+        scorer = Scorer(predictor, columns, settings.unseen == "average")
     if probability_of is None:
         value = links.prediction(predictor, scorer)
     else:

@@ -36,6 +36,7 @@ class SqlColumns:
     def __init__(self, recipe: Recipe, settings: Settings, translator: Translator) -> None:
         self.recipe, self.translator, self.dialect = recipe, translator, translator.dialect
         self._catalog = Catalog(_TrainingSchema(recipe), recipe.derive, recipe.kinds)
+        self.fills = recipe.fill is not None  # Then a missing label is a level.
         notation = Notation.of(settings)
         self._missing_labels = list(notation.na_values)
         numbers = parse_numbers(pl.Series(notation.na_values, dtype=pl.String), notation)

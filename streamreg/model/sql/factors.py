@@ -31,7 +31,7 @@ def inputs_of(factor: Factor, columns: SqlColumns, levels: dict[str, Levels]) ->
         case Bins():
             return Inputs(keys={name: _bin_key(factor, columns, levels[name])})
         case Category():
-            return Inputs(keys={name: category_key(columns, name, levels[name])})
+            return Inputs(keys={name: category_key(columns, name, levels[name], columns.fills)})
     raise UsageError(
         f"The column {name!r} is a {type(factor).__name__.lower()}, which SQL cannot score. "
         "Use predict, or fit a model without it."
@@ -82,7 +82,9 @@ def _bin_key(bins: Bins, columns: SqlColumns, levels: Levels) -> Key:
     whens = "".join(f" WHEN {x} < {constant(edge)} THEN {at}" for at, edge in enumerate(bins.edges))
     number = Sql(f"CASE{whens} WHEN {x} IS NOT NULL THEN {len(bins.edges)} END")
     codes = enumerate(levels.find(bins.labels).tolist())
-    return number_key(columns, number, {at: code for at, code in codes if code >= 0}, levels)
+    return number_key(
+        columns, number, {at: code for at, code in codes if code >= 0}, levels, columns.fills
+    )
 
 
 def minus(dialect: Dialect, number: str, shift: float) -> str:

@@ -6,8 +6,8 @@ Databases spell numbers, dates and booleans in their own ways, so those are comp
 import math
 import sys
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ from streamreg.model.sql.dialects.base import Constant, Dialect, chain
 from streamreg.model.sql.translator import Sql
 from streamreg.sources.base import Kind
 from streamreg.sources.values import as_labels
+from streamreg.terms.groups import Grouping
 from streamreg.terms.levels import BLANK, JOIN, Levels, split
 
 _NO_NUMBER = -sys.float_info.max  # The key of a missing number, where that is a level.
@@ -35,6 +36,10 @@ class Key:
     def known(self, dialect: Dialect) -> str:
         return dialect.among(self.sql, self.codes)
 
+    def only(self, wanted: Array) -> "Key":
+        """As if the levels that are not `wanted` were new."""
+        return replace(self, codes={key: code for key, code in self.codes.items() if wanted[code]})
+
     def look_up(self, dialect: Dialect, by_code: Array, default: float) -> str:
         """The number of a row's level, or `default` for a level that is new."""
         numbers = by_code.tolist()
@@ -42,33 +47,36 @@ class Key:
         return dialect.look_up(self.sql, table, default) if table else dialect.constant(default)
 
 
-def category_key(columns: SqlColumns, name: str, levels: Levels) -> Key:
+def category_key(columns: SqlColumns, name: str, levels: Levels, keeps_gaps: bool) -> Key:
+    """With `keeps_gaps` a missing label is a level, though perhaps a new one."""
     kind, labels = columns.kind(name), levels.labels
     values = _as_values(labels.replace(BLANK, None), kind)
     if values is None:
-        return _text_key(columns, name, labels.to_list())
+        return _text_key(columns, name, labels.to_list(), keeps_gaps)
     codes = {value: code for code, value in enumerate(values) if value is not None}
     if kind is Kind.SINGLE:  # A table may hold either the float32, or the double of its digits.
         codes |= {float(np.float32(value)): code for value, code in codes.items()}
     sql = columns.operand(name) if kind is Kind.DATE else columns.number(name)
-    return number_key(columns, sql, codes, levels)
+    return number_key(columns, sql, codes, levels, keeps_gaps)
 
 
-def number_key(columns: SqlColumns, sql: Sql, codes: Mapping[float, int], levels: Levels) -> Key:
+def number_key(
+    columns: SqlColumns, sql: Sql, codes: Mapping[float, int], levels: Levels, keeps_gaps: bool
+) -> Key:
     value, known = columns.translator.without_nan(sql).text, dict[Constant, int](codes.items())
-    if columns.recipe.fill is None:
+    if not keeps_gaps:
         return Key(value, known, f"{value} IS NOT NULL")
     if (blank := int(levels.find([BLANK])[0])) >= 0:
         known[_NO_NUMBER] = blank
     return Key(f"COALESCE({value}, {columns.dialect.constant(_NO_NUMBER)})", known)
 
 
-def _text_key(columns: SqlColumns, name: str, labels: list[str]) -> Key:
+def _text_key(columns: SqlColumns, name: str, labels: list[str], keeps_gaps: bool) -> Key:
     label = columns.label(name, thorough=any(" " in each for each in labels))
     codes: dict[Constant, int] = {each: code for code, each in enumerate(labels)}
     if not columns.dialect.normalizes:  # Text that is not composed is usually decomposed in full.
         codes |= {unicodedata.normalize("NFD", each): code for code, each in enumerate(labels)}
-    if columns.recipe.fill is None:
+    if not keeps_gaps:
         return Key(label, codes, f"{label} <> ''")
     if BLANK in codes:
         codes[""] = codes[BLANK]
@@ -91,17 +99,40 @@ def _as_values(labels: pl.Series, kind: Kind) -> list[float | None] | None:
 
 
 def crossed_key(dialect: Dialect, parts: Sequence[tuple[Key, Levels]], levels: Levels) -> Key:
-    """Several categories' codes as the digits of one number, which a new level makes negative."""
-    size = math.prod(len(own) for _, own in parts)
-    if size > 2**52 or any(own.labels.str.contains(JOIN).any() for _, own in parts):
+    """The key of a product of categories, whose `levels` are the combinations that occurred."""
+    keys, sizes = [key for key, _ in parts], [len(own) for _, own in parts]
+    if math.prod(sizes) > 2**52 or any(own.labels.str.contains(JOIN).any() for _, own in parts):
         raise UsageError(
             "SQL cannot tell the levels of an interaction apart, as it has over 2⁵² combinations "
             "or a label with the control character U+001F."
         )
-    addends, numbers, place = [], np.zeros(len(levels)), 1.0
-    for (key, own), labels in zip(parts, split(levels.labels), strict=False):
-        addends.append(key.look_up(dialect, place * np.arange(len(own)), default=-size))
-        numbers += place * own.find(labels)
-        place *= len(own)
-    codes: dict[Constant, int] = {number: code for code, number in enumerate(numbers.tolist())}
-    return Key(chain(" + ", addends), codes)
+    codes = [
+        own.find(labels) for (_, own), labels in zip(parts, split(levels.labels), strict=False)
+    ]
+    return combined_key(dialect, keys, sizes, np.ravel_multi_index(codes, sizes).tolist())
+
+
+def combined_key(
+    dialect: Dialect, keys: Sequence[Key], sizes: Sequence[int], cells: Iterable[int]
+) -> Key:
+    """A row's cell in a flattened table of this shape, or a negative number for a new level.
+
+    Its levels are the `cells`, in their order.
+    """
+    addends = [
+        key.look_up(dialect, np.arange(size) * math.prod(sizes[at + 1 :]), -math.prod(sizes))
+        for at, (key, size) in enumerate(zip(keys, sizes, strict=True))
+    ]
+    return Key(chain(" + ", addends), {cell: code for code, cell in enumerate(cells)})
+
+
+def product_key(columns: SqlColumns, grouping: Grouping, levels: Sequence[Levels], at: int) -> Key:
+    """The key of one of a grouping's products. `levels` is a predictor's."""
+    levels_of = dict(zip(grouping.columns, levels[-grouping.size :], strict=False))
+    parts = [
+        (category_key(columns, name, levels_of[name], grouping.keeps_gaps), levels_of[name])
+        for name in grouping.products[at]
+    ]
+    if len(parts) == 1:
+        return parts[0][0]
+    return crossed_key(columns.dialect, parts, levels[grouping.places[at]])

@@ -22,7 +22,7 @@ def prediction(predictor: Predictor, scorer: Scorer) -> str:
     if loss.log_link:
         return _exp(scorer.dialect, scorer.score(predictor.beta))
     assert loss.score_name is None, f"There is no SQL for the link of {loss.name}."
-    return scorer.score(predictor.beta)
+    return scorer.score(predictor.by.beta if predictor.by else predictor.beta)
 
 
 def probability(predictor: Predictor, scorer: Scorer, label: str | None) -> str:

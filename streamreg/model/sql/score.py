@@ -1,14 +1,19 @@
 """The linear predictor in SQL, in the shifted basis that `Predictor.score` uses."""
 
+from itertools import pairwise, starmap
+
 import numpy as np
 
+from streamreg.errors import UsageError
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Predictor
 from streamreg.model.sql.columns import SqlColumns
 from streamreg.model.sql.dialects.base import chain
 from streamreg.model.sql.factors import finite, inputs_of, minus
-from streamreg.model.sql.keys import Key, crossed_key
-from streamreg.terms.design import Monomial
+from streamreg.model.sql.keys import Key, combined_key, crossed_key, product_key
+from streamreg.terms.design import Block, Monomial
+
+_MOST_GROUP_COEFFICIENTS = 100_000
 
 
 class Scorer:
@@ -26,10 +31,12 @@ class Scorer:
         shifts = zip(recipe.numbers, predictor.shift.tolist(), strict=False)
         self._shifted = [self._shift(numbers[name], shift) for name, shift in shifts]
         self._keys: list[Key] = [keys[name] for name in recipe.categories]
-        for at in range(len(self._keys), len(levels)):
+        for at in range(len(self._keys), len(self._design.factors)):
             parts = [(self._keys[part], levels[part]) for part in self._design.factors[at]]
             self._keys.append(crossed_key(self.dialect, parts, levels[at]))
         self._offset = columns.offset()
+        spans = starmap(slice, pairwise(self._design.offsets(predictor.space.sizes)))
+        self._spans = dict(zip(self._design.blocks, spans, strict=True))
 
         conditions = [condition for each in inputs for condition in each.conditions]
         conditions += [finite(columns, self._offset)] if self._offset else []
@@ -44,23 +51,29 @@ class Scorer:
 
         The terms are added in the kernel's order, so that they round alike where they cancel.
         """
-        design, constant = self._design, self.dialect.constant
-        terms = [
-            self._times(constant(float(beta[m])), design.monomials[m])
-            for m in reversed(range(design.target))
-            if beta[m]
-        ]
-        starts = design.offsets(self._predictor.space.sizes)
-        unseen = np.zeros(len(design.blocks))
-        if self._average_unseen and design.blocks:
-            unseen = self._predictor.average_effects(beta)
-        for k, block in enumerate(design.blocks):
-            if (effects := beta[starts[k] : starts[k + 1]]).any():
-                effect = self._keys[block.factor].look_up(self.dialect, effects, float(unseen[k]))
-                terms.append(self._times(effect, design.monomials[block.multiplier]))
+        design = self._design
+        coefficients, effects = self._coefficients(beta), self._effects(beta)
+        terms = [self._times(sql, design.monomials[m]) for m, sql in reversed(coefficients.items())]
+        terms += [self._times(sql, design.monomials[b.multiplier]) for b, sql in effects.items()]
         if self._offset and with_offset:
             terms.append(self._offset.text)
-        return chain("\n    + ", terms or [constant(0.0)])
+        return chain("\n    + ", terms or [self.dialect.constant(0.0)])
+
+    def _coefficients(self, beta: Array) -> dict[int, str]:
+        """Those of the dense terms, by position, unless they are zero."""
+        dense = beta[: self._design.target].tolist()
+        return {m: self.dialect.constant(value) for m, value in enumerate(dense) if value}
+
+    def _effects(self, beta: Array) -> dict[Block, str]:
+        """The effect of a row's level in each block, unless all of the block's are zero."""
+        unseen = [0.0] * len(self._spans)
+        if self._average_unseen and self._spans:
+            unseen = self._predictor.average_effects(beta).tolist()
+        return {
+            block: self._keys[block.factor].look_up(self.dialect, beta[span], default)
+            for (block, span), default in zip(self._spans.items(), unseen, strict=True)
+            if beta[span].any()
+        }
 
     def _shift(self, number: str, shift: float) -> str:
         """Subtracting a shift also rounds away whatever is tiny enough to underflow."""
@@ -72,3 +85,35 @@ class Scorer:
         if not monomial:
             return coefficient
         return f"{coefficient} * {chain(' * ', [self._shifted[j] for j in monomial])}"
+
+
+class GroupScorer(Scorer):
+    """For a fit with `by`. `beta` has a row for each group, and NaN for what the group lacks."""
+
+    def __init__(self, predictor: Predictor, columns: SqlColumns, beta: Array) -> None:
+        groups, size = beta.shape
+        if (count := groups * (size - 1)) > _MOST_GROUP_COEFFICIENTS:
+            raise UsageError(
+                f"The {groups:,} groups have {count:,} coefficients, and SQL can be written for "
+                f"{_MOST_GROUP_COEFFICIENTS:,}. Use predict, or join the table of coefficients."
+            )
+        super().__init__(predictor, columns, average_unseen=False)
+        group = product_key(columns, predictor.recipe.grouping, predictor.levels, 0)
+        self._group = group.only(~np.isnan(beta[:, : self._design.target].sum(axis=1)))
+        self._pairs: dict[Block, Key] = {}  # Of a group and a level.
+        for block, span in self._spans.items():
+            keys, effects = [self._group, self._keys[block.factor]], beta[:, span]
+            pairs = combined_key(self.dialect, keys, effects.shape, range(effects.size))
+            self._pairs[block] = pairs.only(~np.isnan(effects).ravel())
+        known = [key.known(self.dialect) for key in (self._group, *self._pairs.values())]
+        self.conditions += dict.fromkeys(known)
+
+    def _coefficients(self, beta: Array) -> dict[int, str]:
+        dense = range(self._design.target)
+        return {m: self._group.look_up(self.dialect, beta[:, m], 0.0) for m in dense}
+
+    def _effects(self, beta: Array) -> dict[Block, str]:
+        return {
+            block: self._pairs[block].look_up(self.dialect, beta[:, span].ravel(), 0.0)
+            for block, span in self._spans.items()
+        }

@@ -206,6 +206,35 @@ def test_products_too_small_for_a_float(database):
     assert assert_exports(model, table, database) == 1
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"by": ["zone"], "features": ["x", "far"], "degree": 2, "offset": "exposure"},
+        {"by": ["city", "member"], "features": ["x", "zone"], "categorical": ["zone"]},
+        {"by": ["dose", "day"], "features": ["x", "city"], "missing": "mean"},
+        {"by": [ODD_NAME], "features": ["x", "city"], "interact": ["x*city"], "intercept": False},
+        {"by": ["account"], "features": ["x", "city"], "penalty": "ridge", "alpha": 0.1},
+    ],
+)
+def test_a_model_for_each_group(settings, database):
+    """In few rows, some groups get no model, and others lack a level."""
+    model = streamreg.fit(TRAINING.head(90), target="amount", **settings)
+    assert 0.2 < assert_exports(model, LATER, database) < 1
+
+
+def test_the_model_of_one_group(database):
+    table = TRAINING.filter((pl.col("zone") != 7) | (pl.col("city") != "Köln"))
+    models = streamreg.fit(table, target="amount", features=["x", "city"], by="zone")
+    assert 0.2 < assert_exports(models[7], LATER, database) < 0.8
+
+
+def test_too_many_groups_are_refused():
+    rows = np.arange(180_000.0)
+    model = streamreg.fit({"g": rows // 3, "x": rows, "y": np.sin(rows)}, target="y", by="g")
+    with pytest.raises(UsageError, match="60,000 groups have 120,000 coefficients"):
+        model.to_sql("duckdb")
+
+
 def test_a_formula(database):
     formula = "amount ~ log(exposure) * city + I(x^2) + sqrt(narrow) + ns(far, 3) + C(zone) - 1"
     assert assert_exports(streamreg.fit(TRAINING, formula=formula), LATER, database) > 0.3
