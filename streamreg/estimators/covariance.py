@@ -31,9 +31,10 @@ from streamreg.settings import Settings
 from streamreg.solvers.quadratic import solver_for
 from streamreg.solvers.search import Point
 from streamreg.terms.classes import ClassSpace, score_count
-from streamreg.terms.rows import Rows
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 NO_DEGREES_OF_FREEDOM = "There are no more rows than terms, so there are no standard errors."
+_ROUNDING = 1e-13  # Of a prediction under the log link, as a share of it.
 _MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
 _MOST_LISTED = 1 << 16  # Listing more clusters would cost more than spooling their rows.
 
@@ -102,6 +103,10 @@ def with_likelihood_errors(
     if df <= 0 and (loss.has_dispersion or needs_sandwich(task.settings)):
         return fit.noting(NO_DEGREES_OF_FREEDOM)
     dispersion = pearson / df if loss.has_dispersion else 1.0
+    if loss.has_dispersion:
+        usual = loss.expected_curvature(loss.link(metrics.target.mean), UNWEIGHTED)[0]
+        if pearson <= _ROUNDING**2 * usual * metrics.target.weight:
+            fit = as_exact(fit, None)
     if loss.log_link:
         statistics["dispersion"] = dispersion
         if not loss.has_dispersion and df > 0:  # Far from one, it says to use robust errors.
@@ -111,6 +116,13 @@ def with_likelihood_errors(
         return (yield from sandwich(task, survey, fit, bread))
     root = bread * math.sqrt(dispersion)
     return with_errors(fit, Covariance(root, np.ones(root.shape[1])), "classical", None)
+
+
+def as_exact(fit: Fit, df: int | None) -> Fit:
+    return fit.replace(inference=Inference("classical", df, exact=True)).noting(
+        f"The fit is exact: the terms give {fit.target!r} to within rounding, so there are no "
+        "tests. Look for features that it was computed from."
+    )
 
 
 def replace_inference(fit: Fit, **changes: Any) -> Fit:

@@ -16,7 +16,7 @@ class Gamma(LogLink, frozen=True):
     title = "Gamma regression"
     derivatives = _derivatives
     has_dispersion = True
-    targets = "above zero, as loss: gamma needs (tweedie also takes zeros)"
+    targets = "above 0, as loss: gamma needs; for zeros, use loss: tweedie"
     limits = ()
 
     @property

@@ -33,7 +33,7 @@ def _errors(parameter: float, score: float, y: float) -> Triple:
 class LogLink(Family, frozen=True):
     errors = _errors
     log_link = True
-    targets = "zero or more"
+    targets = "at least 0, as a count or an amount must be"
     limits: ClassVar[tuple[float, ...]] = (0.0,)
     score_name = "log of the mean"
     ranked_by = "deviance"

@@ -40,7 +40,8 @@ def newton(
         theta, cost = point.theta, point.cost + penalty.value(point.theta)
         step = _step(point, penalty)
         slope = _promise(point, penalty, step)
-        gap = -0.5 * slope / cost if cost > 1e-12 * first > 0 else 0.0
+        vanished = not cost > 1e-12 * first > 0 or _is_rounding(point, slope)
+        gap = 0.0 if vanished else -0.5 * slope / cost
         if 2 * gap <= tolerance or left <= 0:
             return Outcome(point, step, 2 * gap <= tolerance, gap, tolerance)
         if refine and (better := (yield from refine(point))) is not None:
@@ -89,6 +90,12 @@ def _promise(point: Point, penalty: Penalty, step: Array) -> float:
     lasso = penalty.l1 @ (np.abs(theta + step) - np.abs(theta))
     with np.errstate(invalid="ignore", over="ignore"):  # A trial's gradient may have overflowed.
         return float((point.gradient + penalty.l2 * theta) @ step + lasso)
+
+
+def _is_rounding(point: Point, slope: float) -> bool:
+    """Whether a step of this slope would change only the last digit or two of the scores."""
+    assert point.hessian is not None
+    return bool(-slope <= 1e-29 * point.hessian.diagonal() @ point.theta**2)
 
 
 def _backtracked(rise: float, slope: float, end_slope: float) -> float:

@@ -227,3 +227,12 @@ def test_every_fold_and_alpha_shares_each_pass(loss, penalty):
         own = fitted(table.filter(~held), loss, penalty=penalty, alpha=model.alpha, **options)
         cost += own.evaluate(table.filter(held))["deviance"] / 2 * table.filter(held)["w"].sum()
     assert min(model.path.errors) == pytest.approx(cost / table["w"].sum(), rel=2e-4)
+
+
+@pytest.mark.parametrize("loss", PEERS)
+def test_an_exact_fit_converges(loss):
+    table = policies(300).with_columns((pl.col("exposure") * (pl.col("x") / 3).exp()).alias(loss))
+    model = fitted(table, loss)
+    assert model.converged
+    assert model.coef["x"] == pytest.approx(1 / 3, rel=1e-12)
+    assert ("The fit is exact" in model.summary()) == (loss != "poisson")
