@@ -38,17 +38,27 @@ class Rule(NamedTuple):
     derivatives: int  # The address of the loss's formula, so a rule is never saved.
     loss_parameter: float
     penalized: bool
+    log_link: bool
 
 
 @helper
-def _rate(rule: Rule, seen: int, mass: float) -> float:
+def rate_at(rule: Rule, seen: int, mass: float) -> float:
     if rule.optimizer == AUTO:  # The 3 keeps a rare level's first rows from overshooting.
         return rule.rate / (mass * (seen + rule.head_start) + 3.0)
     return rule.rate if rule.decay == 0 else rule.rate / (1 + seen / rule.epoch_rows) ** rule.decay
 
 
 @helper
-def _move(
+def curvature_ahead(cost: float, slope: float, curvature: float) -> float:
+    """Under a log link, one that keeps a step from passing a target far above its prediction.
+
+    Near the target, where the cost is a parabola, it is the curvature itself.
+    """
+    return max(curvature, slope * (slope / cost) - curvature) if cost > 0 else curvature
+
+
+@helper
+def move(
     rule: Rule, state: Array, terms: Array, j: int, rate: float, rows: float, dose: float
 ) -> None:
     """Step term j by its gradient, summed over `rows` rows, with `dose` times its penalty."""
@@ -68,7 +78,7 @@ def _move(
 def step_all(rule: Rule, state: Array, terms: Array, seen: int) -> None:
     """One step of every term, by the mean gradient that the state holds."""
     for j in range(state.shape[1]):
-        _move(rule, state, terms, j, _rate(rule, seen, 1.0), 1.0, 1.0)
+        move(rule, state, terms, j, rate_at(rule, seen, 1.0), 1.0, 1.0)
 
 
 @kernel
@@ -139,20 +149,22 @@ def descend(
         for j in range(width):
             score += row[j] * theta[j]
             length += row[j] * row[j]
-        rate = _rate(rule, seen - filled, 1.0)
+        rate = rate_at(rule, seen - filled, 1.0)
         reach = rate * length
         for k in range(starts[i], starts[i + 1]):
             slot, value = slots[k], values[k]
             if terms[MASS, slot] > 0:
                 score += value * theta[slot]
-                reach += value * value * _rate(rule, seen - filled, terms[MASS, slot])
+                reach += value * value * rate_at(rule, seen - filled, terms[MASS, slot])
         cost, slope, curvature = call_formula(rule.derivatives, rule.loss_parameter, score, y[i])
         part = int(position * parts_per_row)
         trace[0, part] += weight * cost
         trace[1, part] += weight
         weighted_slope = weight * slope
         if rule.optimizer == AUTO:  # An implicit step: no row, however far out, can overshoot.
-            if cost > 0 and slope * slope > 2.0 * cost * curvature:
+            if rule.log_link:
+                curvature = curvature_ahead(cost, slope, curvature)
+            elif cost > 0 and slope * slope > 2.0 * cost * curvature:
                 curvature = slope * slope / (2.0 * cost)
             weighted_slope /= 1.0 + weight * curvature * reach
         for j in range(width):
@@ -171,7 +183,7 @@ def descend(
 
         if rule.penalized or rule.optimizer == ADAGRAD:
             for j in range(width):
-                _move(rule, state, terms, j, rate, filled, 1.0)
+                move(rule, state, terms, j, rate, filled, 1.0)
         else:
             step = rate if rule.optimizer == AUTO else rate / filled
             for j in range(width):
@@ -181,7 +193,7 @@ def descend(
             slot = touched[t]
             mass = terms[MASS, slot]
             dose = state[PRESENCE, slot] / (filled * mass)
-            _move(rule, state, terms, slot, _rate(rule, seen - filled, mass), filled, dose)
+            move(rule, state, terms, slot, rate_at(rule, seen - filled, mass), filled, dose)
             state[PRESENCE, slot] = 0.0
         filled = count = 0
     clock[SEEN], clock[FILLED], clock[TOUCHED] = seen, filled, count

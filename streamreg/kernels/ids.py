@@ -8,7 +8,7 @@ learner. The dense terms take the implicit steps of `kernels.descent`.
 import numpy as np
 
 from streamreg.kernels.compiler import Array, helper, summing_kernel
-from streamreg.kernels.descent import FILLED, SEEN, Item, Rule
+from streamreg.kernels.descent import FILLED, SEEN, Item, Rule, curvature_ahead
 from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.intrinsics import larger, prefetch, smaller
 
@@ -67,6 +67,8 @@ def learn(
         part = seen * trace.shape[1] // rule.epoch_rows
         trace[0, part] += weight * cost
         trace[1, part] += weight
+        if rule.log_link:
+            curvature = curvature_ahead(cost, slope, curvature)
         curvature = weight * (curvature + flat_curvature)
         slope *= weight / (1.0 + curvature * reach)
         for k in range(count):

@@ -13,7 +13,15 @@ from streamreg.solvers.quadratic import Penalty, minimize_quadratic, solver_for
 from streamreg.solvers.search import Evaluate, Outcome, Point, Search, shorter
 
 _MEMORY = 20
-_LEAST_MEMORY, _MEMORY_BYTES = 3, 48 << 20  # Millions of terms get fewer pairs.
+_LEAST_MEMORY, _MEMORY_BYTES = 3, 24 << 20  # Millions of terms get fewer pairs.
+_MANY_TERMS = 75_000
+
+
+def compact(vector: Array) -> Array:
+    """A long vector that only guides the steps is kept in float32, if it is within that range."""
+    if len(vector) < _MANY_TERMS or not 1e-15 < max(vector.max(), -vector.min()) < 1e15:
+        return vector
+    return vector.astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,8 @@ class Curvature:
         return len(self.core) == len(self.diagonal)
 
     def scaled(self, factor: float) -> Self:
-        return replace(self, matrix=self.matrix * factor, diagonal=self.diagonal * factor)
+        diagonal = compact(self.diagonal * np.float64(factor))
+        return replace(self, matrix=self.matrix * factor, diagonal=diagonal)
 
     def minimum(self, point: Point, penalty: Penalty) -> Array:
         """The core's coefficients that would be best, were this the true Hessian."""
@@ -47,7 +56,7 @@ class Curvature:
         inside = free[self.core]
         core = self.core[inside]
         solve = solver_for(self.matrix[np.ix_(inside, inside)] + np.diag(penalty.l2[core]))
-        scale = free / (self.diagonal + penalty.l2)
+        scale = compact(free / (self.diagonal + penalty.l2))
         # A lasso in the core moves it to its own goal, which could not make up for the centring.
         means = None if penalty.l1[self.core].any() else self.means
 
@@ -76,10 +85,10 @@ def lbfgs(
 
     The tolerance is a share of the cost, or of `floor` if that is more. Each of the at most
     `steps` evaluations is followed by a call of `record` with the best cost so far. With
-    `patience`, it has also converged once that many evaluations together gain under the tolerance.
+    `patience`, it has also converged once that many evaluations together gain a third of that.
     """
     (l1, l2), core = penalty, curvature.core
-    memory = int(np.clip(_MEMORY_BYTES // (16 * len(l1) + 1), _LEAST_MEMORY, _MEMORY))
+    memory = int(np.clip(_MEMORY_BYTES // (8 * len(l1) + 1), _LEAST_MEMORY, _MEMORY))
     pairs: deque[tuple[Array, Array]] = deque(maxlen=memory)  # Moves, and the gradient's changes.
     lasso = bool(l1.any())  # Without one, its work on every term is skipped.
     free = np.ones(len(l1), bool)  # The terms that the lasso does not hold at zero.
@@ -109,7 +118,7 @@ def lbfgs(
         # The estimate is a sample's, so it gets a margin. A diagonal cannot see a long narrow
         # valley at all, so then the steps must have dried up too.
         doubt = 3 * remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
-        doubt = min(doubt, recent[0] - cost) if patience else doubt
+        doubt = min(doubt, 3 * (recent[0] - cost)) if patience else doubt
         converged = bool(doubt <= tolerance * max(cost, floor))
         if converged or steps <= 0 or share < 1e-20:
             gap = float(remaining / max(cost, floor)) if remaining else 0.0
@@ -120,18 +129,27 @@ def lbfgs(
             crossed = (l1 > 0) & (moved * orthant <= 0)
             crossed[core] &= not turning
             moved[crossed] = 0.0
+        promised = float(-share * remaining if turning else gradient @ (moved - theta))
+        del gradient, smooth  # With millions of terms, a pass needs their memory.
         trial = yield from evaluate(moved)
         steps -= 1
         rise = (trial_cost := trial.cost + penalty.value(moved)) - cost
-        move, change = moved - theta, trial.gradient + l2 * moved - smooth
-        if np.isfinite(rise) and move @ change > 0 and (rise <= 0 or curvature.quadratic):
-            pairs.append((move, change))
+        if np.isfinite(rise) and (rise <= 0 or curvature.quadratic):
+            _remember(pairs, point, trial, l2)
         if rise <= 0:
             point, cost, share, gain = trial, trial_cost, 1.0, -rise
-        else:
-            share *= shorter(rise, float(-share * remaining if turning else gradient @ move))
+        else:  # A cost that rises exponentially is no parabola, which would leave no step at all.
+            share *= max(shorter(rise, promised), 0.0 if curvature.quadratic else 0.1 * share)
+        del trial
         record(cost)
         recent.append(cost)
+
+
+def _remember(pairs: deque[tuple[Array, Array]], point: Point, trial: Point, l2: Array) -> None:
+    move = trial.theta - point.theta
+    change = trial.gradient - point.gradient + l2 * move
+    if move @ change > 0:
+        pairs.append((compact(move), compact(change)))
 
 
 def _orthant(
@@ -167,7 +185,7 @@ def _two_loops(
     vector = inverse(vector)
     if rescale and pairs:
         _, change, curvature = pairs[-1]
-        vector *= curvature / (change @ inverse(change))
+        vector *= curvature / (change @ inverse(change.astype(np.float64, copy=False)))
     for move, change, curvature in pairs:
         vector += (amounts.pop() - change @ vector / curvature) * move
     return vector

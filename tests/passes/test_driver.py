@@ -31,11 +31,14 @@ FOLDED = [
     {"se": "robust"},
     {"cluster": ["firm", "h"]},
     {"target": "won", "loss": "logistic"},
+    {"target": "h", "loss": "multinomial", "cluster": "firm", "holdout": 0.1},
     {"loss": "absolute"},
     {"solver": "batch"},
+    {"solver": "batch", "target": "won", "loss": "poisson", "offset": "ln(w)", "hash_bits": 10},
 ]
 SEQUENTIAL = [
     {"solver": "sgd"},
+    {"solver": "minibatch", "target": "h", "loss": "multinomial"},
     {"solver": "minibatch", "learning_rate": 0.05, "epochs": 2, "shuffle": False},
 ]
 

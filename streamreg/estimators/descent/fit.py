@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.estimators.assembly import assemble, training_figures
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.cross_validation import with_choice
+from streamreg.estimators.descent.classes import of_one_class
 from streamreg.estimators.descent.profile import Profile, profilers
 from streamreg.estimators.descent.references import against_references
 from streamreg.estimators.descent.self_tuning import descend_by_itself, rows_needed
@@ -33,14 +34,16 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     found = yield from descend(profile, terms.places[kept], survey)
 
     objective, point = found.objective, found.outcome.point
-    space, beta = objective.space, against_references(terms, objective.beta(point.theta))
+    space, beta = objective.space, objective.beta(point.theta)
+    by_score = beta.reshape(terms.size, -1).T
+    beta = np.column_stack([against_references(terms, own) for own in by_score]).ravel()
     level_weights = profile.share[design.width :] * moments.weight
     metrics = training_figures(point.details.metrics, terms, moments)
     fit = assemble(terms, kept, space, beta, objective.loss, tally, moments, level_weights, metrics)
     fit = with_choice(fit.replace(descent=found.history), found.choice)
     if found.shrunk:
-        fit = _as_shrunk(fit, int(np.count_nonzero(objective.places >= design.width)))
-    elif objective.loss.limits and not settings.penalized:
+        fit = _as_shrunk(fit, int(np.count_nonzero(of_one_class(objective).places >= design.width)))
+    elif objective.loss.limits and not (settings.penalized or objective.loss.per_class):
         fit = yield from check_by_term(fit, survey.sample(), survey.again)
     return with_outcome(fit, found.outcome, found.advice)
 

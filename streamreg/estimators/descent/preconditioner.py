@@ -1,23 +1,53 @@
 """What descent finds out on a sample before it reads all the rows: the curvature, and a start."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from streamreg.estimators.class_objective import ClassObjective
+from streamreg.estimators.descent.classes import (
+    class_curvatures,
+    of_one_class,
+    spread,
+    with_sample_hessian,
+)
 from streamreg.estimators.descent.profile import Profile
 from streamreg.estimators.objective import Objective
+from streamreg.families import Family
 from streamreg.kernels.compiler import Array
-from streamreg.passes.accumulators.statistics import Moments
-from streamreg.passes.plan import Plan
+from streamreg.passes.accumulators.base import Mapped
+from streamreg.passes.accumulators.gradient import scores_of
+from streamreg.passes.accumulators.statistics import LevelMoments, Moments
+from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.settings import Settings
-from streamreg.solvers.lbfgs import Curvature, lbfgs
+from streamreg.solvers.lbfgs import Curvature, compact, lbfgs
 from streamreg.solvers.quadratic import Penalty
+from streamreg.terms.classes import score_count
 from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
 _CORE_TERMS = 800  # The most terms whose correlations are corrected; others get only a scale.
 _WILD = 10.0  # A value is wild at this many times the distance that holds 99% of its column.
+_LARGEST_SCORE = 330.0  # The log of the largest target that a fit accepts, and a margin.
+
+
+def null_fit(objective: Objective, sample: Rows, profile: Profile, moments: Curvature) -> Array:
+    """The model that predicts the mean.
+
+    Under a log link zero predicts one, which may be any number of times the target. So if there is
+    no intercept, the other terms come as near to a constant as they can.
+    """
+    if not objective.loss.log_link or 0 in objective.places[:1]:
+        return objective.start(profile.columns, sample)
+    (constant,) = replace(objective, places=np.zeros(1, np.int64)).start(profile.columns, sample)
+    space, weights = objective.space, sample.full_weights
+    inverse = moments.inverse(objective.penalized_by(0.0).penalty, objective.places >= 0)
+    theta = inverse(objective.project(space.transposed_times(sample, weights)))
+    score = space.times(sample, objective.beta(theta))
+    null: Array = theta * (constant * (weights @ score) / (weights @ score**2 or 1.0))
+    return null
 
 
 def rough_fit(
@@ -33,10 +63,12 @@ def rough_fit(
     A row's worth of ridge keeps rare levels from running off. With `core_only`, the levels outside
     the core stay at zero. A penalty whose alpha is still to be chosen is left out.
     """
-    free = (objective.places < objective.space.design.width) | (not core_only)
+    design = objective.space.design
+    first_level = design.width * score_count(objective.loss, design)
+    free = (objective.places < first_level) | (not core_only)
     free[moments.core] = True
     own = objective.among(free).penalized_by(not settings.cross_validated)
-    sparse = own.places >= own.space.design.width
+    sparse = own.places >= first_level
     if core_only:
         moments = replace(moments, diagonal=moments.diagonal[free], means=None)
         moments = replace(moments, core=np.searchsorted(np.flatnonzero(free), moments.core))
@@ -59,12 +91,28 @@ def rough_fit(
 
 def mean_curvature(objective: Objective, sample: Rows, theta: Array) -> float:
     """The loss's mean second derivative at theta."""
-    loss, residuals = objective.loss, objective.residuals(sample, theta)
+    loss = objective.loss
     if loss.has_corner:  # All of it is at the corner: the jump in slope times the density there.
-        near = float(np.quantile(np.abs(residuals), 0.1)) or float(np.abs(residuals).mean()) or 1.0
+        sizes = np.abs(objective.residuals(sample, theta))
+        near = float(np.quantile(sizes, 0.1)) or float(sizes.mean()) or 1.0
         return sum(loss.corner_slopes) * 0.05 / near
-    curvature = loss.evaluate(sample.y - residuals, sample.y, sample.weights)[2]
-    return max(float(curvature.sum()) / sample.weight, 1e-4)
+    return _mean_of(row_curvatures(objective, sample, theta), sample, loss)
+
+
+def row_curvatures(objective: Objective, sample: Rows, theta: Array) -> Array:
+    """Without the rows' weights. With several scores, each is the sum over them."""
+    if isinstance(objective, ClassObjective):
+        return class_curvatures(objective, sample, theta)[0]
+    loss, score = objective.loss, objective.scores(sample, theta)
+    if loss.log_link:  # The actual one grows with the target, whose tail a sample cannot judge.
+        return loss.expected_curvature(score.clip(-_LARGEST_SCORE, _LARGEST_SCORE), UNWEIGHTED)
+    return loss.evaluate(score, sample.y, UNWEIGHTED)[2]
+
+
+def _mean_of(curvatures: Array, sample: Rows, loss: Family) -> float:
+    """A loss that flattens out gets a floor. Under a log link the size is the target's unit."""
+    mean = float(curvatures @ sample.full_weights) / sample.weight
+    return mean if loss.log_link else max(mean, 1e-4)
 
 
 def raked(sample: Rows, space: Space, share: Array) -> Rows:
@@ -97,11 +145,8 @@ def second_moments(
     plain = profile.terms.indicators[places[core]]
     ridge = 1e-13 + plain * (true - seen)[lacking & plain].sum()
     matrix += np.diag(np.where(lacking, true - seen, ridge * matrix.diagonal()))
-    means = None
-    if 0 < len(core) < len(places) and places[core[0]] == core[0] == 0:
-        means = np.where(profile.terms.multipliers == 0, profile.mean, 0.0)[places]
-        means[core] = 0.0
-    return Curvature(core, matrix, mass[places], quadratic, means)
+    means = _means_outside(core, places, profile)
+    return Curvature(core, matrix, compact(mass[places]), quadratic, means)
 
 
 def hessian_at(
@@ -112,17 +157,63 @@ def hessian_at(
     moments: Curvature | None = None,
 ) -> Curvature:
     """The sample's estimate of the Hessian. `moments` saves finding the second moments again."""
-    loss, mean = objective.loss, mean_curvature(objective, sample, theta)
+    loss, each, shares = objective.loss, of_one_class(objective), None
     if loss.quadratic or loss.has_corner:
-        return (moments or second_moments(objective, sample, profile)).scaled(mean)
-    score = sample.with_offset(objective.space.times(sample, objective.beta(theta)))
-    relative = np.maximum(loss.evaluate(score, sample.y, UNWEIGHTED)[2] / mean, 1e-4)
-    return second_moments(objective, sample, profile, relative).scaled(mean)
+        moments = moments or second_moments(objective, sample, profile)
+        return moments.scaled(mean_curvature(objective, sample, theta))
+    if isinstance(objective, ClassObjective):
+        curvatures, shares = class_curvatures(objective, sample, theta)
+    else:
+        curvatures = row_curvatures(objective, sample, theta)
+    mean = _mean_of(curvatures, sample, loss)
+    relative = np.maximum(curvatures / mean, 1e-12 if loss.log_link else 1e-4)
+    hessian = spread(objective, second_moments(each, sample, profile, relative), shares).scaled(
+        mean
+    )
+    if isinstance(objective, ClassObjective) and hessian.complete:
+        return with_sample_hessian(objective, hessian, sample, theta)
+    return hessian
+
+
+def log_link_hessian(
+    objective: Objective, sample: Rows, profile: Profile, feed: Feed, theta: Array
+) -> Plan[Curvature]:
+    """As `hessian_at`, with a pass for the levels outside the core, whose rates differ widely."""
+    if (hessian := hessian_at(objective, sample, profile, theta)).complete:
+        return hessian
+    space, places = objective.space, objective.places
+    weigh = partial(_weighted_by_curvature, space, objective.loss, objective.beta(theta))
+    moments = partial(Moments, len(space.shift))
+    start = partial(Mapped, weigh, {"levels": partial(LevelMoments, space.design), "all": moments})
+    totals = yield from fold(feed, start, "Weighing levels")
+    curved = replace(profile, columns=totals["all"], sums=totals["levels"].sums)
+    mean = curved.columns.weight / profile.columns.weight
+    diagonal = compact(mean * curved.mass(space)[places])
+    means = _means_outside(hessian.core, places, curved)
+    return replace(hessian, diagonal=diagonal, means=means)
+
+
+def _weighted_by_curvature(space: Space, loss: Family, beta: Array, rows: Rows) -> Rows:
+    """Halfway to that at the target, so that no level's step is more than two. At the minimum a
+    level's slopes cancel, and leave its expected curvature."""
+    score = scores_of(space, beta, rows)
+    slope = loss.evaluate(score, rows.y, rows.weights)[1]
+    return rows.weighted(loss.expected_curvature(score, rows.weights) - 0.5 * slope)
+
+
+def _means_outside(core: Array, places: Array, profile: Profile) -> Array | None:
+    """For `Curvature.means`, if the core starts with the constant and leaves some terms out."""
+    if not (0 < len(core) < len(places) and places[core[0]] == core[0] == 0):
+        return None
+    means = np.where(profile.terms.multipliers == 0, profile.mean, 0.0)[places]
+    means[core] = 0.0
+    return compact(means)
 
 
 def negligible_cost(objective: Objective, sample: Rows, columns: Moments, theta: Array) -> float:
-    """The cost below which a fit is perfect."""
-    return 1e-10 * float(columns.variance[-1]) * mean_curvature(objective, sample, theta)
+    """The cost below which a fit is perfect. Under a link, scores have no unit."""
+    variance = 1.0 if objective.loss.score_name else float(columns.variance[-1])
+    return 1e-10 * variance * mean_curvature(objective, sample, theta)
 
 
 def _tameness(sample: Rows) -> Array:

@@ -35,28 +35,40 @@ class Profile:
 
     terms: Terms
     columns: Moments
-    mean: Array
-    variance: Array
-    share: Array  # Of the weight in a level's rows; a bag term's mean square; or else one.
-    low: Array
-    high: Array
+    dense: Array  # Rows of the dense terms' means, variances, least and greatest values.
+    sums: list[Array]  # Those of `LevelMoments`. Millions of levels' statistics are not kept too.
 
     @classmethod
     def of(cls, terms: Terms, survey: Survey) -> Self:
-        design, totals = terms.design, survey.totals
-        columns = totals["moments"]
+        totals = survey.totals
         if "products" in totals.parts:
             dense = _table(totals["products"])
         else:  # The dense terms are just the constant and the columns.
-            dense = np.column_stack([[1, 0, 1, 1, 1], _table(columns)])
-        parts, sums = [dense[:3]], dict(zip(design.blocks, totals["levels"].sums, strict=True))
-        for block, (total, squares) in sums.items():
-            mean, share = total / columns.weight, sums[Block(block.factor, 0)][1] / columns.weight
-            variance = np.maximum(squares / columns.weight - mean**2, 0)
-            if len(mean) == 1 and block not in design.bag_blocks:  # Its term is its multiplier.
-                variance[:] = dense[1, block.multiplier]
-            parts.append(np.array([mean, variance, share]))
-        return cls(terms, columns, *np.concatenate(parts, axis=1), *dense[3:])
+            dense = np.column_stack([[1, 0, 1, 1], _table(totals["moments"])])
+        return cls(terms, totals["moments"], dense, totals["levels"].sums)
+
+    @property
+    def mean(self) -> Array:
+        return np.concatenate([self.dense[0], *(own[0] / self.columns.weight for own in self.sums)])
+
+    @property
+    def variance(self) -> Array:
+        design, parts = self.terms.design, [self.dense[1]]
+        for block, sums in zip(design.blocks, self.sums, strict=True):
+            if sums.shape[1] == 1 and block not in design.bag_blocks:  # Its term is its multiplier.
+                parts.append(self.dense[1, [block.multiplier]])
+            else:
+                mean, square = sums / self.columns.weight
+                parts.append(np.maximum(square - mean**2, 0))
+        return np.concatenate(parts)
+
+    @property
+    def share(self) -> Array:
+        """Of the weight in a level's rows; a bag term's mean square; or else one."""
+        design = self.terms.design
+        sums = dict(zip(design.blocks, self.sums, strict=True))
+        shares = (sums[Block(block.factor, 0)][1] / self.columns.weight for block in design.blocks)
+        return np.concatenate([np.ones(design.width), *shares])
 
     def varying(self) -> Array:
         """Which of the model's terms to fit. Without an intercept, one nonzero constant stays."""
@@ -75,5 +87,4 @@ class Profile:
 
 
 def _table(dense: Moments) -> Array:
-    """A row for each of a profile's arrays."""
-    return np.array([dense.mean, dense.variance, np.ones_like(dense.low), dense.low, dense.high])
+    return np.array([dense.mean, dense.variance, dense.low, dense.high])

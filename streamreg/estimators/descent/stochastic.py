@@ -9,13 +9,14 @@ import numpy as np
 
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
-from streamreg.kernels import descent
+from streamreg.kernels import class_descent, descent
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.descent import Item
 from streamreg.passes.accumulators.base import State
 from streamreg.passes.plan import Feed, Plan, Replay, drain
 from streamreg.passes.sink import Sink
 from streamreg.settings import Settings
+from streamreg.terms.classes import score_count
 from streamreg.terms.numbers import allocate
 from streamreg.terms.rows import Rows
 
@@ -37,26 +38,31 @@ class Scaling:
 
     def coefficients(self, weights: Array) -> Array:
         """From coefficients on the scaled terms to those on the basis."""
-        beta, width = weights.copy(), len(self.centre)
+        beta, width = self._by_term(weights), len(self.centre)
         if self.root is not None:
             beta[:width] = np.linalg.solve(self.root.T, beta[:width])
-        beta *= self.factor
-        beta[0] -= beta[:width] @ self.centre
-        return beta
+        beta *= self.factor[:, None]
+        beta[0] -= self.centre @ beta[:width]
+        return beta.ravel()
 
     def weights(self, beta: Array) -> Array:
         """The inverse of `coefficients`."""
-        weights, width = beta / np.where(self.factor > 0, self.factor, 1.0), len(self.centre)
-        weights[0] += beta[:width] @ self.centre
+        weights, width = self._by_term(beta), len(self.centre)
+        weights[0] += self.centre @ weights[:width]
+        weights /= np.where(self.factor > 0, self.factor, 1.0)[:, None]
         if self.root is not None:
             weights[:width] = self.root.T @ weights[:width]
-        return weights
+        return weights.ravel()
 
     def gradient(self, gradient: Array) -> Array:
         """From a gradient on the basis to that on the scaled terms; there must be no `root`."""
-        centred = gradient.copy()
-        centred[: len(self.centre)] -= self.centre * gradient[0]
-        return centred * self.factor
+        centred = self._by_term(gradient)
+        centred[: len(self.centre)] -= np.outer(self.centre, centred[0])
+        return np.ravel(centred * self.factor[:, None])
+
+    def _by_term(self, vector: Array) -> Array:
+        """A copy, with a column for each of a row's scores."""
+        return vector.reshape(len(self.factor), -1).copy()
 
 
 class Pacing(Sink[Item]):
@@ -107,25 +113,50 @@ def trace_of(costs: Array, done: int, penalty: float) -> list[tuple[float, float
 
 
 class _Steps(Pacing):
-    def __init__(self, rule: descent.Rule, terms: Array, weights: Array, seen: int) -> None:
+    def __init__(
+        self,
+        kernel: Callable[..., None],
+        rule: descent.Rule,
+        terms: Array,
+        weights: Array,
+        seen: int,
+    ) -> None:
         super().__init__(rule, seen)
-        self._terms, self.weights = terms, weights.copy()
+        self._kernel, self._terms, self.weights = kernel, terms, weights.copy()
         self.touched = np.zeros(terms.shape[1], np.int64)
 
     def consume(self, item: Item) -> None:
         state = self.weights, self.clock, self.touched, self.trace
-        descent.descend(self._rule, item, self._terms, *state)
+        self._kernel(self._rule, item, self._terms, *state)
 
 
 class Descender:
-    """A descent's state from one epoch to the next. `mass` is each basis term's mean square."""
+    """A descent's state from one epoch to the next.
+
+    `mass` is each basis term's mean square. With classes, `paces` multiply their rates.
+    A level's rate is divided by its `curvatures`, its rows' mean as a multiple of all rows'.
+    """
 
     def __init__(
-        self, objective: Objective, scaling: Scaling, rule: descent.Rule, mass: Array, start: Array
+        self,
+        objective: Objective,
+        scaling: Scaling,
+        rule: descent.Rule,
+        mass: Array,
+        start: Array,
+        paces: Array | None = None,
+        curvatures: Array | float = 1.0,
     ) -> None:
         self._objective, self._scaling, self._rule = objective, scaling, rule
-        factor, (l1, l2) = scaling.factor, map(objective.beta, objective.penalty)
-        self._terms = np.stack([mass * factor**2, l1 * factor, l2 * factor**2])
+        scores = self._scores = score_count(objective.loss, objective.space.design)
+        self._kernel: Callable[..., None] = descent.descend
+        if objective.loss.per_class:
+            self._kernel = partial(
+                class_descent.descend, np.ones(scores) if paces is None else paces
+            )
+        factor, (l1, l2) = scaling.factor.repeat(scores), map(objective.beta, objective.penalty)
+        self._terms = np.stack([mass.repeat(scores) * factor**2, l1 * factor, l2 * factor**2])
+        self._terms *= curvatures  # A penalty is dosed by the inverse of the mass, so it stays.
         self._state = np.zeros((4, len(factor)))
         self._state[descent.THETA] = scaling.weights(objective.beta(start))
         self.epochs = 0
@@ -144,10 +175,10 @@ class Descender:
         It takes the mean squares of the loss's slope, and of each scaled term.
         """
         rule, summed = self._rule, self._state[descent.SQUARES]
-        rates = np.full(len(squares), rule.rate / (1 + self.epochs) ** rule.decay)
+        rates = np.full(len(summed), rule.rate / (1 + self.epochs) ** rule.decay)
         if rule.optimizer == descent.ADAGRAD:
             rates /= np.sqrt(np.where(summed > 0, summed, np.inf))
-        return slope_square * float(rates @ squares) / (4 * rule.batch_size)
+        return slope_square * float(rates @ squares.repeat(self._scores)) / (4 * rule.batch_size)
 
     def step(self, gradient: Array) -> None:
         """An epoch that is one step, by the mean gradient over all the rows."""
@@ -158,7 +189,9 @@ class Descender:
     def sweep(self, survey: Survey, settings: Settings, wanted: int | None = None) -> Plan[float]:
         """An epoch of small steps. Returns the mean of the rows' costs as they were met."""
         rule, done = self._rule, self.epochs
-        start = partial(_Steps, rule, self._terms, self._state, done * rule.epoch_rows)
+        start = partial(
+            _Steps, self._kernel, rule, self._terms, self._state, done * rule.epoch_rows
+        )
         epoch = yield from sweep(
             self._objective, self._scaling, survey, settings, start, done, wanted
         )
@@ -204,7 +237,8 @@ def rule_for(settings: Settings, objective: Objective, survey: Survey, rate: flo
         head_start=0.0,
         batch_size=settings.batch_size if settings.solver == "minibatch" else 1,
         epoch_rows=survey.totals["tally"].rows,
-        derivatives=loss.derivatives.address,
+        derivatives=0 if loss.per_class else loss.derivatives.address,
         loss_parameter=float(loss.parameter),
         penalized=settings.penalized,
+        log_link=loss.log_link,
     )

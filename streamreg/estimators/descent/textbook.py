@@ -8,11 +8,14 @@ import numpy as np
 
 from streamreg.errors import FitError
 from streamreg.estimators.cross_validation import Choice, cross_validate
+from streamreg.estimators.descent.classes import for_classes, spread
 from streamreg.estimators.descent.preconditioner import (
     hessian_at,
     negligible_cost,
+    null_fit,
     raked,
     rough_fit,
+    row_curvatures,
     second_moments,
 )
 from streamreg.estimators.descent.profile import Profile
@@ -25,12 +28,14 @@ from streamreg.passes.plan import Plan
 from streamreg.settings import Settings
 from streamreg.solvers.lbfgs import lbfgs
 from streamreg.solvers.search import Outcome, Point
+from streamreg.terms.classes import score_count
 from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
 DEFAULT_EPOCHS = 100
 _DEFAULT_TOL = 1e-6  # On an epoch's change in the cost, which stops the descent.
 _NEAR = 1e-4  # On the cost's distance from its minimum, which says whether it has converged.
+_NOISE_SCORES = 1 << 18  # The most that are looked at, to judge the noise of the steps.
 
 
 class DivergenceError(FitError):
@@ -53,17 +58,25 @@ class Descended(NamedTuple):
 def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Descended]:
     settings = profile.terms.settings
     space, scaling = _scaled_space(profile, places)
-    objective = Objective.of(space, places, profile.variance, settings)
-    choice = None
-    if objective.loss.needs_scale or settings.cross_validated:
-        sample, start = survey.sample(), objective.start(profile.columns)
-        moments = second_moments(objective, sample, profile)
-        if objective.loss.needs_scale:  # A fit on the sample sets its parameter.
-            objective, _ = yield from rough_fit(objective, sample, moments, start, settings)
+    each = Objective.of(space, places, profile.variance, settings)
+    objective, sample, choice = for_classes(each, survey), survey.sample(), None
+    loss, start = objective.loss, np.zeros(len(objective.places))
+    length = float(_scaled_squares(objective, scaling, profile).sum())
+    if loss.needs_scale or loss.log_link or settings.cross_validated:
+        moments = spread(objective, second_moments(each, sample, profile))
+        null = null_fit(objective, sample, profile, moments)
+        if (
+            loss.needs_scale or loss.log_link
+        ):  # A fit on the sample sets its parameter, or the rate.
+            objective, rough = yield from rough_fit(objective, sample, moments, null, settings)
+        if loss.log_link:
+            start, length = null, _curved_length(objective, scaling, sample, rough, settings)
         if settings.cross_validated:
-            choice = yield from cross_validate(objective, survey, sample, moments, start, settings)
+            choice = yield from cross_validate(objective, survey, sample, moments, null, settings)
             objective = objective.penalized_by(choice.alpha)
-    return (yield from _descend(objective, scaling, profile, survey))._replace(choice=choice)
+    safe = _safe_rate(objective, scaling, profile, length)
+    found = yield from _descend(objective, scaling, profile, survey, sample, start, safe)
+    return found._replace(choice=choice)
 
 
 def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
@@ -74,7 +87,7 @@ def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
     if settings.scale == "standard":
         centre, unit = profile.mean[:width], np.sqrt(profile.variance[:width])
     elif settings.scale == "minmax":
-        centre, unit = profile.low[:width], (profile.high - profile.low)[:width]
+        centre, unit = profile.dense[2], profile.dense[3] - profile.dense[2]
     fitted = np.bincount(places, minlength=terms.size) > 0
     centre = np.where(fitted[:width] & (unit > 0) & settings.intercept, centre, 0.0)
     columns = len(terms.design.recipe.numbers)
@@ -85,21 +98,30 @@ def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
 
 
 def _descend(
-    objective: Objective, scaling: Scaling, profile: Profile, survey: Survey
+    objective: Objective,
+    scaling: Scaling,
+    profile: Profile,
+    survey: Survey,
+    sample: Rows,
+    start: Array,
+    safe: float,
 ) -> Plan[Descended]:
     settings, penalty = profile.terms.settings, objective.penalty
     squares = _scaled_squares(objective, scaling, profile)
-    safe = _safe_rate(objective, scaling, profile, float(squares.sum()))
     rule = rule_for(settings, objective, survey, settings.learning_rate or safe)
     mass = profile.variance + profile.mean**2
-    descender = Descender(objective, scaling, rule, mass, np.zeros(len(objective.places)))
+    descender = Descender(objective, scaling, rule, mass, start)
     evaluate = objective.on(survey.again)
     # Whoever gives a number of epochs and no tolerance expects those epochs.
     tol = settings.tol if settings.tol is not None else 0.0 if settings.epochs else _DEFAULT_TOL
     # A constant rate that is small enough never raises the squared cost over all the rows.
     constant = settings.optimizer == "plain" and settings.schedule == "constant"
     steady = constant and objective.loss.quadratic and not settings.stochastic
-    at_zero = _cost_at_zero(objective, profile)
+    point, at_zero = None, _cost_at_zero(objective, profile)
+    if objective.loss.log_link or not settings.stochastic:
+        point = yield from evaluate(start)
+        if objective.loss.log_link:  # A start that fits perfectly has only rounding for a cost.
+            at_zero = max(point.cost, negligible_cost(objective, sample, profile.columns, start))
     costs, change = [at_zero], math.inf
 
     def check(before: float, cost: float, limit: float) -> None:
@@ -112,7 +134,7 @@ def _descend(
                 Descent([*costs[1:], cost][: descender.epochs], trace, "diverged"),
             )
 
-    point = None if settings.stochastic else (yield from evaluate(descender.theta))
+    point = None if settings.stochastic else point
     while descender.epochs < (settings.epochs or DEFAULT_EPOCHS) and not change < tol:
         if point is None:
             cost = yield from descender.sweep(survey, settings)
@@ -128,12 +150,15 @@ def _descend(
     check(at_zero, point.cost, 10 * at_zero)
 
     # Tiny steps change the cost as little as arriving does, so the distance is measured apart.
-    sample = survey.sample()
     outcome = yield from _judged(objective, profile, sample, point, max(tol, _NEAR), change)
     stopped = "epochs" if not change < tol else "tol" if outcome.converged else "stalled"
-    score = sample.with_offset(objective.space.times(sample, objective.beta(point.theta)))
-    slope = objective.loss.evaluate(score, sample.y, UNWEIGHTED)[1]
-    slope_square = float(np.average(slope**2, weights=sample.full_weights))
+    few = sample.take(
+        np.arange(
+            min(len(sample), _NOISE_SCORES // score_count(objective.loss, objective.space.design))
+        )
+    )
+    slope = objective.loss.evaluate(objective.scores(few, point.theta), few.y, UNWEIGHTED)[1]
+    slope_square = float(np.average(slope**2, axis=-1, weights=few.full_weights).mean())
     noise = descender.noise(slope_square, squares) * settings.stochastic
     advice = _advice(settings, costs, outcome, noise)
     return Descended(objective, outcome, Descent(costs[1:], descender.trace, stopped), advice)
@@ -174,6 +199,8 @@ def _advice(settings: Settings, costs: list[float], outcome: Outcome, noise: flo
 
 def _cost_at_zero(objective: Objective, profile: Profile) -> float:
     """Exact for the squared loss, and the right size for the others."""
+    if objective.loss.per_class:
+        return math.log(score_count(objective.loss, objective.space.design))
     columns = profile.columns
     y = np.clip(columns.root_mean_square[-1] * np.array([-1, 1]), columns.low[-1], columns.high[-1])
     return float(objective.loss.evaluate(np.zeros(2), y, np.empty(0))[0].max())
@@ -181,18 +208,37 @@ def _cost_at_zero(objective: Objective, profile: Profile) -> float:
 
 def _scaled_squares(objective: Objective, scaling: Scaling, profile: Profile) -> Array:
     """The mean square of each scaled term of the basis."""
-    offset = np.zeros(objective.space.size)
+    offset = np.zeros(len(scaling.factor))
     offset[: len(scaling.centre)] = scaling.centre
     offset[1 : len(objective.space.shift)] += objective.space.shift[:-1]
     squares: Array = (profile.variance + (profile.mean - offset) ** 2) * scaling.factor**2
     return squares
 
 
+def _curved_length(
+    objective: Objective, scaling: Scaling, sample: Rows, theta: Array, settings: Settings
+) -> float:
+    """The mean of a scaled row's squared length times its curvature, which a log link spreads.
+
+    A small batch must also bear the rows in which that product is largest.
+    """
+    space, width = objective.space, len(scaling.centre)
+    dense = (space.dense(sample).T - scaling.centre) * scaling.factor[:width]
+    lengths = (dense**2).sum(axis=1) + space.sparse(sample).squared().times(scaling.factor**2)
+    lengths *= row_curvatures(objective, sample, theta)
+    size = {"batch": np.inf, "minibatch": settings.batch_size, "sgd": 1}[settings.solver]
+    mean = np.average(lengths, weights=sample.full_weights)
+    return float(mean + np.average(lengths, weights=lengths * sample.full_weights + 1e-300) / size)
+
+
 def _safe_rate(objective: Objective, scaling: Scaling, profile: Profile, length: float) -> float:
     """A rate that cannot diverge on typical rows: the inverse of a scaled row's squared length."""
     settings, size = profile.terms.settings, float(profile.columns.root_mean_square[-1]) or 1.0
+    if objective.loss.log_link or objective.loss.per_class:  # Their scores have no unit.
+        size = 0.5 / math.sqrt(max(1.0, _scaled_squares(objective, scaling, profile).max()))
     if settings.optimizer == "adagrad":  # Its steps are in the coefficients' own units.
         return 0.5 * size
-    length += objective.penalty.l2 @ scaling.factor[objective.places] ** 2
+    factor = scaling.factor.repeat(scores := score_count(objective.loss, objective.space.design))
+    length += objective.penalty.l2 @ factor[objective.places] ** 2 / scores
     rate = {"batch": 1.0, "minibatch": 0.5, "sgd": 0.05}[settings.solver] / (float(length) or 1.0)
     return rate * (0.1 * size if objective.loss.has_corner else 1.0)

@@ -133,3 +133,27 @@ def test_a_sample_is_bounded_by_its_entries(small_runs):
         sample.update(rows.take(chosen))
     assert len(sample.rows()) == 30_000 // (12 * 50)
     assert sample.rows().weight == pytest.approx(1000, rel=0.4)
+
+
+@pytest.mark.parametrize(("unseen", "predicted"), [(None, True), ("skip", False)])
+def test_a_new_id_is_averaged_unless_that_was_declined(clicks, unseen, predicted):
+    train, test, _ = clicks
+    model = streamreg.fit(train, target="y", loss="logistic", solver="sgd", unseen=unseen)
+    assert np.isfinite(model.predict(test)).all() == predicted
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_penalized_median_on_many_ids_stops_at_its_minimum(solver):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(3000, size=8000)
+    y = rng.normal(size=3000)[ids] + rng.laplace(size=8000)
+    table, alpha = pl.DataFrame({"id": ids[:, None].astype(str).tolist(), "y": y}), 2e-4
+    options = {"loss": "absolute", "penalty": "ridge", "alpha": alpha, "intercept": False}
+    model = streamreg.fit(table, target="y", solver=solver, **options)
+    # Each id's effect is a problem of its own, which a grid solves.
+    grid = np.linspace(-4, 4, 801)
+    by_id = np.tile(4000 * alpha * grid**2, (3000, 1))
+    np.add.at(by_id, ids, np.abs(y[:, None] - grid))
+    assert model.converged
+    assert model.passes < 60
+    assert model.descent.costs[-1] == pytest.approx(by_id.min(axis=1).sum() / 8000, rel=3.5e-3)
