@@ -34,7 +34,7 @@ FOLDED = [
     {"target": "h", "loss": "multinomial", "cluster": "firm", "holdout": 0.1},
     {"loss": "absolute"},
     {"solver": "batch"},
-    {"solver": "batch", "target": "won", "loss": "poisson", "offset": "ln(w)", "hash_bits": 10},
+    {"solver": "batch", "target": "w", "loss": "poisson", "offset": "x / 9", "hash_bits": 10},
 ]
 SEQUENTIAL = [
     {"solver": "sgd"},

@@ -43,7 +43,7 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     fit = with_choice(fit.replace(descent=found.history), found.choice)
     if found.shrunk:
         fit = _as_shrunk(fit, int(np.count_nonzero(of_one_class(objective).places >= design.width)))
-    elif objective.loss.limits and not (settings.penalized or objective.loss.per_class):
+    elif objective.loss.limits and not settings.penalized:
         fit = yield from check_by_term(fit, survey.sample(), survey.again)
     return with_outcome(fit, found.outcome, found.advice)
 

@@ -67,7 +67,7 @@ def rough_fit(
     first_level = design.width * score_count(objective.loss, design)
     free = (objective.places < first_level) | (not core_only)
     free[moments.core] = True
-    own = objective.among(free).penalized_by(not settings.cross_validated)
+    own = objective.among(free).penalized_by(not settings.cross_validated).without_details()
     sparse = own.places >= first_level
     if core_only:
         moments = replace(moments, diagonal=moments.diagonal[free], means=None)
