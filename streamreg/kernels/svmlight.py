@@ -5,7 +5,7 @@ import numpy as np
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 from streamreg.kernels.records import count_bits, equal_mask
 
-DONE, NAMED_KEY, NO_PAIR, MULTILABEL = range(4)  # Why `split_lines` stopped.
+DONE, NO_PAIR, MULTILABEL = range(3)  # Why `split_lines` stopped.
 
 _FEED, _SPACE, _HASH, _COLON, _COMMA, _POINT, _PLUS, _MINUS, _ZERO, _NINE = b"\n #:,.+-09"
 _Q, _I, _D = b"qid"
@@ -40,16 +40,15 @@ def split_lines(
     data: Array,
     labels: tuple[Array, Array],
     offsets: Array,
-    keys: Array,
-    names: Array,
+    keys: tuple[Array, Array],
     values: Array,
     deferred: tuple[Array, Array],
 ) -> tuple[int, int, int, int]:
     """Returns why it stopped, and by then the rows, the deferred values and the last word's start.
 
-    `data` ends in LF, which stops every loop. `labels` and `deferred` are Arrow strings: offsets
-    and bytes. If `names` has room, so are `keys` and `names`; otherwise keys must be integers.
-    A value that one division cannot round correctly is NaN, and its text is deferred.
+    `data` ends in LF, which stops every loop. `labels`, `keys` and `deferred` are Arrow strings:
+    offsets and bytes. A value that one division cannot round correctly is NaN, and its text is
+    deferred.
     """
     at = row = entry = waiting = 0
     while at < len(data):
@@ -65,22 +64,16 @@ def split_lines(
         _append(labels[0], labels[1], row, data, start, end)
         at = _past_blanks(data, end)
         while not _ends_row(data[_index(at)]):
-            start = at
-            key, at = _digits(data, at, 0)
-            is_integer = at - start == 1 or (at - start <= _MOST_DIGITS and data[start] != _ZERO)
+            start, size = at, keys[0][_index(entry)]
             while data[_index(at)] != _COLON and not _ends_word(data[_index(at)]):
-                at, is_integer = at + 1, False
+                keys[1][_index(size)] = data[_index(at)]
+                at, size = at + 1, size + 1
             if at == start or data[_index(at)] != _COLON or _ends_word(data[_index(at + 1)]):
                 return NO_PAIR, row, waiting, start
-            if not is_integer and _is_qid(data, start, at):
+            if _is_qid(data, start, at):
                 at = _past_blanks(data, _word_end(data, at))
                 continue
-            if len(names):
-                _append(keys, names, entry, data, start, at)
-            elif is_integer:
-                keys[_index(entry)] = key
-            else:
-                return NAMED_KEY, row, waiting, start
+            keys[0][_index(entry + 1)] = size
             value, end = _decimal(data, at + 1)
             if np.isnan(value):
                 end = _word_end(data, end)

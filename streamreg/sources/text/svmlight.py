@@ -61,18 +61,15 @@ def _are_rows(text: bytes) -> Array:
     return is_row
 
 
-def _parse(text: bytes, named: bool = False) -> tuple[pl.Series, pa.LargeListArray]:
-    """The labels, as text, and the bags. Keys are integers unless any of them is a name."""
+def _parse(text: bytes) -> tuple[pl.Series, pa.LargeListArray]:
+    """The labels and the bags. Keys stay text, even if they are numbers, as levels are."""
     data = _terminated(text)
     lines, colons = (kernels.count_byte(data, byte) for byte in b"\n:")
-    labels, names, deferred = (_Strings(count, len(data)) for count in (lines, colons, colons))
+    labels, keys, deferred = (_Strings(count, len(data)) for count in (lines, colons, colons))
     offsets, values = np.zeros(lines + 1, np.int64), np.empty(colons)
-    keys, room = names.offsets, names.text[: None if named else 0]
     status, rows, waiting, at = kernels.split_lines(
-        data, labels.buffers, offsets, keys, room, values, deferred.buffers
+        data, labels.buffers, offsets, keys.buffers, values, deferred.buffers
     )
-    if status == kernels.NAMED_KEY:
-        return _parse(text, named=True)
     if status != kernels.DONE:
         raise _Malformed(rows, _WORD.findall(text[at : at + 60])[0], _REASONS[status])
     offsets, values = offsets[: rows + 1], values[: offsets[rows]]
@@ -84,9 +81,8 @@ def _parse(text: bytes, named: bool = False) -> tuple[pl.Series, pa.LargeListArr
             row = _row_of(entries[index], offsets)
             raise _Malformed(row, words[index].as_py().encode(), "is a value, but not a number.")
         values[entries] = numbers.to_numpy()
-    key_array = names.array(len(values), offsets) if named else as_arrow(keys[: len(values)])
     cells = pl.Series(labels.array(rows, np.arange(rows + 1)))
-    return cells, bags_of(offsets, key_array, as_arrow(values))
+    return cells, bags_of(offsets, keys.array(len(values), offsets), as_arrow(values))
 
 
 def _row_of(entry: int, offsets: Array) -> int:
@@ -128,15 +124,17 @@ class SvmlightSyntax(Syntax):
             return Cut(size, len(is_row), range(line, line + len(is_row)), rewritten)
         return Cut(size, len(is_row), (line + np.flatnonzero(is_row)).tolist(), rewritten)
 
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Any]:
         try:
             labels, bags = _parse(data)
         except _Malformed as error:
             raise DataError(f"{self.place(block.lines[error.row])}: {error}") from None
-        return [pl.Series(bags) if position else labels for position in numeric]
+        return [bags if position else labels for position in numeric]
 
 
 class SvmlightReader(TextReader):
+    swelling = 2
+
     def __init__(self, file: File, settings: Settings) -> None:
         super().__init__(file, settings)
         head, offset = self.read_head()

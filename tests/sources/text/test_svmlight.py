@@ -47,7 +47,7 @@ def test_it_reads_what_scikit_learn_reads(read, write, small_blocks, rows, finis
     X, y = load_svmlight_file(path, zero_based=True)
     frame = read(path, {"label": Kind.NUMBER, "features": Kind.BAG}, pickled=True)
     assert frame["label"].to_list() == y.tolist()
-    pairs = list(zip(X.indices.tolist(), X.data.tolist(), strict=True))
+    pairs = list(zip(map(str, X.indices), X.data.tolist(), strict=True))
     assert bags(frame) == [pairs[a:b] for a, b in zip(X.indptr, X.indptr[1:], strict=False)]
 
 
@@ -69,7 +69,7 @@ def test_compressed_files_in_a_folder_and_standard_input(read, write, monkeypatc
     write("", "parts/b.svm")
     folder = write(gzip.compress(b"2 3:4\n"), "parts/c.svm.gz").parent
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"1 1:2\n2 3:4")))
-    assert bags(read(folder)) == bags(read("-", format="svmlight")) == [[(1, 2)], [(3, 4)]]
+    assert bags(read(folder)) == bags(read("-", format="svmlight")) == [[("1", 2)], [("3", 4)]]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_another_name_needs_the_format(read, write, text, name):
 
 def test_lines_become_records():
     records = svmlight_records([b"+1 3:2 3:0.5", b"# note", b"1 x", b"a:1", b"0 4:inf"])
-    assert records[0] == {"label": "+1", "features": {3: 2.5}}
+    assert records[0] == {"label": "+1", "features": {"3": 2.5}}
     assert "'x' is not a pair" in records[1]
     assert records[2] == {"label": None, "features": {"a": 1}}
     assert [*records[3]["features"].values()] == [np.inf]
