@@ -15,7 +15,7 @@ OPTIONS = {"target": "y", "loss": "multinomial"}
 
 
 def labelled(rows, classes, levels=3):
-    """A table, and its terms: the constant, two correlated numbers, and the levels but the first."""
+    """A table, and its terms: the constant, correlated numbers, and the levels but the first."""
     rng = np.random.default_rng(0)
     x, g = rng.normal(size=(rows, 2)) @ [[1, 1], [0, 0.3]], rng.integers(levels, size=rows)
     scores = x @ rng.normal(0, 0.7, (2, classes)) + rng.normal(0, 0.8, (levels, classes))[g]
