@@ -20,7 +20,20 @@ def parse(values: Mapping[str, Any]) -> Settings:
         raise UsageError(f"Online, loss: {given['loss']} needs solver: sgd.", "loss")
     if given.get("solver", "exact") not in ("exact", "sgd"):
         raise UsageError("Online, the solver is exact or sgd.", "solver")
-    return _checked(Settings.parse(given))
+    settings = Settings.parse(given)
+    refuse_panels(settings, "The formula")
+    if settings.samples_cuts:
+        raise UsageError(
+            "A learner cannot look ahead to place a spline's knots or the edges of bins. "
+            "List them in place of their count, or start from a batch model."
+        )
+    return _checked(settings)
+
+
+def refuse_panels(settings: Settings, owner: str) -> None:
+    for name in ("by", "absorb", "endogenous"):
+        if getattr(settings, name):
+            raise UsageError(f"{owner} has {name}, which cannot be learned online.", name)
 
 
 def converted(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,6 +57,8 @@ def resumed(saved: Settings, features: tuple[str, ...], values: Mapping[str, Any
     given = converted(values)
     for name in sorted(given.keys() - {*_CHANGEABLE}):
         value, settled = given[name], features if name == "features" else getattr(saved, name)
+        if name == "formula" and settled and "".join(value.split()) == "".join(settled.split()):
+            continue
         same = {*value} == {*settled} if isinstance(settled, tuple) else value == settled
         if not same:
             raise UsageError(

@@ -34,6 +34,7 @@ def load(path: AnyPath, given: Mapping[str, Any]) -> Resumed:
 
 
 def _after_batch(fit: Fit, given: Mapping[str, Any]) -> Resumed:
+    options.refuse_panels(fit.settings, "The saved model")
     recipe, automatic = fit.predictor.recipe, given.get("solver") is None
     exact = "gram" in fit.state and not (fit.settings.penalized or recipe.bags)
     exact &= given.get("solver") != "sgd"
