@@ -57,7 +57,7 @@ def resumed(saved: Settings, features: tuple[str, ...], values: Mapping[str, Any
     given = converted(values)
     for name in sorted(given.keys() - {*_CHANGEABLE}):
         value, settled = given[name], features if name == "features" else getattr(saved, name)
-        if name == "formula" and settled and "".join(value.split()) == "".join(settled.split()):
+        if name == "formula" and value.replace(" ", "") == (saved.formula or "").replace(" ", ""):
             continue
         same = {*value} == {*settled} if isinstance(settled, tuple) else value == settled
         if not same:
