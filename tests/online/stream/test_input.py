@@ -163,11 +163,11 @@ def test_lists_and_objects_stay_as_they_are():
 @pytest.mark.parametrize("format", [None, "svmlight"])
 def test_svmlight(format):
     reader = LineReader(Settings(target="label", format=format))
-    assert reader.read(b"1 3:0.5 7:2 # first\n") == [{"label": "1", "features": {3: 0.5, 7: 2}}]
+    assert reader.read(b"1 3:0.5 7:2 # first\n") == [{"label": "1", "features": {"3": 0.5, "7": 2}}]
     bad, long, good = reader.read(b"# note\n\n0 3\n1" + b" 1:1" * 2**18 + b"\n-1 2:1\r\n")
     assert "not a pair" in bad
     assert "longer than" in long
-    assert good == {"label": "-1", "features": {2: 1}}
+    assert good == {"label": "-1", "features": {"2": 1}}
 
 
 @pytest.mark.parametrize(
