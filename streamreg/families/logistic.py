@@ -27,15 +27,23 @@ def _errors(parameter: float, score: float, y: float) -> Triple:
     return 1.0 / (1.0 + exp(-score)), y * (score > 0), 1.0 * (score > 0)
 
 
-class Logistic(Family, frozen=True):
-    title = "Logistic regression"
-    derivatives = _derivatives
-    errors = _errors
+class Classifier(Family, frozen=True):
+    """It predicts probabilities, and its cost is minus the log of that of the row's own class."""
+
     classifies = True
     limits = (0.0, 1.0)
     score_name = "log-odds"
     ranked_by = "log_loss"
     headline = ("log_loss", "accuracy", "f1")
+
+    def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
+        return -cost
+
+
+class Logistic(Classifier, frozen=True):
+    title = "Logistic regression"
+    derivatives = _derivatives
+    errors = _errors
 
     @property
     def step_scale(self) -> StepScale:
@@ -58,9 +66,6 @@ class Logistic(Family, frozen=True):
             "recall": _ratio(true_positives, target_mean),
             "f1": _ratio(2.0 * true_positives, predicted + target_mean),
         }
-
-    def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
-        return -cost
 
     def statistics(self, mean_cost: float, target_mean: float) -> Figures:
         entropy = -sum(share * math.log(share) for share in (target_mean, 1 - target_mean))

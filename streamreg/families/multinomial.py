@@ -6,18 +6,15 @@ The target is the class's code. Scores, slopes and predictions have a row for ea
 import numpy as np
 from scipy import special
 
-from streamreg.families.base import Derivatives, Family, Figures, StepScale
+from streamreg.families.base import Derivatives, Figures, StepScale
+from streamreg.families.logistic import Classifier
 from streamreg.kernels.classes import likeliest, softmax_derivatives
 from streamreg.kernels.compiler import Array
 
 
-class Multinomial(Family, frozen=True):
+class Multinomial(Classifier, frozen=True):
     title = "Multinomial logistic regression"
-    classifies = per_class = True
-    limits = (0.0, 1.0)
-    score_name = "log-odds"
-    ranked_by = "log_loss"
-    headline = ("log_loss", "accuracy", "f1")
+    per_class = True
 
     @property
     def step_scale(self) -> StepScale:
@@ -53,9 +50,6 @@ class Multinomial(Family, frozen=True):
             "recall": _mean_ratio(right, actual),
             "f1": _mean_ratio(2.0 * right, predicted + actual),
         }
-
-    def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
-        return -cost
 
 
 def class_weights(
