@@ -7,7 +7,7 @@ the mean of each term but the constant, and the lower triangle of the co-moments
 import numpy as np
 
 from streamreg.kernels.columns import View
-from streamreg.kernels.compiler import Array, borrowing_kernel, kernel
+from streamreg.kernels.compiler import Array, helper, kernel
 from streamreg.kernels.intrinsics import prefetch
 from streamreg.kernels.terms import TILE, Basis, expand
 
@@ -48,7 +48,7 @@ def add_rows(
             _pool(flat, first, gap, weight)
 
 
-@borrowing_kernel
+@helper
 def _pool(flat: Array, first: int, gap: Array, weight: float) -> None:
     """Add a point of this weight to the group whose row starts at `first`. `gap` is used up."""
     before = flat[np.uint64(first + WEIGHT)]

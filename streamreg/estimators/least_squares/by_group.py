@@ -4,11 +4,13 @@ Each group's terms are centred on their own means as its rows arrive, so that a 
 lie far from the others' loses no digits. All the groups are then solved together, in batches.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import msgspec
 import numpy as np
 
+from streamreg.passes.workers import blas_threads, usable_cores
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.assembly import assemble, spans_constant
 from streamreg.estimators.checks import check_data
@@ -34,6 +36,7 @@ from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
 
 _BATCH_ENTRIES = 1 << 17
+_FIRST_ROWS = 1 << 13
 _DEPENDENT = 1e-12  # A term that the others explain to within this share of its squares.
 _EXACT = 1e-14  # The same for the target.
 
@@ -70,7 +73,7 @@ def _first_shift(task: Task) -> Array:
     """The one that XᵀX would take from the first usable rows."""
     gram, encoder = Gram(task.design), task.training_feed(task.design).encoder
     assert encoder
-    for piece in task.source.pieces(Reading(encoder.needs, task.settings.chunk_rows)):
+    for piece in task.source.pieces(Reading(encoder.needs, _FIRST_ROWS)):
         for rows in filter(len, map(encoder.encode, piece.chunks())):
             gram.update(rows.at(np.arange(min(len(rows), 64))))
             return gram.shift
@@ -91,12 +94,13 @@ class _Solver:
 
     def solve_all(self, table: Array) -> GroupFits:
         step = _BATCH_ENTRIES // self._space.size**2 + 1
-        results: list[Array] = []
-        for start in range(0, len(table), step):
-            parts = msgspec.structs.astuple(self._solve(table[start : start + step]))
-            results = results or [np.empty((len(table), *a.shape[1:]), a.dtype) for a in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[start : start + step] = part
+        starts, results = range(0, len(table), step), list[Array]()
+        with blas_threads(1), ThreadPoolExecutor(self._settings.threads or usable_cores()) as pool:
+            solved = pool.map(self._solve, (table[start : start + step] for start in starts))
+            for start, parts in zip(starts, map(msgspec.structs.astuple, solved), strict=True):
+                results = results or [np.empty((len(table), *a.shape[1:]), a.dtype) for a in parts]
+                for result, part in zip(results, parts, strict=True):
+                    result[start : start + step] = part
         return GroupFits(*results)
 
     def _solve(self, table: Array) -> GroupFits:

@@ -21,8 +21,8 @@ def table_width(size: int) -> int:
 class Comoments(Accumulator):
     """For rows whose encoder has one grouping. `kernels.groups` has the layout of the `table`.
 
-    A piece of the data may hold fewer rows than there are groups. So rows wait until they take
-    more room than a table would, and a small piece's go straight into the total's table.
+    A piece of the data may hold fewer rows than there are groups. So rows wait until they are
+    worth a table, and a small piece's go straight into the total's table.
     """
 
     def __init__(self, design: Design, shift: Array) -> None:
@@ -42,7 +42,7 @@ class Comoments(Accumulator):
             return
         self._groups = max(self._groups, int(rows.group_codes[0].max()) + 1)
         words = sum(map(len, [*self._waiting, rows])) * (len(rows.numbers) + 2)
-        if len(self._table) or words > self._groups * self._table.shape[1]:
+        if len(self._table) or 4 * words > self._groups * self._table.shape[1]:
             self._waiting.append(rows)
             self._flush()
         else:
