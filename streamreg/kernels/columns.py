@@ -65,7 +65,7 @@ def deal(numbers: View, order: Array, starts: Array, out: Array) -> None:
     """A matrix for each run of the positions in `order`, one after another in the flat `out`."""
     width, room = len(numbers[0]), np.empty(numbers[2])
     for j in range(width):
-        column = _in_place_or_read(numbers, j, np.int64(0), room)
+        column = in_place_or_read(numbers, j, np.int64(0), room)
         for k in range(len(starts) - 1):
             chosen = order[starts[k] : starts[k + 1]]
             picked = out[width * starts[k] + j * len(chosen) :]
@@ -92,11 +92,11 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
         for start in range(0, rows, _BAND):
             room, own = band[: min(_BAND, rows - start)], weights[start:]
             for j in range(width):
-                values = _in_place_or_read(numbers, j, start, room)
+                values = in_place_or_read(numbers, j, start, room)
                 centre, least, most, first, second = mean[j], low[j], high[j], 0.0, 0.0
                 for i in range(len(values)):
                     least, most = smaller(least, values[i]), larger(most, values[i])
-                    gap = _minus(values[i], centre)
+                    gap = minus(values[i], centre)
                     weighted = own[i] * gap if len(own) else gap
                     first, second = first + weighted, second + weighted * gap
                 low[j], high[j] = least, most
@@ -105,12 +105,12 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
                 if not fractional[j] and numbers[0][j, TYPE] < 2:
                     fraction = 0.0
                     for i in range(len(values)):
-                        fraction += _minus(values[i], np.floor(values[i]))
+                        fraction += minus(values[i], np.floor(values[i]))
                     fractional[j] = fraction > 0
         cancelled = False
         for j in range(width):
             mean[j] += sums[0, j] / weight
-            squares[j] = _minus(sums[1, j], sums[0, j] * (sums[0, j] / weight))
+            squares[j] = minus(sums[1, j], sums[0, j] * (sums[0, j] / weight))
             cancelled |= 64 * squares[j] < sums[1, j]
             squares[j] = 0.0 if squares[j] < 0 else squares[j]
         if not cancelled:
@@ -125,7 +125,7 @@ def _is_in_place(numbers: View, column: int) -> bool:
 
 
 @helper
-def _in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Array) -> Array:
+def in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Array) -> Array:
     """A first read waits on memory, and without a copy the arithmetic fits into that wait."""
     if _is_in_place(numbers, column):
         return floats_at(numbers[0][column, ADDRESS] + 8 * start, len(room))
@@ -134,6 +134,6 @@ def _in_place_or_read(numbers: View, column: int, start: int | np.int64, room: A
 
 
 @helper
-def _minus(a: float, b: float) -> float:
+def minus(a: float, b: float) -> float:
     """A subtraction that reordering may not move out of its loop."""
     return a - b

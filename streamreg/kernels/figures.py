@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamreg.kernels import distinct
-from streamreg.kernels.columns import View, _in_place_or_read, _minus
+from streamreg.kernels.columns import View, in_place_or_read, minus
 from streamreg.kernels.compiler import Array, helper, kernel, summing_kernel
 from streamreg.kernels.intrinsics import larger, smaller
 
@@ -32,7 +32,7 @@ def add(numbers: View, target: Array, figures: Figures, sketches: distinct.Sketc
     for j in range(len(moments)):
         sketch = sketches[0][j], sketches[1][j], sketches[2][j]
         for start in range(0, numbers[2], _BAND):
-            x = _in_place_or_read(numbers, j, start, room[0, : min(_BAND, numbers[2] - start)])
+            x = in_place_or_read(numbers, j, start, room[0, : min(_BAND, numbers[2] - start)])
             if len(target) and not _add_pairs(moments[j, PAIRED], x, target[start:]):
                 kept = _keep_pairs(x, target[start:], room[1], room[2])
                 _add_pairs(moments[j, PAIRED], room[1, :kept], room[2])
@@ -62,7 +62,7 @@ def _add_values(moments: Array, extent: Array, x: Array) -> bool:
     """
     first, total, xx, low, high = x[0] if len(x) else 0.0, 0.0, 0.0, np.inf, -np.inf
     for i in range(len(x)):
-        dx = _minus(x[i], first)
+        dx = minus(x[i], first)
         total, xx, low, high = total + dx, xx + dx * dx, smaller(low, x[i]), larger(high, x[i])
     if not _is_finite(total) and _has_gaps(x):
         return False
@@ -78,7 +78,7 @@ def _add_pairs(moments: Array, x: Array, y: Array) -> bool:
     first_x, first_y = (x[0], y[0]) if len(x) else (0.0, 0.0)
     sum_x, sum_y, xx, yy, xy = 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(len(x)):
-        dx, dy = _minus(x[i], first_x), _minus(y[i], first_y)
+        dx, dy = minus(x[i], first_x), minus(y[i], first_y)
         sum_x, sum_y, xx, yy, xy = sum_x + dx, sum_y + dy, xx + dx * dx, yy + dy * dy, xy + dx * dy
     if not _is_finite(sum_x + sum_y) and (_has_gaps(x) or _has_gaps(y[: len(x)])):
         return False

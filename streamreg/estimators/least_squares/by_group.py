@@ -10,7 +10,6 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from streamreg.passes.workers import blas_threads, usable_cores
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.assembly import assemble, spans_constant
 from streamreg.estimators.checks import check_data
@@ -28,6 +27,7 @@ from streamreg.passes.accumulators.comoments import Comoments, columns_of, unpac
 from streamreg.passes.accumulators.gram import FAST_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.passes.plan import Plan
+from streamreg.passes.workers import blas_threads, usable_cores
 from streamreg.sources.base import Reading
 from streamreg.terms.change_of_basis import ChangeOfBasis, doubled, submatrix
 from streamreg.terms.design import Design
