@@ -27,19 +27,22 @@ def add_show(commands: Any) -> None:
 
 def show(options: Options) -> None:
     """Print a model's summary, or several models side by side."""
-    from streamreg.model import side_by_side, summary  # Slow to import, for --help.
+    from streamreg.model import side_by_side  # Slow to import, for --help.
 
     terms = split_lists(options.terms)
     if options.json and (terms or options.format):
         raise UsageError("--json prints the whole result, so it takes no --terms or --format.")
-    fits = {redact(path): streamreg.load(path, with_state=False).record for path in options.models}
-    first, *others = fits.values()
+    models = {redact(path): streamreg.load(path, with_state=False) for path in options.models}
+    fits = {name: model.record for name, model in models.items()}
+    first, *others = models.values()
     if options.json:
         results = {name: fit.result() for name, fit in fits.items()}
-        print(as_json(results if others else first.result()))
+        print(as_json(results if others else first.record.result()))
+    elif options.format == "csv" and first.record.predictor.by and not others:
+        side_by_side.write_groups(first.record, terms, sys.stdout.buffer)
     elif options.format == "csv":
         sys.stdout.buffer.write(side_by_side.as_csv(fits, terms))
     elif options.format == "markdown":
         print(side_by_side.as_markdown(fits, terms))
     else:
-        print(side_by_side.as_text(fits, terms) if others else summary.summary(first, terms))
+        print(side_by_side.as_text(fits, terms) if others else first.summary(terms))

@@ -82,7 +82,7 @@ def real_path(path: str) -> str:
 
 
 def _replace(path: str, model: Model | None) -> None:
-    if model:
-        model.save(path)
-    else:
+    if model is None:
         file.remove(path)
+    else:
+        model.save(path)

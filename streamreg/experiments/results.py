@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from streamreg.api import Model
+from streamreg.api.groups import model_of
 from streamreg.errors import UsageError, printable
 from streamreg.experiments.config import Config
 from streamreg.model.outputs import csv_lines
@@ -37,7 +38,7 @@ class Results:
     @property
     def models(self) -> dict[str, Model]:
         """The runs that finished, by name, in the order of the table."""
-        return {one.name: Model(one.fit) for group in self.rankings for one in group.standings}
+        return {one.name: model_of(one.fit) for group in self.rankings for one in group.standings}
 
     @property
     def winner(self) -> str | None:
@@ -49,7 +50,7 @@ class Results:
     def best(self) -> Model:
         if self.winner is None:
             raise UsageError("These runs are not all ranked together. Choose one from models.")
-        return Model(self.rankings[0].standings[0].fit)
+        return model_of(self.rankings[0].standings[0].fit)
 
     @property
     def report(self) -> str:

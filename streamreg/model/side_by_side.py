@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import IO
 
 import numpy as np
 
 from streamreg.errors import printable
-from streamreg.model.outputs import csv_lines
+from streamreg.model import group_tables
+from streamreg.model.outputs import csv_lines, table_writer
 from streamreg.model.record import Fit
 from streamreg.model.selection import Selection, select
 from streamreg.model.summary import (
     FOLDED,
     aligned,
+    coefficients,
     count_of,
     figure_sets,
     label_of,
@@ -28,16 +31,16 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=
 
 
 def as_text(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> str:
-    header, coefficients, figures, hints = _readable(fits, terms)
-    lines = aligned([header, *coefficients, [""] * len(header), *figures])
+    header, listing, figures, hints = _readable(fits, terms)
+    lines = aligned([header, *listing, [""] * len(header), *figures])
     return "\n".join(lines + hints)
 
 
 def as_markdown(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> str:
-    header, coefficients, figures, _ = _readable(fits, terms)
+    header, listing, figures, _ = _readable(fits, terms)
     rows = [
         [_MARKDOWN.sub(r"\\\g<0>", printable(cell)) for cell in row]
-        for row in (header, *coefficients, *figures)
+        for row in (header, *listing, *figures)
     ]
     rows.insert(1, [":---", *["---:"] * (len(header) - 1)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -46,16 +49,26 @@ def as_markdown(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> str:
 def as_csv(fits: Mapping[str, Fit], terms: Collection[str] = ()) -> bytes:
     """It is for programs, so it folds nothing, and keeps every digit."""
     header = ["term", *(f"{name} {part}" for name in fits for part in ("coef", "std_error"))]
-    selections = select([*fits.values()], terms or ["*"])
-    coefficients = _joined(list(map(_coefficients, fits.values(), selections)))
-    return csv_lines([header, *coefficients, *_figures(fits)])
+    listing, _ = _coefficient_rows(fits, terms or ["*"])
+    return csv_lines([header, *listing, *_figures(fits)])
+
+
+def write_groups(fit: Fit, terms: Collection[str], out: IO[bytes]) -> None:
+    """The models of a fit with `by`, as CSV with a row for each term of each group."""
+    medians = with_medians(fit)
+    (selection,) = select([medians], terms or ["*"])
+    names = fit.terms.names_at(medians.kept[selection.shown]) if terms else fit.terms.names
+    columns = [*fit.predictor.recipe.by, *group_tables.COLUMNS]
+    with table_writer(out, "", columns) as writer:
+        for table in group_tables.coefficient_tables(fit):
+            writer.write(writer.render(table.filter(table["term"].is_in(names))))
 
 
 def _readable(
     fits: Mapping[str, Fit], terms: Collection[str]
 ) -> tuple[list[str], list[list[str]], list[list[str]], list[str]]:
     """The header, the rows of coefficients and of figures, and hints on what is left out."""
-    selections = select([*fits.values()], terms)
+    listing, abridged = _coefficient_rows(fits, terms)
     header = ["term"]
     places = [0]  # The columns to keep: a model without standard errors has none for them.
     for at, (name, fit) in enumerate(fits.items()):
@@ -65,10 +78,26 @@ def _readable(
     def spelled(rows: list[list[Value]]) -> list[list[str]]:
         return [[_spelled(row[at], 6 if at % 2 else 4) for at in places] for row in rows]
 
-    coefficients = spelled(_joined(list(map(_coefficients, fits.values(), selections))))
-    abridged = any(selection.folded or selection.omitted for selection in selections)
     hints = ["", FOLDED] if abridged else []
-    return header, coefficients, spelled(_figures(fits)), hints
+    return header, spelled(listing), spelled(_figures(fits)), hints
+
+
+def _coefficient_rows(
+    fits: Mapping[str, Fit], terms: Collection[str]
+) -> tuple[list[list[Value]], bool]:
+    """The rows, and whether they leave any term out unasked."""
+    shown = list(map(with_medians, fits.values()))
+    selections = select(shown, terms)
+    abridged = any(selection.folded or selection.omitted for selection in selections)
+    return _joined(list(map(_coefficients, shown, selections))), abridged
+
+
+def with_medians(fit: Fit) -> Fit:
+    """If it has a model for each group, the groups' median stands for each coefficient."""
+    if not fit.predictor.by:
+        return fit
+    known = (values[~np.isnan(values)] for values in fit.predictor.by.values.T)
+    return fit.replace(values=np.array([np.median(own) if len(own) else np.nan for own in known]))
 
 
 def _coefficients(fit: Fit, selection: Selection) -> Column:
@@ -105,12 +134,13 @@ def _about(fit: Fit) -> dict[str, Value]:
     return {
         "target": outcome(fit),
         "loss": settings.loss,
+        "medians over": " and ".join(settings.by) or None,
         "penalty": settings.penalty if settings.penalized else None,
         "alpha": fit.alpha if settings.penalized else None,
         "standard errors": fit.inference.method if fit.inference else None,
         "converged": None if fit.converged else "no",
         "rows": fit.rows,
-        "terms": len(fit.kept),
+        "terms": len(coefficients(fit)),
         "holdout rows": fit.holdout_rows or None,
     }
 

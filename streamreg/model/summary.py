@@ -86,6 +86,8 @@ def outcome(fit: Fit) -> str:
 def title(fit: Fit) -> str:
     loss, settings = fit.predictor.loss, fit.settings
     parts = [f"{loss.title.format(loss.parameter)} of {outcome(fit)}"]
+    if settings.by:
+        parts.append(f"for each {' and '.join(settings.by)}")
     if settings.weights:
         parts.append(f"weighted by {settings.weights}")
     if settings.penalized:
@@ -103,8 +105,15 @@ def formula(fit: Fit) -> str:
     return text[:_LONGEST_FORMULA].rpartition(" + ")[0] + " + …"
 
 
+def coefficients(fit: Fit) -> Array:
+    """All that a fit has: with `by`, those of every group."""
+    values = fit.predictor.by.values if fit.predictor.by else fit.values
+    found: Array = values[~np.isnan(values)]
+    return found
+
+
 def size_line(fit: Fit) -> str:
-    size = f"{count_of(fit.rows, 'row')}, {count_of(len(fit.kept), 'term')}"
+    size = f"{count_of(fit.rows, 'row')}, {count_of(len(coefficients(fit)), 'term')}"
     return f"{size}, {count_of(fit.passes, 'pass', 'passes')}" if fit.passes else size
 
 
@@ -140,7 +149,8 @@ def remarks(fit: Fit) -> Iterator[str]:
         knots = listed([f"{knot:.6g}" for knot in spline.knots])
         yield f"Knots of {spline.column}: {knots}. Its terms compare each with the first."
     dropped = np.flatnonzero(np.isnan(fit.values))
-    if len(dropped) and not fit.settings.hash_bits:  # Most of a hash table may be empty.
+    # Most of a hash table may be empty, and each group has coefficients of its own.
+    if len(dropped) and not (fit.settings.hash_bits or fit.predictor.by):
         more = f" and {len(dropped) - 20:,} more" * (len(dropped) > 20)
         names = listed(fit.terms.names_at(dropped[:20]))
         yield f"Dropped, as constant or dependent on earlier terms: {names}{more}."

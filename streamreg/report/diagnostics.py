@@ -16,7 +16,7 @@ from streamreg.report.chart import Chart, figure
 from streamreg.report.classifiers import classifier_plots
 from streamreg.report.effects import outline
 from streamreg.report.residuals import along
-from streamreg.report.strips import Strips, beyond, span
+from streamreg.report.strips import Strips, beyond, bin_count, span
 from streamreg.sources.base import Kind
 
 _STRIPS = 20
@@ -34,7 +34,9 @@ class Evidence(NamedTuple):
 def diagnostics(fit: Fit, evidence: Evidence) -> Iterator[Markup]:
     points, loss, recipe = evidence.points, fit.predictor.loss, fit.predictor.recipe
     predicted, y, weights = points.predicted, points.actual, points.weights
-    plain = not (loss.per_class or recipe.offset or any(f.reads_labels for f in recipe.factors))
+    labels = any(factor.reads_labels for factor in recipe.factors)
+    # With any of these, one value of a feature has more than one prediction.
+    plain = not (loss.per_class or recipe.offset or recipe.by or recipe.absorb or labels)
     known = [values for values in points.features.values() if np.isfinite(values).any()]
     if plain and len(recipe.columns) == len(known) == 1:
         yield _curve(fit, points)
@@ -121,7 +123,7 @@ def _residuals(fit: Fit, score: Array, residual: Array, weights: Array) -> Marku
 
 def _histogram(residual: Array, weights: Array) -> Markup:
     x = Axis.around(_RESIDUAL, span(residual))
-    bins = min(max(int(2 * len(residual) ** (1 / 3)), 6), 70)
+    bins = bin_count(residual)
     weights = weights / weights.sum()
     shares, edges = np.histogram(residual, bins, (x.low, x.high), weights=100 * weights)
     mean = (weights * residual).sum()

@@ -7,15 +7,18 @@ import numpy as np
 
 from streamreg.kernels.compiler import Array
 from streamreg.model.comparison.features import units
+from streamreg.model.group_tables import fits_of
 from streamreg.model.markup import Markup
 from streamreg.model.record import Curve, Fit
 from streamreg.model.summary import outcome
 from streamreg.model.tables import critical_value, estimates
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart, figure, intervals
+from streamreg.report.strips import bin_count, span
 from streamreg.sources.base import Kind
 
 _MOST_TERMS = 18
+_MOST_HISTOGRAMS = 9
 
 
 def effects(fit: Fit) -> list[Markup]:
@@ -23,8 +26,8 @@ def effects(fit: Fit) -> list[Markup]:
     found = estimates(fit)
     values = np.column_stack([found.coef, found.lower, found.upper]) * units(fit)[:, None]
     is_slope = values[:, 0] != 0
-    for group, span in fit.terms.grouped(fit.kept):
-        is_slope[span] &= bool(group.inputs)
+    for group, own in fit.terms.grouped(fit.kept):
+        is_slope[own] &= bool(group.inputs)
     slopes = np.flatnonzero(is_slope)
     shown = slopes[np.argsort(-np.abs(values[slopes, 0]), kind="stable")[:_MOST_TERMS]][::-1]
     if not len(shown):
@@ -61,6 +64,18 @@ def curved_effects(fit: Fit) -> Iterator[Markup]:
             caption += " The band is a 95% interval."
         legend = [curve.label for curve in curves if curve.label is not None]
         yield figure(chart, f"Effect of {column}", caption, legend)
+
+
+def across_groups(fit: Fit) -> Iterator[Markup]:
+    """For a fit with `by`: a histogram of the groups' values of each of the first terms."""
+    columns = fits_of(fit).values.T[:_MOST_HISTOGRAMS]
+    for name, column in zip(fit.terms.names, columns, strict=False):
+        if len(values := column[np.isfinite(column)]):
+            x = Axis.around(f"coefficient of {name}", span(values))
+            counts, edges = np.histogram(values, bin_count(values), (x.low, x.high))
+            chart = Chart(x, Axis("groups", 0, 1.1 * counts.max() or 1))
+            chart.bars(edges, counts, "solid c0")
+            yield figure(chart, name, "")
 
 
 def outline(fit: Fit, curve: Curve) -> Array:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 
-from streamreg.model import summary
+from streamreg.model import group_tables, summary
 from streamreg.model.markup import Markup, joined, table, tag
 from streamreg.model.record import Descent, Fit
 from streamreg.model.selection import first_terms
 from streamreg.model.summary import count_of
 from streamreg.report import residuals
 from streamreg.report.diagnostics import Evidence, diagnostics
-from streamreg.report.effects import curved_effects, effects
+from streamreg.report.effects import across_groups, curved_effects, effects
 from streamreg.report.history import cost_curves, cv_path, error_over_time, sweep_plots
 from streamreg.report.ranking import DETAILED, Ranking, Sweep
 
@@ -96,6 +96,23 @@ def _ranking(ranking: Ranking, overview: list[Markup], anchor: str) -> Iterator[
 
 
 def _model(fit: Fit) -> Iterator[Markup]:
+    yield from _groups(fit) if fit.predictor.by else _coefficients(fit)
+    yield tag("h3", "Figures and notes")
+    notes = [*summary.figure_lines(fit), *summary.remarks(fit)]
+    if not fit.rows_skipped and len(fit.kept) == len(fit.values):
+        notes.append("No row was skipped and no term dropped.")
+    yield _notes(notes, "notes")
+    settings = (f"{name}: {_spelled(value)}" for name, value in fit.settings.record().items())
+    yield tag("p", (tag("code", setting) for setting in settings), class_="settings")
+
+
+def _groups(fit: Fit) -> Iterator[Markup]:
+    yield tag("h3", "Coefficients across the groups")
+    yield tag("pre", (joined(line, Markup("\n")) for line in group_tables.digest(fit, ())))
+    yield tag("div", across_groups(fit), class_="plots")
+
+
+def _coefficients(fit: Fit) -> Iterator[Markup]:
     cells = summary.coefficient_cells(fit, first_terms(fit, _MOST_TERMS))
     history = list(cost_curves({"": fit}, {}))
     if fit.path and fit.alpha is not None:
@@ -114,13 +131,6 @@ def _model(fit: Fit) -> Iterator[Markup]:
         )
     if len(fit.kept) > _MOST_TERMS:
         yield tag("p", "streamreg show --format csv lists every term.", class_="quiet")
-    yield tag("h3", "Figures and notes")
-    notes = [*summary.figure_lines(fit), *summary.remarks(fit)]
-    if not fit.rows_skipped and len(fit.kept) == len(fit.values):
-        notes.append("No row was skipped and no term dropped.")
-    yield _notes(notes, "notes")
-    settings = (f"{name}: {_spelled(value)}" for name, value in fit.settings.record().items())
-    yield tag("p", (tag("code", setting) for setting in settings), class_="settings")
 
 
 def _formula(fit: Fit) -> Markup:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from streamreg.families import Figures
+from streamreg.model.group_fits import FITTED
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, label_of, listed, number, outcome
+from streamreg.model.summary import coefficients, count_of, label_of, listed, number, outcome
 from streamreg.report.diagnostics import Evidence
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.
@@ -80,7 +81,7 @@ class Ranking:
         if self.basis != "training":
             trained = [number(fit.metrics.get(self.figure)) for fit in fits]
             columns[f"training {label_of(self.figure)}"] = trained
-        sparse = any(terms_used(fit) < len(fit.kept) for fit in fits)
+        sparse = any(terms_used(fit) < len(coefficients(fit)) for fit in fits)
         columns["nonzero terms" if sparse else "terms"] = [f"{terms_used(fit):,}" for fit in fits]
         columns["rows"] = [f"{fit.rows:,}" for fit in fits]
         notes = [", ".join(_cautions(one)) for one in self.standings]
@@ -90,7 +91,8 @@ class Ranking:
 
 def terms_used(fit: Fit) -> int:
     """Those that a lasso has set to zero do not count."""
-    return int((fit.values[fit.kept] != 0).sum()) if fit.settings.penalized else len(fit.kept)
+    values = coefficients(fit)
+    return int((values != 0).sum()) if fit.settings.penalized else len(values)
 
 
 def _cautions(standing: Standing) -> Iterator[str]:
@@ -99,7 +101,10 @@ def _cautions(standing: Standing) -> Iterator[str]:
         yield "saved model"
     if not fit.converged:
         yield "not converged"
-    if dropped := len(fit.values) - len(fit.kept):
+    if by := fit.predictor.by:
+        if unfitted := int((by.reasons != FITTED).sum()):
+            yield f"{count_of(unfitted, 'group')} without a model"
+    elif dropped := len(fit.values) - len(fit.kept):
         yield f"{count_of(dropped, 'term')} dropped"
     if fit.rows_skipped:
         yield f"{count_of(fit.rows_skipped, 'row')} skipped"

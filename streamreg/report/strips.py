@@ -59,6 +59,11 @@ def span(values: Array) -> tuple[float, float]:
     return float(max(values.min(), low - slack)), float(min(values.max(), high + slack))
 
 
+def bin_count(values: Array) -> int:
+    """For a histogram, by Rice's rule."""
+    return min(max(int(2 * len(values) ** (1 / 3)), 6), 70)
+
+
 def beyond(inside: Array) -> str:
     """For a caption: how many rows a plot leaves out."""
     count = len(inside) - int(np.count_nonzero(inside))

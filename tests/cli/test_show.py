@@ -103,3 +103,14 @@ def test_a_summary_of_counts_has_the_formula_and_the_ratios(table):
     assert ratios == pytest.approx(np.exp([x["coef"], x["lower"], x["upper"]]), rel=1e-4)
     for part in ("Formula: n ~ x + I(x^2)", "deviance", "dispersion 1,", "exp(coef)"):
         assert part in summary
+
+
+def test_a_model_for_each_group(show, table):
+    groups = streamreg.fit(table, target="y", features="x", by="g", output="groups.json")
+    slopes = groups.table().filter(term="x")
+    assert show("groups.json") == groups.summary() + "\n"
+    written = pl.read_csv(io.StringIO(show("groups.json --format csv --terms x")))
+    assert written["g", "coef"].rows() == slopes["g", "coef"].rows()
+    rows = rows_of(show("groups.json c.json"))
+    assert float(rows["x"][0]) == pytest.approx(slopes["coef"].median(), rel=1e-5)
+    assert rows["medians"] == ["over", "g"]

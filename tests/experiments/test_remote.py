@@ -31,8 +31,8 @@ def test_a_cluster_gives_the_local_results(client, config, frame, tmp_path, monk
     remote = streamreg.run(path, {"scheduler": client if rows else client.scheduler.address})
     assert remote.failures == {}
     assert_frame_equal(remote.table(), local.table(), rel_tol=1e-10)
-    for name, points in remote.rankings[0].points.items():
-        assert points.score == pytest.approx(local.rankings[0].points[name].score)
+    for name, (points, _) in remote.rankings[0].evidence.items():
+        assert points.predicted == pytest.approx(local.rankings[0].evidence[name].points.predicted)
 
 
 def test_a_run_that_fails_on_a_worker_spares_the_others(client, config, capsys):  # noqa: F811

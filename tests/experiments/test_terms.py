@@ -90,3 +90,15 @@ def test_classes_are_ranked_by_log_loss(config, frame):
     expected = results.best.evaluate(frame.filter(pl.col("month") > 8))["log_loss"]
     assert results.winner == "model-features=a+b+y"
     assert results.table()["log_loss"][0] == pytest.approx(expected)
+
+
+def test_a_model_for_each_group_is_ranked_and_saved(config, frame, tmp_path):
+    experiments = {"pooled": {}, "each": {"by": "group"}}
+    results = streamreg.run(config(holdout_where="month > 8", experiments=experiments))
+    best, table = streamreg.load(tmp_path / "out/best.json"), results.table()
+    assert best["q"].coef == results.best["q"].coef
+    assert table.select("run", "terms").rows() == [("each", 9), ("pooled", 3)]
+    expected = best.evaluate(frame.filter(pl.col("month") > 8))["rmse"]
+    assert table["rmse"][0] == pytest.approx(expected)
+    assert "3 groups of group" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "ropped" not in results.summary() + best.summary()
