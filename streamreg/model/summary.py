@@ -17,6 +17,8 @@ from streamreg.terms.spelling import formula_of
 _LABELS = {
     "r2": "R²",
     "adjusted_r2": "adjusted R²",
+    "within_r2": "within R²",
+    "first_stage_f": "first-stage F",
     "pseudo_r2": "McFadden's R²",
     "mse": "MSE",
     "rmse": "RMSE",
