@@ -117,6 +117,11 @@ def trips(tmp_path_factory):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_runs(example, trips, tmp_path):
-    results = streamreg.run(example, {"data": trips, "output": tmp_path})
+    overrides = {"data": trips, "output": tmp_path / "out"}
+    if example.stem == "retrain":
+        streamreg.run(example.with_stem("quickstart"), {"data": trips, "output": tmp_path})
+        overrides["experiments.shipped.model"] = tmp_path / "best.json"
+    results = streamreg.run(example, overrides)
     assert results.failures == {}
-    assert results.best.holdout_metrics["r2"] > 0.8
+    best = results.rankings[-1].standings[0].figures
+    assert best["accuracy" if example.stem == "classes" else "r2"] > 0.8
