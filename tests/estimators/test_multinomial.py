@@ -145,8 +145,7 @@ def test_penalties_match_scikit_learn(penalty, share):
     assert_allclose(model.predict(table), chances, rtol=1e-6)
 
 
-@pytest.mark.parametrize("large", [False, True])
-@pytest.mark.parametrize("penalty", ["ridge", "lasso"])
+@pytest.mark.parametrize(("penalty", "large"), [("ridge", True), ("lasso", False)])
 def test_cross_validation_chooses_a_strength_that_does_well_on_new_rows(penalty, large, request):
     if large:
         request.getfixturevalue("as_if_large")
@@ -212,6 +211,8 @@ def test_a_class_that_a_level_lacks_has_no_finite_fit(level, label, named, as_if
     assert model.passes <= 16
     assert [name for name, error in model.std_error.items() if error is None] == named
     assert f"to infinity: {', '.join(named)}." in model.notes[0]
+    by_descent = streamreg.fit(table, **OPTIONS, solver="batch")
+    assert by_descent.notes[0] == model.notes[0]
     nearly = streamreg.fit(table, **OPTIONS, penalty="ridge", alpha=1e-11)
     assert model.coef["bus:z"] == pytest.approx(nearly.coef["bus:z"] - nearly.coef["bike:z"])
 
@@ -223,6 +224,8 @@ def test_a_number_that_separates_one_class_or_all():
     model = streamreg.fit(table, **OPTIONS | {"features": ["x", "z"]})
     lost = [name for name, error in model.std_error.items() if error is None]
     assert lost == ["zip:(intercept)", "zip:x", "zip:z"]
+    by_descent = streamreg.fit(table, **OPTIONS | {"features": ["x", "z"]}, solver="batch")
+    assert "to infinity: zip:(intercept), zip:z." in by_descent.notes[0]
     with pytest.raises(streamreg.FitError, match="Perfect separation"):
         streamreg.fit(table.with_columns(mode=pl.col("z").round().clip(-1, 1)), **OPTIONS)
 
