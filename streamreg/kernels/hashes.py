@@ -86,15 +86,28 @@ def is_plain(labels: Labels, i: int) -> bool:
 
 
 @borrowing_kernel
-def hash_labels(labels: Labels, chosen: Array, salt: int, normalized: bool, out: Array) -> None:
-    """Hash the `chosen` labels, or if that is empty all.
+def hash_labels(labels: Labels, chosen: Array, salt: int, normalized: bool, out: Array) -> bool:
+    """Hash the `chosen` labels, or if that is empty all, and say whether none got zero.
 
-    An empty label gets zero; as does one that is not plain, unless they are `normalized` already.
+    An empty label does; as does one that is not plain, unless they are `normalized` already.
     """
+    complete, text = True, labels[0][labels[1][0] : labels[1][-1]]
+    normalized = normalized or (len(text) < 64 * len(out) and _is_all_plain(text))
     for k in range(len(out)):
         i = chosen[k] if len(chosen) else k
         is_ready = extent(labels, i)[1] > 0 if normalized else is_plain(labels, i)
-        out[k] = hash_label(labels, i, salt) if is_ready else 0
+        out[k] = hashed = hash_label(labels, i, salt) if is_ready else 0
+        complete &= hashed != 0
+    return complete
+
+
+@helper
+def _is_all_plain(text: Array) -> bool:
+    """Whether it is ASCII with no blank at all. That is far quicker to see than label by label."""
+    least = np.int8(127)
+    for at in range(len(text)):
+        least = min(least, np.int8(text[at]))
+    return bool(least > 32)
 
 
 @helper
@@ -103,9 +116,18 @@ def slot_of(hashed: int, bits: int) -> int:
 
 
 @borrowing_kernel
-def put_slots(hashes: Array, bits: int, places: Array, out: Array) -> None:
+def find_slots(hashes: Array, bits: int, out: Array) -> None:
     for i in range(len(hashes)):
-        out[np.uint64(places[i])] = slot_of(hashes[i], bits)
+        out[i] = slot_of(hashes[i], bits)
+
+
+@borrowing_kernel
+def put_slots(slots: Array, starts: Array, codes: Array, values: Array) -> None:
+    """Make an entry of value one from each slot. Those of column i go from starts[i] on."""
+    for i in range(slots.shape[1]):
+        for k in range(len(slots)):
+            at = np.uint64(starts[i] + k)
+            codes[at], values[at] = slots[k, i], 1.0
 
 
 @kernel

@@ -31,26 +31,30 @@ class Hasher:
     def entries(self, inputs: Mapping[str, Column], numbers: Numbers, marks: Marks) -> Entries:
         """The chosen rows' hashed terms. A missing label is marked as a gap, and has value NaN."""
         recipe, count = self._recipe, len(marks)
-        hashes = {name: self._labels(name, inputs[name], marks) for name in recipe.inputs("labels")}
         bags = {name: Bagged.read(name, inputs[name], marks) for name in recipe.inputs("entries")}
         starts = len(self.products) * np.arange(count + 1) + sum(b.starts for b in bags.values())
         codes, values = np.empty(starts[-1], np.int32), allocate(1, starts[-1])[0]
-        values.fill(1.0)
+        slots, labels = np.empty((len(self.products), count), np.int32), recipe.inputs("labels")
+        for own, names in zip(slots, self.products, strict=True):
+            first, *others = (
+                self._labels(name, inputs[name], marks) if name in labels else self.salts[name]
+                for name in names
+            )
+            kernels.find_slots(sum(others, first), self.bits, own)
+        kernels.put_slots(slots, starts, codes, values)
         for at, names in enumerate(self.products):
-            first, *others = (hashes.get(name, self.salts[name]) for name in names)
-            kernels.put_slots(sum(others, first), self.bits, starts[:-1], codes[at:])
             for name in names:
-                if name not in hashes:
-                    values[starts[:-1] + at] = numbers[recipe.numbers.index(name)]
+                if name not in labels:
+                    values[starts[:-1] + at] *= numbers[recipe.numbers.index(name)]
                 elif name in marks.gaps:
                     values[starts[:-1][marks.gaps[name]] + at] = np.nan
         filled = starts[:-1] + len(self.products)
         for name, bag in bags.items():
             keys, counts = label_hashes(bag.keys, self.salts[name]), np.diff(bag.starts)
             places = np.arange(len(keys)) + (filled - bag.starts[:-1]).repeat(counts)
-            kernels.put_slots(keys, self.bits, places, codes)
-            codes[places[(keys == 0) | (bag.values == 0)]] = -1
-            values[places], filled = bag.values, filled + counts
+            kernels.find_slots(keys, self.bits, own := np.empty(len(keys), np.int32))
+            own[(keys == 0) | (bag.values == 0)] = -1
+            codes[places], values[places], filled = own, bag.values, filled + counts
         return Entries(starts, codes, values).merged()
 
     def _labels(self, name: str, column: Column, marks: Marks) -> Array:
@@ -67,11 +71,12 @@ def label_hashes(column: "Column | pl.Series", salt: int) -> Array:
     """A hash of each row's label, as a level would spell it; zero where there is none."""
     cells = Distinct.of(column)
     hashes = np.zeros(cells.size, np.int64)
-    if is_text(cells.values):
-        kernels.hash_labels(text_of(cells.values), cells.chosen, salt, False, hashes)
+    complete = is_text(cells.values) and kernels.hash_labels(
+        text_of(cells.values), cells.chosen, salt, False, hashes
+    )
     if cells.nulls is not None:
         hashes[cells.nulls] = 0
-    if not hashes.all():
+    if not complete:
         odd = np.flatnonzero(hashes == 0 if cells.nulls is None else (hashes == 0) & ~cells.nulls)
         which, labels = normalized(cells.values, cells.positions(odd))
         hashes[odd] = _hashed(pl.Series(labels), salt).take(which)
