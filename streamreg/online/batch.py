@@ -19,8 +19,10 @@ class Batch:
     """`records` is as in `kernels.online.layout`. The learner fills in its codes and classes.
 
     Making one changes nothing in the learner, so it may be done on any thread. Before it is run,
-    the caller may set each row's clock in `times`, and in `served` a score that was served for it
-    earlier. Afterwards it has `scores` to hold, and the `costs` of the predictions that counted.
+    the caller may set each row's clock in `times`, and `recall` or `link` what was served for it.
+    Afterwards it has `scores` to hold, and the `costs` of the predictions that counted.
+
+    A multinomial learner's `scores` are a matrix: its probabilities, by the classes' arrival.
     """
 
     def __init__(self, encoder: Encoder, chunk: Chunk, purpose: Purpose, state: State) -> None:
@@ -38,6 +40,7 @@ class Batch:
             fields[at.SERVED],
         )
         self.scores, self.costs = fields[at.SCORE], fields[at.ROW_COST]
+        self._recalled = np.empty(0, int), np.empty((0, 0))
 
         gaps = self.marks.gaps
         self.unlabelled = self.marks.lacking([recipe.target])
@@ -71,8 +74,20 @@ class Batch:
 
     def link(self, served_rows: Array, label_rows: Array) -> None:
         """Have each of the later rows count the score that the earlier one will be served."""
-        addresses = self.served.ctypes.data + self.served.strides[0] * np.asarray(label_rows, int)
-        self._fields[at.LABEL_ROW, served_rows] = addresses
+        self._fields[at.LABEL_ROW, served_rows] = np.subtract(label_rows, served_rows)
+
+    def recall(self, rows: Array, scores: Array) -> None:
+        """Have these rows count the `scores` of earlier batches, given as a row for each.
+
+        A multinomial learner's may be padded with NaN.
+        """
+        self.served[rows], self._recalled = np.nan_to_num(scores[:, 0]), (rows, scores)
+
+    def make_room(self, classes: int) -> None:
+        """For a multinomial learner's `scores`."""
+        self.scores = np.full((len(self.records), classes), np.nan)
+        rows, scores = self._recalled
+        self.scores[rows, : scores.shape[1]] = scores[:, :classes]
 
     def skip(self, name: str, missing: Array) -> None:
         self.marks.mark_gaps(name, missing)

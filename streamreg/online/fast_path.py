@@ -6,24 +6,29 @@ the encoder then reads the record or says what is wrong with it.
 
 import math
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from streamreg.families import Family
 from streamreg.kernels.compiler import Array, bound
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.loop import learn_records
 from streamreg.online import coders
 from streamreg.online.learner import Learner
+from streamreg.online.multinomial import ClassStates
 from streamreg.sources.base import Kind
 from streamreg.sources.records import Record
 from streamreg.terms.factors import Bag, Category, Power
 from streamreg.terms.hashing import Hasher
+from streamreg.terms.targets import MAX_CLASSES
 
 _UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
 _ALL = slice(None)  # Made once: here even that counts.
 _MOST_PENDING_BYTES = 1 << 18
+_MOST_CLASS_SPELLINGS = MAX_CLASSES + coders.MOST_SPELLINGS
 
 
 class FastPath:
@@ -37,7 +42,7 @@ class FastPath:
         self._bytes = bytearray(state.blank_record().data)
         self._values, record = memoryview(self._bytes).cast("d"), np.frombuffer(self._bytes)
         self._records = record[None]
-        self._run = bound(learn_records, self._records, state.array, state.layout)
+        self._run = self._kernel()
         self._numbers = coders.getter(recipe.numbers)
         # The padding zeroes the target and the weight, which asks for a prediction.
         packer = struct.Struct(f"{len(recipe.numbers)}d{8 * (self._weight + 1 - self._y)}x")
@@ -45,7 +50,15 @@ class FastPath:
         self._categories = coders.Categories(learner, record) if recipe.categories else None
         self._coders: list[coders.Coder] = [self._categories] if self._categories else []
         self._coders += [coders.Bag(learner, record, which) for which in range(len(state.bags))]
+        self._checks_target = state.family.targets != Family.targets
+        self._accepts: Callable[[Any], Any] = state.family.accepts
         self._classes: dict[Any, float] | None = None if learner.classes is None else {}
+
+    @staticmethod
+    def of(learner: Learner) -> "FastPath | None":
+        if not FastPath.suits(learner):
+            return None
+        return (ClassFastPath if learner.state.family.per_class else FastPath)(learner)
 
     @staticmethod
     def suits(learner: Learner) -> bool:
@@ -58,7 +71,7 @@ class FastPath:
         return plain and not (converted or recipe.offset or learner.settings.na_values)
 
     @property
-    def score(self) -> float:
+    def score(self) -> Any:
         """That of the latest prediction, for `learn_served`."""
         return self._values[self._state.inputs + at.SCORE]
 
@@ -67,7 +80,8 @@ class FastPath:
         """That of the prediction that counted for the record last learned."""
         return self._values[self._cost]
 
-    def predict(self, x: Record) -> float | None:
+    def predict(self, x: Record) -> Any:
+        """The prediction, or None to decline."""
         try:
             self._head[_ALL] = self._pack(*self._numbers(x))
             for coder in self._coders:
@@ -86,7 +100,8 @@ class FastPath:
             y = x[self._target] if y is None else y
             values[self._y] = y if self._classes is None else self._classes[y]
             values[self._weight] = weight = x[self._weights] if self._weights else 1.0
-            if not weight > 0 or (self._coders and not self._add_levels(x)):
+            is_doubtful = self._checks_target and not self._accepts(values[self._y])
+            if is_doubtful or not weight > 0 or (self._coders and not self._add_levels(x)):
                 return False
         except _UNUSUAL:
             return False
@@ -103,7 +118,7 @@ class FastPath:
         return stop != 0
 
     def learn_served(
-        self, x: Record, y: Any, served: float = math.nan, time: float = math.nan
+        self, x: Record, y: Any, served: Any = math.nan, time: float = math.nan
     ) -> bool:
         """As `learn`, with the `score` that was served for the record, and its clock."""
         values = self._values
@@ -118,13 +133,13 @@ class FastPath:
         with suppress(*_UNUSUAL):
             if self._categories:
                 self._categories.remember(x, record)
-            is_settled = y is not None and len(self._learner.classes or ()) == 2
-            if (
-                is_settled
-                and self._classes is not None
-                and len(self._classes) < coders.MOST_SPELLINGS
-            ):
-                self._classes[y] = float(record[self._y])
+            classes, spellings = self._learner.classes, self._classes
+            is_settled = y is not None and classes and classes.is_settled
+            if is_settled and spellings is not None and len(spellings) < _MOST_CLASS_SPELLINGS:
+                spellings[y] = float(record[self._y])
+
+    def _kernel(self) -> Callable[[Array, Array, Array], int]:
+        return bound(learn_records, self._records, self._state.array, self._state.layout)
 
     def _add_levels(self, x: Record) -> bool:
         """Code the record, with all its new levels added; or decline it, with none."""
@@ -139,3 +154,36 @@ class FastPath:
                 for coder in self._coders[:done]:
                     coder.undo()
         return done == len(self._coders)
+
+
+class ClassFastPath(FastPath):
+    """A multinomial learner's. It predicts a dict of probabilities, and its `score` is an array."""
+
+    _state: ClassStates
+    _probabilities = _recalled = np.empty(0)
+
+    @property
+    def score(self) -> Array:
+        return self._probabilities
+
+    def predict(self, x: Record) -> dict[str, float] | None:
+        if super().predict(x) is None or not (classes := self._learner.classes):
+            return None
+        return dict(zip(classes.names, self.score.take(classes.order).tolist(), strict=True))
+
+    def learn_served(
+        self, x: Record, y: Any, served: Any = math.nan, time: float = math.nan
+    ) -> bool:
+        if np.ndim(served) == 0:
+            return super().learn_served(x, y, served, time)
+        self._recalled = served
+        return super().learn_served(x, y, 0.0, time)
+
+    def _kernel(self) -> Callable[[Array, Array, Array], int]:
+        return self._run_classes
+
+    def _run_classes(self, records: Array, state: Array, layout: Array) -> int:
+        self._probabilities = row = np.full(self._state.class_room, np.nan)
+        if not math.isnan(self._values[self._served]):
+            row[: len(self._recalled)] = self._recalled[: len(row)]
+        return self._state.run_classes(records, row[None])

@@ -109,7 +109,7 @@ class Held:
         packed = self.contents.others[place]
         return [*self.contents.numbers[:, place].tolist(), *(_decode(packed) if packed else ())]
 
-    def keep_scores(self, places: Array, scores: Array) -> None:
+    def keep_scores(self, places: "Array | int", scores: Array) -> None:
         """`scores` has a row for each class so far. Those that came later have NaN."""
         if (more := len(scores) - len(self.contents.scores)) > 0:
             wider = np.pad(self.contents.scores, ((0, more), (0, 0)), constant_values=np.nan)

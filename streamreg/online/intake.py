@@ -5,6 +5,7 @@ A stream, a replayed log and a call from Python all come this way, and so give t
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -73,6 +74,14 @@ class Answers(NamedTuple):
     batch: Batch
     predictions: Array  # For the batch's rows.
     rows: Array | None  # Each line's row, or −1 for an unmatched label; None if they are the same.
+
+
+def as_values(predictions: Array, classes: Sequence[str]) -> list[Any]:
+    """A number for each row; or from a matrix, the probabilities of the classes known by then."""
+    if predictions.ndim == 1:
+        return list(predictions.tolist())
+    rows = (zip(classes, row, strict=True) for row in predictions.tolist())
+    return [{label: p for label, p in row if not math.isnan(p)} for row in rows]
 
 
 class Counts(msgspec.Struct):

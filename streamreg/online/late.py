@@ -117,7 +117,7 @@ class LateLabels:
         is_new = places[late] >= places[served[0]] if len(served) else np.zeros(len(late), bool)
         new, old = late[is_new], late[~is_new]
         batch.link(served[np.searchsorted(places[served], places[new])], new)
-        batch.served[old] = self.held.contents.scores[0, places[old]]
+        batch.recall(old, self.held.contents.scores[:, places[old]].T)
 
     def _default(self, learner: Learner, settings: Settings) -> Any:
         if (label := settings.default_label) is None:

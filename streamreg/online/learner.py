@@ -6,18 +6,19 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
 from streamreg.errors import DataError, UsageError
-from streamreg.families import Figures
+from streamreg.families import Figures, family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
 from streamreg.online import checks, figures
 from streamreg.online.batch import Batch, Purpose
+from streamreg.online.classes import Classes, TwoClasses, arrivals
 from streamreg.online.least_squares import LeastSquares
+from streamreg.online.multinomial import ClassStates
 from streamreg.online.state import MOST_EXACT_TERMS, State
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
@@ -26,12 +27,9 @@ from streamreg.sources.cleaning import Notation
 from streamreg.sources.records import Record, RecordSchema, as_chunk
 from streamreg.terms.columns import Schema
 from streamreg.terms.design import Design
-from streamreg.terms.encoder import Encoder, refuse_third_class
+from streamreg.terms.encoder import Encoder
 from streamreg.terms.levels import Levels
 from streamreg.terms.recipe import Recipe
-
-_LIKELY_POSITIVE = ("1", "true", "yes")
-_UNKNOWN_CLASS = "(other)"
 
 _log = logging.getLogger("streamreg")
 
@@ -84,16 +82,26 @@ class Learner:
         _refuse_unlearnable(design.recipe, settings)
         self.settings, self.automatic, self.guessed = settings, automatic, guessed
         self.levels = list(map(Levels, levels)) if levels else design.empty_levels()
-        self.state = State(design, settings, automatic)
+        family = family_for(settings)
+        self.state = (
+            ClassStates(design, settings)
+            if family.per_class
+            else State(design, settings, automatic)
+        )
+        self.classes: Classes | None = None
+        if family.classifies:
+            kind = Classes if family.per_class else TwoClasses
+            self.classes = kind(recipe.classes, recipe.target, settings.positive)
         self.state.reserve(self.levels)
-        self.classes = Levels(recipe.classes) if self.state.family.classifies else None
+        self._reserve_classes()
         self.least_squares = LeastSquares(self.state) if self.state.exact else None
         self.switched_at: int | None = None  # The row count at which sgd took over.
         self.runs = 0  # Each may move the level indexes in memory.
+        guessable = {factor.column for factor in recipe.factors if factor.reads_labels}
         self.unnamed = [
             factor
             for factor, name in enumerate(recipe.categories)
-            if not find_column(name, settings.categorical)
+            if name in guessable and not find_column(name, settings.categorical)
         ]
         self._record_encoders: dict[Purpose, Encoder] = {}
 
@@ -122,8 +130,9 @@ class Learner:
         return figures.named(figures.overall(self.state), figures.recent(self.state))
 
     @property
-    def class_pair(self) -> tuple[str, ...]:
-        return () if self.classes is None else _pair(*self.classes)
+    def class_names(self) -> tuple[str, ...]:
+        """Those of a multinomial learner's columns, or two with the positive one last."""
+        return self.classes.names if self.classes else ()
 
     @property
     def sizes(self) -> list[int]:
@@ -131,7 +140,8 @@ class Learner:
 
     def encoder(self, data: Schema, purpose: Purpose) -> Encoder:
         part: Any = "unlabelled" if purpose == "predict" else "all"
-        return Encoder(data, self.design, self.settings, part, self.levels, classes=self.classes)
+        classes = self.classes.index if self.classes else None
+        return Encoder(data, self.design, self.settings, part, self.levels, classes=classes)
 
     def record_encoder(self, purpose: Purpose) -> Encoder:
         if purpose not in self._record_encoders:
@@ -148,17 +158,28 @@ class Learner:
         return Batch(encoder, chunk, purpose, self.state)
 
     def run(self, batch: Batch) -> Array:
-        """Predict each record, and then learn from it. An error comes before any change."""
+        """Predict each record, and then learn from it. An error comes before any change.
+
+        A multinomial learner gives a column for each class, which is NaN before its arrival.
+        """
         self.runs += 1
-        indexes = self.levels if self.classes is None else [*self.levels, self.classes]
-        learned, sizes = batch.weights > 0, list(map(len, indexes))
+        learned, sizes, swap = batch.weights > 0, list(map(len, self.levels)), None
+        known = len(self.classes.arrived) if self.classes else 0
         try:
-            swap = self._code_classes(batch, learned)
+            if self.classes and batch.marked.classes:
+                swap = self.classes.code(batch, batch.marked.classes, learned)
             self._code_levels(batch, learned)
+            self._reserve_classes()
         except DataError:
-            for levels, size in zip(indexes, sizes, strict=True):
+            for levels, size in zip(self.levels, sizes, strict=True):
                 levels.truncate(size)
+            if self.classes:
+                self.classes.truncate(known)
             raise
+        if self.classes and isinstance(self.state, ClassStates):
+            batch.make_room(self.state.class_room)
+            self.state.run_classes(batch.records, batch.scores)
+            return np.take(batch.scores, self.classes.order, axis=1)
         self._learn(batch.records[:swap])
         if swap is not None:
             self.state.swap_classes()
@@ -169,8 +190,8 @@ class Learner:
         """Refuse a category's new levels. They came in this order, at these row counts."""
         name, levels = self.design.recipe.categories[factor], self.levels[factor]
         if self.guessed and known < checks.FIRST_LEVELS:
-            arrivals = map(levels.label, codes[: checks.FIRST_LEVELS - known])
-            checks.refuse_numbers(name, map(levels.label, range(known)), arrivals)
+            new = map(levels.label, codes[: checks.FIRST_LEVELS - known])
+            checks.refuse_numbers(name, map(levels.label, range(known)), new)
         if not self.settings.features:
             checks.refuse_identifier(name, known + 1 + np.arange(len(codes)), rows)
 
@@ -222,34 +243,15 @@ class Learner:
         for factor in self.unnamed:
             known, size = sizes[factor], len(self.levels[factor])
             if size > known and (known < least or size > most):
-                arrivals, firsts = _arrivals(codes[factor][learned], known)
-                self.check_arrivals(factor, known, arrivals, self.state.rows + 1 + firsts)
+                new, firsts = arrivals(codes[factor][learned], known)
+                self.check_arrivals(factor, known, new, self.state.rows + 1 + firsts)
         self.make_room()
         batch.codes[:] = codes.T
         self.state.attach(batch.records, batch.rows.bags)
 
-    def _code_classes(self, batch: Batch, learned: Array) -> int | None:
-        """Make `y` zero or one. If the guess about the first class turns out wrong, returns the
-        record from which the two change places."""
-        if (lookup := batch.marked.classes) is None or self.classes is None:
-            return None
-        if len(self.classes) == 2 and lookup.complete:
-            batch.y[:] = lookup.codes == self.classes.find(self.class_pair[1:])[0]
-            return None
-        seen, swap, rows = list(self.classes), None, np.flatnonzero(learned)
-        lookup.discover(learned)
-        for code, first in zip(*_arrivals(lookup.codes[rows], len(seen)), strict=True):
-            if len(seen) == 2:
-                refuse_third_class(
-                    batch.marks, self.design.recipe.target, lookup.codes == code, seen
-                )
-            seen.append(self.classes.label(code))
-            if _pair(seen[0]).index(seen[0]) != _pair(*seen).index(seen[0]):
-                swap = int(rows[first])
-        batch.y[:] = np.isin(lookup.codes, self.classes.find(_pair(*seen)[1:]))
-        if swap is not None:
-            batch.y[:swap] = 1.0 - batch.y[:swap]
-        return swap
+    def _reserve_classes(self) -> None:
+        if self.classes and isinstance(self.state, ClassStates):
+            self.state.reserve_classes(len(self.classes.arrived), self.levels)
 
 
 def _refuse_unlearnable(recipe: Recipe, settings: Settings) -> None:
@@ -262,19 +264,3 @@ def _refuse_unlearnable(recipe: Recipe, settings: Settings) -> None:
                 "Fill it with derive and coalesce.",
                 "missing",
             )
-
-
-def _arrivals(codes: Array, known: int) -> tuple[Array, Array]:
-    """The codes from `known` up, in the order in which they first occur, and where that is."""
-    new = np.flatnonzero(codes >= known)
-    firsts = np.sort(new[np.unique(codes[new], return_index=True)[1]])
-    return codes[firsts], firsts
-
-
-@lru_cache(maxsize=64)
-def _pair(*seen: str) -> tuple[str, ...]:
-    """Both classes, the positive one last. Until the second arrives, the order is a guess."""
-    if len(seen) != 1:
-        return tuple(Levels(seen).sorted())
-    positive = seen[0].lower() in _LIKELY_POSITIVE
-    return (_UNKNOWN_CLASS, *seen) if positive else (*seen, _UNKNOWN_CLASS)

@@ -37,10 +37,10 @@ class Output:
             keys = {f"field{at}": name for at, name in enumerate(["prediction", *self.kept])}
             self._line = msgspec.defstruct("Line", keys, rename=keys, gc=False)
 
-    def lines(self, answers: list[Answer], items: list[Parsed], are_predictions: bool) -> bytes:
-        records = items if are_predictions else [{} if isinstance(i, str) else i for i in items]
+    def lines(self, answers: list[Answer], items: list[Parsed], are_numbers: bool) -> bytes:
+        records = items if are_numbers else [{} if isinstance(i, str) else i for i in items]
         columns = [values_of(records, name) for name in self.kept]
-        if are_predictions and self._line:
+        if are_numbers and self._line:
             return _encode_lines(map(self._line, answers, *columns))
         lines = list(map(_opening, answers))
         for name, column in zip(self.kept, columns, strict=True):
@@ -52,4 +52,7 @@ class Output:
 def _opening(answer: Answer) -> dict[str, Any]:
     if answer is None or isinstance(answer, str):
         return {"prediction": None, "error": answer or _UNMATCHED}
+    if isinstance(answer, dict):
+        likeliest = max(answer, key=answer.__getitem__, default=None)
+        return {"prediction": likeliest} | {f"probability_{k}": p for k, p in answer.items()}
     return {"prediction": answer}

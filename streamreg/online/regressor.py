@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, Self, Unpack, cast
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from streamreg.model.summary import count_of
 from streamreg.online import figures, options, resume, snapshot
 from streamreg.online.batch import Batch, Purpose
 from streamreg.online.fast_path import FastPath
-from streamreg.online.intake import Intake, Lines
+from streamreg.online.intake import Intake, Lines, as_values
 from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.planning import is_label, plan_from
 from streamreg.online.singles import Singles
@@ -109,6 +109,12 @@ class OnlineRegressor:
             return self._metrics()
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """Those that a classifier has met. With the logistic loss, the positive one is last."""
+        with self._lock:
+            return self._learner.class_names if self._learner else ()
+
+    @property
     def drifts(self) -> list[int]:
         """The counts of `rows` at which its errors were found to have risen: the latest 1,000."""
         with self._lock:
@@ -142,7 +148,7 @@ class OnlineRegressor:
         finally:
             self._lock.release()
 
-    def serve(self, x: Record) -> float:
+    def serve(self, x: Record) -> Any:
         """Predict a record, and hold it under its `id` until `label` gives its target."""
         with self._lock:
             self._require_id("serve")
@@ -157,7 +163,8 @@ class OnlineRegressor:
             self._require_id("label")
             return self._label(id, y, time)
 
-    def predict_one(self, x: Record) -> float:
+    def predict_one(self, x: Record) -> Any:
+        """A number; or with the multinomial loss, a dict of each class's probability."""
         self._lock.acquire()
         try:
             prediction = self._fast_path.predict(x) if self._fast_path else None
@@ -196,12 +203,16 @@ class OnlineRegressor:
             self._adopt(learner)
 
     def predict_many(self, data: Any) -> Array:
-        """A value for each row, NaN where a missing value leaves none."""
+        """A value for each row, NaN where a missing value leaves none.
+
+        With the multinomial loss, it has a column for each of the `classes`.
+        """
         with self._lock, self._opened(data, None) as (source, _):
             if (learner := self._learner) is None or not source.columns:
                 first = tuple((name, Kind.RAW) for name in source.columns[:1])
                 chunks = _chunks(source, Reading(first, keep_empty=True))
-                return np.full(sum(chunk.rows for chunk in chunks), self._first_guess)
+                rows, guess = sum(chunk.rows for chunk in chunks), self._first_guess
+                return np.empty((rows, 0)) if guess == {} else np.full(rows, guess)
             encoder = self._intake.reader(learner, source, "predict").encoder
             chunks = _chunks(source, Reading(encoder.needs, keep_empty=True, copied=True))
             batches = (Batch(encoder, chunk, "predict", learner.state) for chunk in chunks)
@@ -233,8 +244,9 @@ class OnlineRegressor:
         self._adopt(learner)
 
     @property
-    def _first_guess(self) -> float:
-        return float(family_for(self._settings).respond(np.zeros(1))[0])
+    def _first_guess(self) -> Any:
+        family = family_for(self._settings)
+        return {} if family.per_class else float(family.respond(np.zeros(1))[0])
 
     @property
     def _purpose(self) -> Purpose:
@@ -262,7 +274,7 @@ class OnlineRegressor:
         """Columns are settled only by a record that was learned from or held."""
         if learner and learner is not self._learner and (learner.rows or self._intake.held):
             self._learner, self._settings = learner, learner.settings
-            self._fast_path = FastPath(learner) if FastPath.suits(learner) else None
+            self._fast_path = FastPath.of(learner)
             if self._fast_path and (self._settings.id or self._intake.clock):
                 self._singles = Singles(learner, self._fast_path, self._intake)
 
@@ -312,17 +324,17 @@ class OnlineRegressor:
                 return
         self._take(record, settings)
 
-    def _serve(self, x: Record) -> float:
+    def _serve(self, x: Record) -> Any:
         self._flush_if_due()
         if self._singles and (quick := self._singles.serve(x)) is not None:
-            return cast(float, quick)
+            return quick
         record, settings = as_record(x), self._settings
         if values_of([record], settings.id or "") == [None]:
             raise DataError(f"The record has no {settings.id!r}, so no label could find it.")
         if not find_column(settings.target or "", settings.derive):
             settings = naming_target(settings, record)
             record = replacing(record, settings.target, None)
-        return cast(float, self._take(record, settings))
+        return self._take(record, settings)
 
     def _label(self, id: Any, y: Any, time: Any) -> bool:
         self._flush_if_due()
@@ -347,7 +359,7 @@ class OnlineRegressor:
         if len(self._intake.costs) > _MOST_WAITING_COSTS:
             self._intake.flush()
 
-    def _take(self, record: Record, settings: Settings) -> float | None:
+    def _take(self, record: Record, settings: Settings) -> Any:
         """One line, by the path of a batch. Returns its prediction, unless it is a stray label."""
         refuse_forked_child()
         if self._learner is None and is_label(record, settings):
@@ -364,16 +376,16 @@ class OnlineRegressor:
         if self._fast_path and batch.weights[row] != SKIP:
             y = record.get(settings.target or "") if batch.weights[row] > 0 else None
             self._fast_path.remember(record, y, batch.records[row])
-        return float(predictions[row])
+        return as_values(predictions[[row]], learner.class_names)[0]
 
-    def _predict_record(self, x: Record) -> float:
+    def _predict_record(self, x: Record) -> Any:
         refuse_forked_child()
         x = as_record(x)
         if self._learner is None:
             return self._first_guess
         batch = self._intake.read(self._learner, x, "predict")
         _refuse_gaps(self._settings, batch)
-        prediction = float(self._learner.run(batch)[0])
+        (prediction,) = as_values(self._learner.run(batch), self._learner.class_names)
         if self._fast_path and batch.weights[0] != SKIP:
             self._fast_path.remember(x, None, batch.records[0])
         return prediction

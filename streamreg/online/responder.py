@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from streamreg.errors import DataError, TooManyLevelsError, UsageError
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit
 from streamreg.model.summary import listed
+from streamreg.online.intake import as_values
 from streamreg.online.learner import Learner
 from streamreg.online.planning import is_label, plan_from
 from streamreg.online.regressor import OnlineRegressor
@@ -20,8 +21,8 @@ from streamreg.sources.cleaning import Notation
 from streamreg.sources.records import Record, Slots, values_of
 from streamreg.sources.text.delimited_lines import Parsed
 
-# A prediction; why a record is bad; or None, for a label that found no record.
-Answer = float | str | None
+# A prediction, or each class's probability; why a record is bad; or None, for a label that found no record.
+Answer = float | dict[str, float] | str | None
 
 _log = logging.getLogger("streamreg")
 
@@ -79,7 +80,7 @@ class Responder(OnlineRegressor):
         if not settings.id and is_stored and values_of([record], target) == [None]:
             self._intake.unlearned.unlabelled += 1
             self._intake.counts.lines += 1
-            return self._first_guess
+            return cast(Answer, self._first_guess)
         try:
             learner = plan_from(record, settings, self._automatic, parsed=True, kept=self.keep)
         except (DataError, UsageError) as error:  # Either may be the fault of this record alone.
@@ -104,9 +105,8 @@ class Responder(OnlineRegressor):
             half = len(records) // 2
             first = self._answer_by(learner, records[:half])
             return first if self.fault else first + self._answer_by(learner, records[half:])
-        answers: list[Answer] = (
-            predictions if rows is None else _taken(predictions, rows)
-        ).tolist()
+        predictions = predictions if rows is None else _taken(predictions, rows)
+        answers: list[Answer] = as_values(predictions, learner.class_names)
         if len(skipped := batch.skipped):
             rows = np.arange(len(records)) if rows is None else rows
             for line in np.flatnonzero(np.isin(rows, skipped)).tolist():

@@ -88,7 +88,7 @@ class Singles:
         for action, place, _ in held.match(self._kinds, times).tolist():
             if action == at.SERVE:
                 value = self._fast_path.predict(x) if is_stale else value
-                held.contents.scores[:, place] = self._fast_path.score
+                held.keep_scores(place, np.atleast_1d(self._fast_path.score))
             elif action == at.LEARN or (action in EXPIRIES and default is not None):
                 try:
                     self._learn_held(place, value if action == at.LEARN else default, times[0])
@@ -107,7 +107,7 @@ class Singles:
             )
             return bool(is_number and self._family.accepts(np.array([y], float))[0])
         is_new = y not in self._classes and isinstance(y, str | int | float | np.generic)
-        if is_new and len(self._classes) < MOST_SPELLINGS and label_of(y) in list(classes):
+        if is_new and len(self._classes) < MOST_SPELLINGS and label_of(y) in classes.arrived:
             self._classes.add(y)
         return y in self._classes
 
@@ -127,14 +127,17 @@ class Singles:
         """It cannot decline, as other records may have been learned for the same line."""
         held, intake = self._late.held, self._intake
         x = dict(zip(self._names, held.values_at(place), strict=True))
-        score = held.contents.scores[0, place]
-        if self._fast_path.learn_served(x, y, score, time):
+        scores = held.contents.scores[:, place]
+        if self._fast_path.learn_served(
+            x, y, scores if self._family.per_class else scores[0], time
+        ):
             cost = self._fast_path.cost
         else:
             batch = self._learner.read([x | {self._target: y}], "learn")
             if batch.marks.gaps:
                 raise DataError(batch.marks.about_gap(0))
-            batch.times[:], batch.served[:] = time, score
+            batch.times[:] = time
+            batch.recall(np.zeros(1, int), scores[None])
             self._learner.run(batch)
             intake.unlearned.add(batch)
             if math.isnan(cost := float(batch.costs[0])):  # Its weight is zero.

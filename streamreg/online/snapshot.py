@@ -24,10 +24,11 @@ from streamreg.online.state import State
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import Kind, find_column
+from streamreg.terms.classes import space_for
+from streamreg.terms.design import Design
 from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.recipe import Recipe
-from streamreg.terms.space import Space
 
 
 class Progress(msgspec.Struct):
@@ -37,8 +38,8 @@ class Progress(msgspec.Struct):
     classes: list[str]
     guessed: bool
     switched_at: int | None
-    learned: Any  # The first rows of the kernel's state.
-    tables: list[Any]
+    learned: list[Any]  # For each score, the first rows of the kernel's state.
+    tables: list[list[Any]]  # For each score, one for each block.
     places: list[Any]
     counts: Any
     inverse: Any
@@ -70,10 +71,6 @@ class Snapshot:
         return _fit(learner, self._unlearned, resumable)
 
 
-def fit_of(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
-    return Snapshot(learner, unlearned).fit(resumable)
-
-
 def _fit(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
     state, recipe = learner.state, learner.design.recipe
     levels = [own.sorted() for own in learner.levels]
@@ -89,11 +86,12 @@ def _fit(learner: Learner, unlearned: Unlearned, resumable: bool) -> Fit:
         sums = learner.least_squares.sums(tally, levels, list(map(np.argsort, orders)))
         fit = _exact_fit(state, sums, settings)
     else:
-        fit = _descent_fit(state, Terms(learner.design, levels, settings), orders, tally)
+        design = Design(recipe.replace(classes=learner.class_names))
+        fit = _descent_fit(learner, Terms(design, levels, settings), orders, tally)
     if learner.switched_at:
         fit = fit.noting(learner.about_switch)
     fill = dict(zip(recipe.numbers, state.array[at.FILL, 1:].tolist(), strict=False))
-    recipe = recipe.replace(classes=learner.class_pair, fill=None if recipe.fill is None else fill)
+    recipe = recipe.replace(classes=learner.class_names, fill=None if recipe.fill is None else fill)
     fit = fit.replace(predictor=msgspec.structs.replace(fit.predictor, recipe=recipe))
     progress = progress_of(learner, orders) if resumable else None
     return _with_progress(fit, Online(unlearned, learner.automatic, progress))
@@ -129,17 +127,23 @@ def _with_progress(fit: Fit, online: Online) -> Fit:
 
 def progress_of(learner: Learner, orders: list[Array]) -> Progress:
     state, used = learner.state, int(learner.state.scalars[at.USED])
+    members, width = _members(learner), max(used, state.least_width)
     return Progress(
         reference=learner.settings.reference,
         classes=list(learner.classes or ()),
         guessed=learner.guessed,
         switched_at=learner.switched_at,
-        learned=state.array[: at.LEARNED_ROWS, : max(used, state.least_width)].copy(),
-        tables=_reordered(state.tables, state, orders),
+        learned=[own.array[: at.LEARNED_ROWS, :width].copy() for own in members],
+        tables=[_reordered(own.tables, state, orders) for own in members],
         places=_reordered(state.places, state, orders),
         counts=state.counts,
         inverse=state.array[at.INVERSE : at.INVERSE + used, :used].copy(),
     )
+
+
+def _members(learner: Learner) -> list[State]:
+    """The state of each score, in the kernel's order."""
+    return learner.state.members[: max(1, int(learner.state.scalars[at.CLASSES]))]
 
 
 def _reordered(arrays: list[Array], state: State, orders: list[Array]) -> list[Array]:
@@ -162,25 +166,33 @@ def _exact_fit(state: State, sums: Sums, settings: Settings) -> Fit:
     return fit.noting(f"{reason}, so there are no standard errors.")
 
 
-def _descent_fit(state: State, terms: Terms, orders: list[Array], tally: Tally) -> Fit:
-    design = state.design
-    beta, weights = np.zeros((2, terms.size))
-    beta[state.dense] = state.coefficients[state.dense]
-    space, moments = Space(design, terms.sizes, state.shift), state.moments()
-    effects = _reordered(list(map(state.effects, range(len(state.blocks)))), state, orders)
-    precisions = _reordered([table[:, at.PRECISION] for table in state.tables], state, orders)
-    for block, precision in zip(state.blocks, precisions, strict=True):
-        beta[terms.span(block)] = effects.pop(0)
-        # A level's precision stands in for its weight, which only unseen: average asks for.
-        weights[terms.span(block)] = precision * (moments.weight / (precision.sum() or 1.0))
-    # The learner has an effect for every level, as a new one can become the reference.
-    raw = against_references(terms, space.raw(beta))
+def _descent_fit(learner: Learner, terms: Terms, orders: list[Array], tally: Tally) -> Fit:
+    state, design, members = learner.state, terms.design, _members(learner)
+    loss, moments = state.family, state.moments()
+    if learner.classes and loss.per_class:
+        members = [members[k] for k in learner.classes.order]
+    beta, weights = np.zeros((terms.size, len(members))), np.zeros(terms.size)
+    for column, own in zip(beta.T, members, strict=True):
+        column[state.dense] = own.array[state.answering, state.dense]
+        for k, block in enumerate(state.blocks):
+            order = orders[block.factor] if orders else slice(None)
+            column[terms.span(block)] = own.effects(k)[order]
+            weights[terms.span(block)] += own.tables[k][order, at.PRECISION]
+    for block in state.blocks:  # Precisions stand in for the weights, which `unseen` averages by.
+        weights[terms.span(block)] *= moments.weight / (weights[terms.span(block)].sum() or 1.0)
+
+    space = space_for(loss, design, terms.sizes, state.shift)
+    raw = space.raw(beta)
+    if design.first_bag:  # Every level has an effect, as a new one can become the reference.
+        raw = np.column_stack([against_references(terms, column) for column in raw.T])
+    # A slot that nothing fell into is no term, and nor is a number that never varied.
     constant = np.flatnonzero(state.array[at.VARIANCE, 1 : design.target] == 0) + 1
-    kept = ~np.isin(terms.places, constant) | (raw[terms.places] != 0)
-    if design.recipe.hash_bits:
-        kept &= (terms.places < design.width) | (raw[terms.places] != 0)
-    loss, metrics = state.family, figures.overall(state)
-    level_weights = weights[design.width :]
-    fit = assemble(terms, kept, space, beta, loss, tally, moments, level_weights, metrics, raw)
+    kept = np.ones(terms.size, bool)
+    kept[constant], kept[terms.bags] = False, not design.recipe.hash_bits
+    kept = (kept | raw.any(axis=1)).take(terms.places)
+    level_weights, metrics = weights[design.width :], figures.overall(state)
+    fit = assemble(
+        terms, kept, space, beta.ravel(), loss, tally, moments, level_weights, metrics, raw.ravel()
+    )
     note = "The figures are progressive: each row was predicted before it was learned."
     return fit.replace(progressive=True).noting(note)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.families import Family, family_for
+from streamreg.families import Family, family_for, family_named
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.effects import FIRST_PRIOR
@@ -55,10 +55,10 @@ class State:
         self.tables: list[Array] = [np.zeros((0, at.FIELDS)) for _ in self.blocks]
         # With least squares, the place of each level, or zero until it has been learned.
         self.places: list[Array] = [np.zeros(0, np.int64) for _ in self.blocks if self.exact]
-        self.counts = np.zeros((2 * at.SCORE_BINS * self._family.classifies, 2))
+        ranks = self._family.classifies and not self._family.per_class
+        self.counts, self.array = np.zeros((2 * at.SCORE_BINS * ranks, 2)), np.zeros((0, 0))
         self._lay_out(settings)
 
-        self.array = np.zeros((0, 0))
         self.widen(self.least_width)
         self.array[at.WANTED, wanted] = self.array[at.TERM, 0] = 1.0
         self.array[at.HELD, : self.padded] = at.TINY
@@ -105,7 +105,8 @@ class State:
 
     def _point(self) -> None:
         """Addresses hold only in this process, and only until a table is replaced."""
-        formulas = self._family.derivatives.address, self._family.errors.address
+        family = family_named("logistic", 0.0) if self._family.per_class else self._family
+        formulas = family.derivatives.address, family.errors.address
         self.layout[at.SIZES, [at.DERIVATIVES, at.ERRORS]] = formulas
         self.layout[at.SIZES, [at.COUNTS, at.COUNTS_LENGTH]] = _location(self.counts)
         for k, table in enumerate(self.tables):
@@ -135,6 +136,11 @@ class State:
         return design.movable(sizes, np.array([*self.dense, *levels], np.int64))
 
     @property
+    def members(self) -> "list[State]":
+        """The state of each of the model's scores."""
+        return [self]
+
+    @property
     def least_width(self) -> int:
         return max(self.padded, at.SCALAR_COUNT, len(self.blocks))
 
@@ -162,10 +168,9 @@ class State:
         return shift
 
     @property
-    def coefficients(self) -> Array:
-        """Those of the dense terms, in the model that answers."""
-        coefficients: Array = self.array[at.FAST if self.scalars[at.TRACKING] else at.MAIN]
-        return coefficients
+    def answering(self) -> int:
+        """The row that has the dense terms' coefficients in the model that answers."""
+        return at.FAST if self.scalars[at.TRACKING] else at.MAIN
 
     @property
     def family(self) -> Family:

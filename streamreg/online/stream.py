@@ -159,9 +159,9 @@ class _Stream:
             self._saver.unsaved = True
         self._settle()
         self._reader.note_other_keys(items)
-        are_predictions = {*map(type, answers)}.isdisjoint((str, type(None)))
-        self._count_bad(answers[-1:] if are_predictions else answers)
-        output = memoryview(self._output.lines(answers, items, are_predictions))
+        are_numbers = {*map(type, answers)} == {float}
+        self._count_bad(answers[-1:] if are_numbers else answers)
+        output = memoryview(self._output.lines(answers, items, are_numbers))
         if self.status:
             self.status.make_way()
         while (output := self._pipes.write(output)) and not self._pipes.stopping:

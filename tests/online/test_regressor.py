@@ -226,7 +226,7 @@ def test_a_learner_without_rows_saves_and_loads(table, solver, tmp_path):
 
 def test_a_damaged_learner_is_refused(table, solver, tmp_path):
     model = fed(table, solver=solver, **PLAIN).to_model()
-    model.record.state["online"]["learner"]["learned"] = np.ones((1, 1))
+    model.record.state["online"]["learner"]["learned"] = [np.ones((1, 1))]
     model.save(tmp_path / "model.json")
     with pytest.raises(DataError, match="damaged"):
         OnlineRegressor.load(tmp_path / "model.json")

@@ -18,7 +18,7 @@ from streamreg.kernels.online.layout import FIELDS, SCALARS, SETUP, SIZES, TERM
 
 FIRST_PRIOR = 8.0  # In rows.
 _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1e-2, 1e4
-_PRIOR_ROWS = 64  # Between the prior's steps.
+_PRIOR_ROWS = 48  # Between the prior's steps. They count by curvature, so as to hold rare events.
 _PRIOR_RATE = 0.5
 _MOST_GROWTH = 2.0**300
 _AHEAD = 4  # Records. A level's fields are fetched this early, as they are seldom in the cache.
@@ -127,7 +127,8 @@ def learn_levels(
             gradients, squares = gradients + gradient, squares + square
         state[at.PRIOR_GRADIENT, block] -= gradients
         state[at.PRIOR_SQUARES, block] += squares
-    if int(state[SCALARS, at.ROWS]) % _PRIOR_ROWS == 0:
+    state[SCALARS, at.PRIOR_CURVATURE] += curvature
+    if state[SCALARS, at.PRIOR_CURVATURE] >= _PRIOR_ROWS:
         _move_priors(state, layout)
 
 
@@ -157,8 +158,10 @@ def _move_priors(state: Array, layout: Array) -> None:
 
     Its standard error is overstated for a level that the prior hardly shrinks, which has no say.
     """
-    rows = min(state[SCALARS, at.ROWS], np.log(2.0) / state[SETUP, at.FORGETTING] * _PRIOR_ROWS)
-    rate = _PRIOR_RATE / np.sqrt(4.0 + rows / _PRIOR_ROWS)
+    state[SCALARS, at.PRIOR_CURVATURE] = 0.0
+    state[SCALARS, at.PRIOR_STEPS] += 1
+    steps = min(state[SCALARS, at.PRIOR_STEPS], np.log(2.0) / state[SETUP, at.FORGETTING])
+    rate = _PRIOR_RATE / np.sqrt(4.0 + steps)
     for block in range(layout[SIZES, at.BLOCKS]):
         if 0 < state[at.PRIOR_SQUARES, block] < np.inf:
             t = state[at.PRIOR_GRADIENT, block] / np.sqrt(state[at.PRIOR_SQUARES, block])

@@ -17,7 +17,7 @@ each block's table of levels.
     OFFSET,
     TIME,  # In seconds, or NaN.
     SERVED,  # The score that was served for it earlier, or NaN.
-    LABEL_ROW,  # If a later record is this one with its label, the address of that one's SERVED.
+    LABEL_ROW,  # If a later record is this one with its label, how many rows later that is.
     SCORE,  # The kernel writes this and the next three.
     PREDICTION,
     ROW_COST,
@@ -71,6 +71,8 @@ INVERSE = 27  # With least squares, (XᵀX + prior)⁻¹ takes all the other row
     TRACKING,  # Whether the tracker answers.
     WATCHED,  # The rows watched for the next review.
     MOVES,  # The sum of the tracker's squared moves on them.
+    PRIOR_STEPS,  # How often the levels' priors have moved.
+    PRIOR_CURVATURE,  # That of the rows since then.
     NOW,  # The time of the latest record, or HUGE.
     REMEMBERED,  # The count of the rows, each by what is left of its weight.
     FORGOTTEN,  # The share of its weight that the first of them has lost.
@@ -79,13 +81,14 @@ INVERSE = 27  # With least squares, (XᵀX + prior)⁻¹ takes all the other row
     LEVEL_GROWTH,  # in the tables of levels,
     COUNT_GROWTH,  # and in the recent counts.
     SIGN,  # −1 once the two classes have changed places. A record's SCORE and SERVED ignore that.
+    CLASSES,  # Those of a multinomial target that have arrived.
     POSITIVES,  # This and the rest are for a log link; see `gains`.
     TARGET_SUM,
     EXPOSURE,
     CURVATURE,
     NOISE,
-) = range(24)
-SCALAR_COUNT = 24
+) = range(27)
+SCALAR_COUNT = 27
 
 # The row FIGURES has two sets of progressive figures. Each is a weight, and means by that weight.
 FIGURE_COUNT = 7
@@ -142,7 +145,7 @@ IDENTITY, LOGIT, LOG = range(3)  # The links.
 # A block's table has a row of these fields for each level, by its code.
 EVIDENCE, PRECISION, FIELDS = range(3)
 
-SCORE_BINS = 4096  # Logistic regression counts each class in each, for the AUC.
+SCORE_BINS = 1 << 15  # Logistic regression counts each class in each, for the AUC.
 LEVEL_PRIOR_ROWS = 3.0  # Least squares starts a level as if this many rows had shown no effect.
 LIGHTEST, HEAVIEST = 1e-30, 1e30  # Weights beyond these could take the sums out of float64.
 TINY = 1e-200  # Keeps a constant term's zero variance out of a divisor.

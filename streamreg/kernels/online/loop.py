@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper
+from streamreg.kernels.compiler import Array, borrowing_kernel
 from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.intrinsics import floats_at
 from streamreg.kernels.online import layout as at
@@ -10,7 +10,7 @@ from streamreg.kernels.online.clock import tick
 from streamreg.kernels.online.figures import add_figures, count, fade_counts, find_bin
 from streamreg.kernels.online.gains import parameter_of
 from streamreg.kernels.online.layout import SCALARS, SIZES
-from streamreg.kernels.online.terms import expand, fields_of
+from streamreg.kernels.online.terms import expand, fields_of, weighs_right
 from streamreg.kernels.online.tracker import learn, scores
 
 
@@ -37,7 +37,8 @@ def learn_records(records: Array, state: Array, layout: Array) -> int:
         fields[at.SCORE], fields[at.PREDICTION] = sign * score, errors[0]
         if weight == at.PREDICT:
             if fields[at.LABEL_ROW]:
-                floats_at(fields[at.LABEL_ROW], 1)[0] = sign * score
+                later = fields_of(records, layout, i + int(fields[at.LABEL_ROW]))
+                floats_at(*later)[at.SERVED] = sign * score
             continue
 
         loss = layout[SIZES, at.DERIVATIVES]
@@ -60,8 +61,3 @@ def learn_records(records: Array, state: Array, layout: Array) -> int:
         if is_due:
             return -(i + 1)
     return len(records)
-
-
-@helper
-def weighs_right(weight: float) -> bool:
-    return weight == at.PREDICT or at.LIGHTEST <= weight <= at.HEAVIEST

@@ -18,6 +18,11 @@ def fields_of(records: Array, layout: Array, i: int) -> tuple[int, int]:
 
 
 @helper
+def weighs_right(weight: float) -> bool:
+    return weight == at.PREDICT or at.LIGHTEST <= weight <= at.HEAVIEST
+
+
+@helper
 def expand(records: Array, state: Array, layout: Array, i: int) -> bool:
     """Compute the record's dense terms, and say whether its numbers are all in range."""
     numbers, width = layout[SIZES, at.NUMBERS], layout[SIZES, at.WIDTH]

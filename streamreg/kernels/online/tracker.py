@@ -21,6 +21,8 @@ from streamreg.kernels.simd import LANES, fused, get, put
 _CONTEST_RATE = 1 / 64  # How quickly the two models' recent costs follow the rows.
 _CLEARLY = 0.88  # Over so few rows, noise alone seldom gives the tracker this share of the cost.
 _SHORT_AVERAGE = 256.0
+_MOST_RISE = 1.5  # Of the log of a prediction at one record, so that a wild target does little.
+_SURE = 4.0  # In log-odds.
 _SUDDEN = 1.01  # A growth at one record that makes the levels' effects worth reading again.
 
 
@@ -86,10 +88,12 @@ def learn(
         loss, parameter = layout[SIZES, at.DERIVATIVES], gains.parameter_of(state)
         curvature = call_formula(loss, parameter, fast, np.exp(fast))[2]
         gain, error = gains.gain_by_noise(state, importance, slope, curvature), fast - np.log(y)
+        error = max(error, -_MOST_RISE)
         if is_warming:
             return False
     else:
-        error = np.inf if layout[SIZES, at.LINK] == at.LOGIT else fast - y
+        is_class = layout[SIZES, at.LINK] == at.LOGIT  # Whose target is taken as a sure answer.
+        error = (1.0 - 2.0 * y) * (abs(fast) + _SURE) if is_class else fast - y
         gain = gains.gain_by_error(state, abs(error))
     slope, curvature = importance * gain * slope, importance * gain * curvature
 
