@@ -21,7 +21,7 @@ from streamreg.sources.cleaning import Notation
 from streamreg.sources.records import Record, Slots, values_of
 from streamreg.sources.text.delimited_lines import Parsed
 
-# A prediction, or each class's probability; why a record is bad; or None, for a label that found no record.
+# A prediction, or each class's probability; why a record is bad; or None, for a stray label.
 Answer = float | dict[str, float] | str | None
 
 _log = logging.getLogger("streamreg")
