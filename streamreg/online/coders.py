@@ -15,7 +15,14 @@ import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array, bound
-from streamreg.kernels.online.labels import ADDED, KEYS, SALT, code_bag, code_categories
+from streamreg.kernels.online.labels import (
+    ADDED,
+    INDEX_FIELDS,
+    KEYS,
+    SALT,
+    code_bag,
+    code_categories,
+)
 from streamreg.online.learner import Learner
 from streamreg.sources.base import Kind
 from streamreg.sources.records import Record
@@ -31,7 +38,7 @@ class Coder(ABC):
 
     def __init__(self, learner: Learner, levels: Sequence[Levels]) -> None:
         self._learner, self._levels = learner, levels
-        self._indexes, self._runs = np.zeros((len(levels), 3), np.int64), -1
+        self._indexes, self._runs = np.zeros((len(levels), INDEX_FIELDS), np.int64), -1
 
     @abstractmethod
     def code(self, x: Record, add: bool) -> bool:
@@ -45,7 +52,7 @@ class Coder(ABC):
 
     def _point(self) -> None:
         for row, levels in zip(self._indexes, self._levels, strict=True):
-            row[:] = levels.index.ctypes.data, len(levels.index), 0
+            row[:] = levels.index.ctypes.data, len(levels.index), 0, 0
         self._runs = self._learner.runs
 
 

@@ -29,6 +29,7 @@ from streamreg.terms.design import Design
 from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.recipe import Recipe
+from streamreg.terms.space import Space
 
 
 class Progress(msgspec.Struct):
@@ -171,28 +172,44 @@ def _descent_fit(learner: Learner, terms: Terms, orders: list[Array], tally: Tal
     loss, moments = state.family, state.moments()
     if learner.classes and loss.per_class:
         members = [members[k] for k in learner.classes.order]
-    beta, weights = np.zeros((terms.size, len(members))), np.zeros(terms.size)
+    beta = np.zeros((terms.size, len(members)))
     for column, own in zip(beta.T, members, strict=True):
         column[state.dense] = own.array[state.answering, state.dense]
         for k, block in enumerate(state.blocks):
-            order = orders[block.factor] if orders else slice(None)
-            column[terms.span(block)] = own.effects(k)[order]
-            weights[terms.span(block)] += own.tables[k][order, at.PRECISION]
-    for block in state.blocks:  # Precisions stand in for the weights, which `unseen` averages by.
-        weights[terms.span(block)] *= moments.weight / (weights[terms.span(block)].sum() or 1.0)
-
+            column[terms.span(block)] = own.effects(k)[orders[block.factor] if orders else ...]
     space = space_for(loss, design, terms.sizes, state.shift)
-    raw = space.raw(beta)
-    if design.first_bag:  # Every level has an effect, as a new one can become the reference.
-        raw = np.column_stack([against_references(terms, column) for column in raw.T])
+    raw = _raw(terms, space, beta)
     # A slot that nothing fell into is no term, and nor is a number that never varied.
     constant = np.flatnonzero(state.array[at.VARIANCE, 1 : design.target] == 0) + 1
     kept = np.ones(terms.size, bool)
     kept[constant], kept[terms.bags] = False, not design.recipe.hash_bits
     kept = (kept | raw.any(axis=1)).take(terms.places)
-    level_weights, metrics = weights[design.width :], figures.overall(state)
+    level_weights, metrics = _level_weights(members, terms, orders), figures.overall(state)
     fit = assemble(
         terms, kept, space, beta.ravel(), loss, tally, moments, level_weights, metrics, raw.ravel()
     )
     note = "The figures are progressive: each row was predicted before it was learned."
     return fit.replace(progressive=True).noting(note)
+
+
+def _raw(terms: Terms, space: Space, beta: Array) -> Array:
+    """Each column's coefficients on the raw terms, and against the reference levels."""
+    design, raw = terms.design, beta.copy()
+    # A bag's terms need neither change, and may be millions.
+    sizes = [*terms.sizes[: design.first_bag], *[0] * len(design.bag_blocks)]
+    raw[: terms.bags.start] = Space(design, sizes, space.shift).raw(beta[: terms.bags.start])
+    for column in raw.T if design.first_bag else ():
+        column[:] = against_references(terms, column)
+    return raw
+
+
+def _level_weights(members: list[State], terms: Terms, orders: list[Array]) -> Array:
+    """Precisions stand in for the weights by which `unseen` averages a category's levels."""
+    first, weights = members[0], np.zeros(terms.size)
+    for k, block in enumerate(first.blocks):
+        if block.factor < terms.design.first_bag:
+            total = np.sum(
+                [own.tables[k][orders[block.factor], at.PRECISION] for own in members], 0
+            )
+            weights[terms.span(block)] = total * (first.scalars[at.TOTAL] / (total.sum() or 1.0))
+    return weights[terms.design.width :]

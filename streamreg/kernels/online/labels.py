@@ -12,7 +12,8 @@ from streamreg.kernels.intrinsics import array_at, prefetch
 from streamreg.kernels.levels import COUNT, HEADER, SLOTS, UNSEEN, code_of
 from streamreg.kernels.online.records import point_to
 
-ADDRESS, LENGTH, ADDED = range(3)  # Of a level index; the last counts the levels just added.
+# Of a level index: where it is, how many levels were just added, and the hash that is looked up.
+ADDRESS, LENGTH, ADDED, HASH, INDEX_FIELDS = range(5)
 SALT, KEYS = range(2)  # Of a column that is in a bag.
 
 _DECLINED = UNSEEN - 1
@@ -35,7 +36,7 @@ def _split(text: Array, starts: Array, count: int) -> bool:
 @helper
 def _code(indexes: Array, which: int, labels: Labels, i: int, add: bool) -> int:
     index = _words_at(indexes[which, ADDRESS], indexes[which, LENGTH])
-    before, hashed = index[COUNT], hash_label(labels, i, 0)
+    before, hashed = index[COUNT], indexes[which, HASH]
     code = code_of(index, labels, i, hashed, False)
     if code == UNSEEN:
         if not is_plain(labels, i):
@@ -54,7 +55,8 @@ def code_categories(text: bytes, indexes: Array, add: bool, codes: Array, starts
         return -1
     for k in range(len(codes)):  # So that the cache misses are waited for together.
         index = _words_at(indexes[k, ADDRESS], indexes[k, LENGTH])
-        prefetch(index, HEADER + (hash_label(labels, 2 * k, 0) & (index[SLOTS] - 1)))
+        indexes[k, HASH] = hash_label(labels, 2 * k, 0)
+        prefetch(index, HEADER + (indexes[k, HASH] & (index[SLOTS] - 1)))
     for k in range(len(codes)):
         codes[k] = _code(indexes, k, labels, 2 * k, add)
         if codes[k] == _DECLINED:
@@ -94,6 +96,7 @@ def code_bag(
             elif bits:
                 codes[k] = slot_of(hash_label(labels, 2 * k, column[SALT]), bits)
             else:
+                index[0, HASH] = hash_label(labels, 2 * k, 0)
                 codes[k] = _code(index, 0, labels, 2 * k, add)
             if codes[k] == _DECLINED:
                 return False
