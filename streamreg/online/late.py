@@ -25,6 +25,8 @@ from streamreg.sources.values import as_floats, as_labels, as_operand, as_series
 from streamreg.terms.columns import Catalog
 from streamreg.terms.encoder import Encoder
 
+Plain = Array | pl.Series
+
 NUMERIC = (Kind.NUMBER, Kind.SINGLE, Kind.BOOLEAN)
 EXPIRIES = (at.EXPIRE, at.CROWD_OUT)
 
@@ -61,7 +63,7 @@ class LateLabels:
         self.default = self._default(learner, settings)
         self.held = Held(len(self.numbers), settings)
 
-    def stage(self, encoder: Encoder, chunk: Chunk, keys: Array) -> tuple[Array, list[pl.Series]]:
+    def stage(self, encoder: Encoder, chunk: Chunk, keys: Array) -> tuple[Array, list[Plain]]:
         """Returns what kind of line each is, and the columns of their outcomes."""
         columns = [_plain(chunk.columns[need], need[1]) for need in encoder.needs]
         others = [as_series(columns[j]).to_list() for j in self.others]
@@ -72,14 +74,14 @@ class LateLabels:
         for j in self._features:
             featured |= _present(columns[j])
         kinds = np.where(labelled, np.where(featured, at.COMPLETE, at.LABEL), at.RECORD)
-        return kinds, [as_series(columns[j]) for j in self._outcomes]
+        return kinds, [columns[j] for j in self._outcomes]
 
     def steps(
         self,
         learner: Learner,
         encoder: Encoder,
         chunk: Chunk,
-        outcomes: Sequence[pl.Series],
+        outcomes: Sequence[Plain],
         taken: Array,
         learns_overdue: bool,
     ) -> Steps:
@@ -97,8 +99,7 @@ class LateLabels:
             columns[j] = as_column(values, *encoder.needs[j], Notation(), place)
         sources = np.where(actions >= at.EXPIRE, chunk.rows, lines)
         for j, given in zip(self._outcomes, outcomes, strict=True):
-            default = pl.Series([self.default], dtype=given.dtype)
-            columns[j] = pl.concat([given, default]).gather(sources).to_arrow()
+            columns[j] = _taken(given, self.default, sources)
         delivered = {need: columns[j] for j, need in enumerate(encoder.needs)}
         batch = Batch(encoder, Chunk(delivered, len(lines), 0, 0, place), "either", learner.state)
 
@@ -133,7 +134,7 @@ class LateLabels:
         raise UsageError(f"default_label must be {wanted}, and {label!r} is not.", "default_label")
 
 
-def _accepts(learner: Learner, column: "Array | pl.Series") -> bool:
+def _accepts(learner: Learner, column: Plain) -> bool:
     y = as_floats(column)
     return bool(np.isfinite(y[0]) and learner.state.family.accepts(y)[0])
 
@@ -147,7 +148,14 @@ def _plain(column: Column, kind: Kind) -> Any:
     return as_series(column) if kind is Kind.BAG else as_labels(as_series(column))
 
 
-def _present(column: "Array | pl.Series") -> Array:
+def _taken(column: Plain, last: Any, positions: Array) -> Column:
+    """The values at these positions of a column that has one more at its end."""
+    if isinstance(column, np.ndarray):
+        return np.append(column, np.array(last, float)).take(positions)
+    return pl.concat([column, pl.Series([last], dtype=column.dtype)]).gather(positions).to_arrow()
+
+
+def _present(column: Plain) -> Array:
     if isinstance(column, np.ndarray):
         return ~np.isnan(column)
     filled = column.list.len() > 0 if column.dtype == pl.List else column.is_not_null()

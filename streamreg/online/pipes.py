@@ -4,6 +4,7 @@ import fcntl
 import os
 import select
 import signal
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,9 @@ class Pipes:
     def __init__(self) -> None:
         self._input, self._output = sys.stdin.fileno(), sys.stdout.fileno()
         self.stopping = False
+        # A pipe that is ready takes this much without blocking, and a file takes any amount.
+        is_file = stat.S_ISREG(os.fstat(self._output).st_mode)
+        self._write_bytes = None if is_file else select.PIPE_BUF
         with suppress(OSError, AttributeError):  # The usual 64 KB would make batches too small.
             fcntl.fcntl(self._input, fcntl.F_SETPIPE_SZ, _READ_BYTES)
 
@@ -48,6 +52,5 @@ class Pipes:
         """Write as much as the reader takes within a moment, and return the rest."""
         with storage_errors("write standard output"):
             while data and select.select([], [self._output], [], _GLANCE_SECONDS)[1]:
-                # A pipe that is ready takes this much without blocking.
-                data = data[os.write(self._output, data[: select.PIPE_BUF]) :]
+                data = data[os.write(self._output, data[: self._write_bytes]) :]
         return data

@@ -22,6 +22,7 @@ _SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.2  # Of the time, at most: a large model is saved less often.
 # An answer gives up the interpreter's lock dozens of times, and by default may wait 5 ms for each.
 _SWITCH_SECONDS = 0.0002
+_SLOW_SECONDS, _PAUSE_SECONDS = 0.003, 0.01
 
 _log = logging.getLogger("streamreg")
 
@@ -56,13 +57,13 @@ class Saver:
         if self._saving and self._saving.done():
             self._finish()
         if self.unsaved and not self._saving and time.monotonic() >= self._due:
-            self._saving, self.unsaved = self._thread.submit(self._save, snapshot()), False
+            self._saving, self.unsaved = self._thread.submit(self._save_gently, snapshot()), False
 
     def save(self, snapshot: Callable[[], Snapshot]) -> None:
         """Return once all has been saved."""
         self._finish()
         if self.unsaved:
-            self._thread.submit(self._save, snapshot()).result()
+            self._thread.submit(file.save, snapshot()(), self._path).result()
             self.unsaved = False
 
     def _finish(self) -> None:
@@ -74,12 +75,35 @@ class Saver:
             _log.warning("%s Trying again soon.", error)
             self.unsaved = True
 
-    def _save(self, fit: Snapshot) -> None:
+    def _save_gently(self, fit: Snapshot) -> None:
         start = time.monotonic()
         try:
-            file.save(fit(), self._path)
+            with _pausing():
+                file.save(fit(), self._path)
         finally:
             self._due = start + max(_SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
+
+
+@contextmanager
+def _pausing() -> Iterator[None]:
+    """Within the block, this thread pauses after each slow call.
+
+    Some calls into libraries keep the interpreter's lock until they end. An answer would otherwise
+    wait for a whole series of them, as the next begins whenever the answer lets go of the lock.
+    """
+    last = time.thread_time()
+
+    def on_call_or_return(*ignored: object) -> None:
+        nonlocal last
+        if time.thread_time() - last > _SLOW_SECONDS:
+            time.sleep(_PAUSE_SECONDS)
+        last = time.thread_time()
+
+    sys.setprofile(on_call_or_return)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
 
 
 def _keep_batch_model(path: str) -> None:

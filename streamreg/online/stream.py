@@ -14,6 +14,7 @@ from streamreg.online.pipes import Pipes
 from streamreg.online.responder import Answer, Responder
 from streamreg.online.saver import Saver
 from streamreg.online.status import MetricsFile, StatusLine
+from streamreg.passes.budget import keep_freed_memory
 from streamreg.sources.base import Kind
 from streamreg.sources.text.delimited_lines import Parsed
 from streamreg.sources.text.lines import LineReader
@@ -28,6 +29,7 @@ def serve(
     model: str | None, keep: Sequence[str], metrics: str | None, settings: Mapping[str, Any]
 ) -> None:
     """Answer standard input's records until it ends, the output closes, or a signal comes."""
+    keep_freed_memory()
     pipes = Pipes()
     with pipes.catching_signals(), ExitStack() as stack:
         saver = stack.enter_context(Saver.owning(model)) if model else None
@@ -153,7 +155,7 @@ class _Stream:
         if not items:
             return
         answers = self._learner.answer(items)
-        del items[len(answers) :]
+        items = items[: len(answers)] if self._learner.fault else items
         self._records += len(items)
         if self._saver:
             self._saver.unsaved = True

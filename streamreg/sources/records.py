@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import chain, dropwhile, islice
-from operator import attrgetter, itemgetter, length_hint
+from operator import itemgetter, length_hint
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -225,18 +225,26 @@ class Slots(msgspec.Struct, gc=False):
     names: ClassVar[Sequence[str]] = ()
 
 
+class SlotsList(list[Any]):
+    """Records of one kind of `Slots`, which are turned into columns only once."""
+
+    @cached_property
+    def columns(self) -> dict[str, Sequence[Any]]:
+        columns = zip(*map(msgspec.structs.astuple, self), strict=True)
+        return dict(zip(self[0].names, columns, strict=True))
+
+
 def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Sequence[Any]]:
     """The values of at least these columns, None where a record lacks one."""
     if records and isinstance(records[0], Slots):
-        columns = zip(*map(msgspec.structs.astuple, records), strict=True)
-        return dict(zip(records[0].names, columns, strict=True))
+        return (records if isinstance(records, SlotsList) else SlotsList(records)).columns
     return {name: values_of(records, name) for name in names}
 
 
 def values_of(records: Sequence[Any], name: str) -> list[Any]:
     """Names match as they do in a file."""
-    if records and isinstance(first := records[0], Slots):
-        return list(map(attrgetter(first.__struct_fields__[first.names.index(name)]), records))
+    if records and isinstance(records[0], Slots):
+        return list(columns_of(records, [name])[name])
     try:
         return list(map(itemgetter(name), records))
     except KeyError:
@@ -294,6 +302,10 @@ class _Values:
     notation: Notation
     place: Place
 
+    @cached_property
+    def _types(self) -> set[type]:
+        return {*map(type, self.values)} - {type(None)}
+
     def converted(self) -> Column:
         if self.kind is Kind.RAW:
             kept = pl.Series(self.values, strict=False)
@@ -327,7 +339,7 @@ class _Values:
         return floats
 
     def _labels(self) -> pl.Series:
-        if {*map(type, self.values)} - {type(None)} == {int}:  # As ids and classes often are.
+        if self._types == {int}:  # As ids and classes often are.
             with suppress(OverflowError, TypeError):
                 digits = pl.Series(self.name, self.values, pl.Int64).cast(pl.String)
                 return clean(digits, Kind.TEXT, self.notation, self.place)
@@ -378,11 +390,10 @@ class _Values:
         raise self._refusal(row, "is neither a list of text nor a map from text to numbers.")
 
     def _keys(self) -> pa.Array:
-        held = {*map(type, self.values)}
-        if held == {int}:
-            with suppress(OverflowError):
+        if self._types == {int}:
+            with suppress(OverflowError, TypeError):
                 return as_arrow(np.array(self.values, np.int64))
-        if not held <= {str, type(None)}:
+        if not self._types <= {str}:
             for row, key in enumerate(self.values):
                 if isinstance(key, bool) or not isinstance(key, str | numbers.Integral | None):
                     raise self._refusal(row, "cannot be in a bag, whose keys are text or integers.")
@@ -391,7 +402,7 @@ class _Values:
     def _split(self) -> tuple[pl.Series, dict[int, Any]]:
         """A series of the strings; and by row, the other values that are not missing."""
         texts, others = self.values, {}
-        if not {*map(type, texts)} <= {str, type(None)}:
+        if not self._types <= {str}:
             others = {
                 row: value
                 for row, value in enumerate(texts)

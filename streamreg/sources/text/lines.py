@@ -17,7 +17,7 @@ from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
 from streamreg.sources.cleaning import Notation, is_number
-from streamreg.sources.records import Slots
+from streamreg.sources.records import Slots, SlotsList
 from streamreg.sources.text.delimited_lines import (
     LONGEST_LINE,
     NOT_TEXT,
@@ -101,7 +101,7 @@ class LineReader:
         if items is None:
             items = self._read_lines([] if block is None else block.split(b"\n"), final=not data)
         self._learn_notation(items)
-        return items
+        return SlotsList(items) if items and isinstance(items[0], Slots) else items
 
     def _read_lines(self, lines: list[bytes], final: bool) -> list[Parsed]:
         first = self._count
