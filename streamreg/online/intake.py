@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamreg.errors import DataError
+from streamreg.errors import DataError, TooManyLevelsError
 from streamreg.families import Figures, family_for
 from streamreg.kernels import held as at
 from streamreg.kernels.compiler import Array
@@ -282,7 +282,7 @@ class Intake:
                 kinds[bad] = at.BAD  # They must not be held, so match the lines again.
             except DataError as error:
                 # A held record that cannot be learned would otherwise spoil every later line.
-                if not (learns_overdue and len(keys) == 1):
+                if not (learns_overdue and len(keys) == 1) or isinstance(error, TooManyLevelsError):
                     late.held.undo()
                     raise
                 learns_overdue, fault = False, error

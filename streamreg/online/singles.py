@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.errors import DataError
+from streamreg.errors import DataError, TooManyLevelsError
 from streamreg.kernels import held as at
 from streamreg.kernels.compiler import Array, bound
 from streamreg.online.clock import stamp_of
@@ -84,7 +84,7 @@ class Singles:
     def _take(self, kind: int, times: Array, x: Record, value: Any) -> Any:
         """Take the steps for a staged line. `value` is its label, or its record's prediction."""
         held, intake, default = self._late.held, self._intake, self._late.default
-        self._kinds[0], is_stale = kind, False
+        self._kinds[0], is_stale, fault = kind, False, None
         for action, place, _ in held.match(self._kinds, times).tolist():
             if action == at.SERVE:
                 value = self._fast_path.predict(x) if is_stale else value
@@ -93,10 +93,15 @@ class Singles:
                 try:
                     self._learn_held(place, value if action == at.LEARN else default, times[0])
                 except DataError as error:
-                    intake.note_dropped(error)
+                    if action == at.LEARN or isinstance(error, TooManyLevelsError):
+                        fault = error  # The other steps must still be taken.
+                    else:
+                        intake.note_dropped(error)
                 is_stale = True
             intake.count(action)
         intake.counts.lines += 1
+        if fault:
+            raise fault
         return value
 
     def _is_target(self, y: Any) -> bool:

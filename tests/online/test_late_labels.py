@@ -223,6 +223,32 @@ def test_a_default_that_cannot_be_learned_does_not_block_later_records(caplog):
     assert caplog.text.count("could not be learned") == 1
 
 
+def test_an_identifier_is_refused_when_its_records_expire():
+    learner = OnlineRegressor(target="y", id="event", solver="sgd", label_wait=2, default_label=0)
+    records = ({"event": i, "user": f"u{i}"} for i in range(1100))
+    with pytest.raises(DataError, match="1,001 different values"):
+        list(map(learner.serve, records))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("loss", ["poisson"])
+def test_rates_and_probabilities_wait_too(way, loss, tmp_path):
+    lines = [
+        line | {"y": int(min(abs(line["y"]), 3))} if "y" in line else line for line in log(120)
+    ]
+    plain, pairs, _ = by_hand(lines, 25, 0, loss=loss)
+    learner = late(label_wait=25, default_label=0, loss=loss)
+    WAYS[way](learner, lines[:100])
+    learner.save(tmp_path / "live.json")
+    WAYS[way](learner := OnlineRegressor.load(tmp_path / "live.json"), lines[100:])
+    assert learner.coef == pytest.approx(plain.coef, rel=1e-9)
+    if loss == "poisson":
+        assert learner.metrics["mae"] == pytest.approx(np.mean(np.abs(np.subtract(*pairs.T))))
+    else:
+        right = [max(p, key=p.get, default=None) == str(y) for p, y in pairs]
+        assert learner.metrics["accuracy"] == pytest.approx(np.mean(right), abs=1e-9)
+
+
 def test_memory_bounds_the_held_records(monkeypatch, caplog):
     monkeypatch.setattr(held, "_SHARE_OF_MEMORY", 1e-4)  # 50 kB
     learner = OnlineRegressor(target="y", id="event", memory="500MB")
