@@ -22,7 +22,7 @@ _SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.2  # Of the time, at most: a large model is saved less often.
 # An answer gives up the interpreter's lock dozens of times, and by default may wait 5 ms for each.
 _SWITCH_SECONDS = 0.0002
-_SLOW_SECONDS, _PAUSE_SECONDS = 0.003, 0.01
+_SLOW_SECONDS, _PAUSE_SECONDS = 0.003, 0.015
 
 _log = logging.getLogger("streamreg")
 
