@@ -84,7 +84,9 @@ def _checked(settings: Settings) -> Settings:
     if settings.default_label is not None and find_column(settings.target or "", settings.derive):
         raise UsageError("default_label needs a target that is not derived.", "default_label")
     if settings.memory is not None:
-        if settings.id is None:
-            raise UsageError("Online, memory has no effect without id.", "memory")
+        if settings.id is None and settings.loss != "multinomial":
+            raise UsageError(
+                "Online, memory has no effect without id or loss: multinomial.", "memory"
+            )
         Budget(settings.memory)  # Which refuses one that is too small.
     return settings
