@@ -104,7 +104,9 @@ class Gradient(Accumulator):
         loss = self._loss
         if not loss.log_link:
             return loss.hessian_weights(score, rows.y, slope, curvature)
-        expected = loss.expected_curvature(score, rows.weights)
+        expected = curvature  # Poisson's does not depend on the target.
+        if loss.has_dispersion:
+            expected = loss.expected_curvature(score, rows.weights)
         self.pearson += float(slope @ (slope / expected.clip(1e-300)))
         return expected if self._expected else curvature
 
