@@ -34,7 +34,7 @@ _ENOUGH_ROWS = 100_000  # Once this many rows are held out, further folds would 
 _SHARED_TERMS = 200_000  # In all the fits that share a pass.
 _SHARED_ALPHAS = 4
 _LEAST_CURVATURE = 0.01  # As a share of the mean. Other folds and alphas may have more.
-_PATH_TOLERANCE = 1e-4
+_PATH_TOLERANCE = 1e-3  # As a share of what the penalty adds to the cost.
 _SMOOTHING = 0.2  # Of the held-out cost.
 _MOST_STEPS = 30  # For one fold and alpha.
 
@@ -90,8 +90,9 @@ def cross_validate(
     together = sys.maxsize if all_at_once else max(1, _SHARED_TERMS // objective.space.size)
     run = partial(_run_together, objective, feed, settings, together)
     points = yield from run([_evaluate(k, 0.0, start) for k in folds])
-    # With the whole Hessian, one more digit costs only a step.
-    tolerance = noise_tolerance(objective, rows) * (0.1 if moments.complete else 1.0)
+    # In memory and with the whole Hessian, more digits cost next to nothing.
+    cheap = moments.complete and (isinstance(feed, Rows) or objective.loss.quadratic)
+    tolerance = noise_tolerance(objective, rows) * (0.01 if cheap else 1.0)
     floor, cornered = 1e-10 * points[0].cost, objective.loss.has_corner
 
     def descend(k: int, point: Point, alpha: float, hessian: Curvature) -> Search[Point]:

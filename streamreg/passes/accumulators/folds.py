@@ -15,7 +15,7 @@ from streamreg.terms.classes import ClassSpace, score_count
 from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
-_BAND_SCORES = 1 << 16  # Scores computed at a time, so that they stay in the cache.
+_BAND_SCORES = 1 << 17  # Scores computed at a time, so that they stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
