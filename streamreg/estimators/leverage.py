@@ -61,7 +61,8 @@ class Passes:
     ) -> Plan[Outcome]:
         evaluate, penalty = partial(self._evaluate, objective, expected), objective.penalty
         refine = partial(self._refine, expected, tolerance)
-        return newton(evaluate, start, penalty, tolerance, refine=refine, fallback=self._fallback)
+        fallback, self._fallback = self._fallback, None  # Only the first start can be wild.
+        return newton(evaluate, start, penalty, tolerance, refine=refine, fallback=fallback)
 
     def _evaluate(self, objective: Objective, expected: bool, theta: Array) -> Plan[Point]:
         starts = {"gradient": objective.sums_at(theta, True, expected), **self._search}

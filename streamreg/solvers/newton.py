@@ -28,11 +28,12 @@ def newton(
 
     If `evaluate` gives no Hessian, the estimate `hessian` stands in, and each step corrects it.
     `refine` may offer a better step from a point than the quadratic model's.
-    If the start costs more than `fallback.cost`, the search begins at `fallback.theta` instead.
+    If the start costs more than `fallback.cost`, `fallback.theta` is tried as a start too.
     """
     point = yield from evaluate(start)
     if fallback and not point.cost <= fallback.cost:
-        point = yield from evaluate(fallback.theta)
+        other = yield from evaluate(fallback.theta)
+        point = point if point.cost <= other.cost else other
     point = point if point.hessian is not None else replace(point, hessian=hessian)
     first, left = point.cost, evaluations or _MAX_EVALUATIONS
     last_step, last_gradient, share = np.zeros_like(start), np.zeros_like(start), 1.0
