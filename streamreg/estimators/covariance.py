@@ -1,8 +1,9 @@
 """Standard errors and tests: classical ones from the sums, sandwich ones from one more pass."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -140,15 +141,48 @@ def cluster_finders(task: Task) -> Starts:
     return {name: partial(Clusters, ways, limit) for name, ways in _ways(task.settings).items()}
 
 
+class Filling(NamedTuple):
+    """The middle of a sandwich, corrected for a small sample, and what goes with its errors."""
+
+    matrix: Array
+    method: str
+    df: int | None
+    rank: float = math.inf
+
+    @classmethod
+    def robust(cls, task: Task, squares: Array, rows: int, terms: int) -> Self:
+        df = rows - terms if task.loss.quadratic else None
+        return cls(squares * rows / (rows - terms), "robust (HC1)", df)
+
+    @classmethod
+    def clustered(cls, task: Task, matrix: Array, counts: Sequence[int]) -> Self:
+        pairs = zip(task.settings.cluster, counts, strict=False)
+        named, free = " and ".join(f"{name} ({count:,})" for name, count in pairs), min(counts) - 1
+        return cls(matrix, f"clustered by {named}", free if task.loss.quadratic else None, free)
+
+
+def cluster_correction(column: str, clusters: int, rows: int, terms: int) -> float:
+    if clusters < 2:
+        raise DataError(f"Clustering needs two clusters or more, and {column!r} has one.")
+    return clusters / (clusters - 1) * (rows - 1) / (rows - terms)
+
+
 def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     """Robust or clustered errors. bread·breadᵀ is the inverse of the summed Hessian."""
-    settings, space = task.settings, fit.predictor.space
-    rows, terms = fit.rows, len(fit.kept)
-    scored = partial(_weighted_by_slope, fit.predictor)
-    df = rows - terms if task.loss.quadratic else None
+    meat = yield from filling(task, survey, fit.predictor, fit.rows, len(fit.kept))
+    covariance = factored(bread, bread.T @ meat.matrix @ bread)
+    return with_errors(fit, covariance, meat.method, meat.df, meat.rank)
+
+
+def filling(
+    task: Task, survey: Survey, predictor: Predictor, rows: int, terms: int
+) -> Plan[Filling]:
+    """In the predictor's basis."""
+    settings, space = task.settings, predictor.space
+    scored = partial(_weighted_by_slope, predictor)
     if not settings.cluster:
-        meat = (yield from _squared_gradients(survey.again, fit.predictor)) * rows / (rows - terms)
-        return with_errors(fit, _covariance(bread, meat), "robust (HC1)", df)
+        squares = yield from _squared_gradients(survey.again, predictor)
+        return Filling.robust(task, squares, rows, terms)
 
     tables, spools = dict[str, Any](), dict[str, Any]()
     for name, ways in _ways(settings).items():
@@ -169,17 +203,10 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
             part = (yield from fold(Feed(Replay(sums, (0, 0))), start, "Summing clusters"))["meat"]
         else:
             (part := Meat(space)).add(sums.sums)
-        if part.count < 2:
-            column = settings.cluster[len(counts)]
-            raise DataError(f"Clustering needs two clusters or more, and {column!r} has one.")
-        factor = part.count / (part.count - 1) * (rows - 1) / (rows - terms)
+        factor = cluster_correction(_ways(settings)[name][0], part.count, rows, terms)
         meat += part.matrix * (-factor if name == "both" else factor)
         counts.append(part.count)
-    named = (f"{name} ({count:,})" for name, count in zip(settings.cluster, counts, strict=False))
-    free = min(counts) - 1
-    return with_errors(
-        fit, _covariance(bread, meat), f"clustered by {' and '.join(named)}", df and free, free
-    )
+    return Filling.clustered(task, meat, counts)
 
 
 def _squared_gradients(feed: Feed, predictor: Predictor) -> Plan[Array]:
@@ -217,7 +244,8 @@ def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows
     return rows.weighted(_slopes(predictor, rows) ** power)
 
 
-def _covariance(bread: Array, meat: Array) -> Covariance:
-    values, vectors = np.linalg.eigh(bread.T @ meat @ bread)
+def factored(bread: Array, middle: Array) -> Covariance:
+    """bread·middle·breadᵀ."""
+    values, vectors = np.linalg.eigh(middle)
     values[np.abs(values) < 1e-14 * np.abs(values).max(initial=0.0)] = 0.0
     return Covariance(bread @ (vectors * np.sqrt(np.abs(values))), np.sign(values))
