@@ -32,6 +32,8 @@ FOLDED = [
     {"cluster": ["firm", "h"]},
     {"target": "won", "loss": "logistic"},
     {"target": "h", "loss": "multinomial", "cluster": "firm", "holdout": 0.1},
+    {"target": "w", "features": ["x", "g"], "loss": "tweedie", "offset": "ln(z)", "cluster": "h"},
+    {"target": "w", "loss": "poisson", "penalty": "ridge", "folds": 2},
     {"loss": "absolute"},
     {"solver": "batch"},
     {"solver": "batch", "target": "w", "loss": "poisson", "offset": "x / 9", "hash_bits": 10},
