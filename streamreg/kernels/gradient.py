@@ -7,7 +7,7 @@ streams faster than one, so these arrays are padded with the constant.
 
 import numpy as np
 
-from streamreg.kernels.columns import ADDRESS, STRIDE, TYPE, View, read
+from streamreg.kernels.columns import ADDRESS, STRIDE, TYPE, View, minus, read
 from streamreg.kernels.compiler import Array, helper, summing_kernel
 from streamreg.kernels.formulas import call_on_band
 from streamreg.kernels.intrinsics import floats_at
@@ -58,7 +58,7 @@ def add_gradient(
             levels, term = codes[factor, start:], floats_at(addresses[multiplier], count)
             effects, centre = beta[first:], centres[multiplier]
             for i in range(count):
-                score[i] += effects[np.uint32(levels[i])] * _minus(term[i], centre)
+                score[i] += effects[np.uint32(levels[i])] * minus(term[i], centre)
         for i in range(count if len(offsets) else 0):
             score[i] += offsets[np.uint64(start + i)]
         for i in range(count if len(weights) else 0):
@@ -75,7 +75,7 @@ def add_gradient(
             levels, term = codes[factor, start:], floats_at(addresses[multiplier], count)
             by_level, centre = gradient[first:], centres[multiplier]
             for i in range(count):
-                by_level[np.uint32(levels[i])] += slope[i] * _minus(term[i], centre)
+                by_level[np.uint32(levels[i])] += slope[i] * minus(term[i], centre)
     for m in range(terms):
         gradient[m] += sums[m]
     return cost
@@ -98,8 +98,8 @@ def _score(addresses: Array, centres: Array, coefficients: Array, score: Array) 
         a, b, c, d = _four(addresses, m, len(score))
         (sa, sb, sc, sd), (ka, kb, kc, kd) = centres[m : m + 4], coefficients[m : m + 4]
         for i in range(len(score)):
-            part = ka * _minus(a[i], sa) + kb * _minus(b[i], sb)
-            score[i] += part + kc * _minus(c[i], sc) + kd * _minus(d[i], sd)
+            part = ka * minus(a[i], sa) + kb * minus(b[i], sb)
+            score[i] += part + kc * minus(c[i], sc) + kd * minus(d[i], sd)
 
 
 @summing_kernel
@@ -109,8 +109,8 @@ def _add_products(addresses: Array, centres: Array, slope: Array, sums: Array) -
         sa, sb, sc, sd = centres[m : m + 4]
         ta = tb = tc = td = 0.0
         for i in range(len(slope)):
-            ta, tb = ta + slope[i] * _minus(a[i], sa), tb + slope[i] * _minus(b[i], sb)
-            tc, td = tc + slope[i] * _minus(c[i], sc), td + slope[i] * _minus(d[i], sd)
+            ta, tb = ta + slope[i] * minus(a[i], sa), tb + slope[i] * minus(b[i], sb)
+            tc, td = tc + slope[i] * minus(c[i], sc), td + slope[i] * minus(d[i], sd)
         for at, total in enumerate((ta, tb, tc, td)):
             sums[m + at] += total
 
@@ -119,9 +119,3 @@ def _add_products(addresses: Array, centres: Array, slope: Array, sums: Array) -
 def _four(addresses: Array, m: int, count: int) -> tuple[Array, Array, Array, Array]:
     a, b = floats_at(addresses[m], count), floats_at(addresses[m + 1], count)
     return a, b, floats_at(addresses[m + 2], count), floats_at(addresses[m + 3], count)
-
-
-@helper
-def _minus(a: float, b: float) -> float:
-    """A subtraction that reordering may not move out of its loop."""
-    return a - b

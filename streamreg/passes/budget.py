@@ -187,6 +187,12 @@ def keep_freed_memory() -> None:
     np.empty(8 << 20, np.uint8)
 
 
+def release_unused_memory() -> None:
+    """The allocators would keep a pass's buffers beside the solver's, and those beside the next."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
+
+
 @cache
 def allowed_bytes() -> int:
     """The machine's memory, or less if a control group, such as a container's, has a limit."""

@@ -10,11 +10,16 @@ from types import TracebackType
 from typing import Any, Self
 
 import msgspec
-import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
 from streamreg.passes.accumulators.base import Accumulator
-from streamreg.passes.budget import Budget, BudgetError, Gauge, keep_freed_memory
+from streamreg.passes.budget import (
+    Budget,
+    BudgetError,
+    Gauge,
+    keep_freed_memory,
+    release_unused_memory,
+)
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import (
@@ -148,9 +153,8 @@ class Driver:
                     done += 1
                     if checkpoint:
                         checkpoint.save(jobs, totals, done, finished=False)
-            if done > 1:  # The allocators would keep this pass's buffers beside the next one's.
-                pa.default_memory_pool().release_unused()
-                pa.system_memory_pool().release_unused()
+            if done > 1:
+                release_unused_memory()
             self._check_unchanged(data)
             if checkpoint:
                 checkpoint.save(jobs, totals, done, finished=True)
@@ -177,6 +181,7 @@ class Driver:
             if len(first) == 1 and not skip:
                 yield from alone(first[0], jobs, threads, advance, gauge)
             else:
+                release_unused_memory()
                 every = chain((first.popleft() for _ in range(len(first))), pieces)
                 yield from on_threads(islice(every, skip, None), jobs, threads, advance, gauge)
 

@@ -174,7 +174,9 @@ class Spool(Accumulator):
 
     def ranges(self, wanted: int | None = None) -> list[tuple[int, int]]:
         """Ranges of buckets that each fit in memory: all, or those of about `wanted` rows."""
-        step = max(1, _BUCKETS >> (self._row_bytes * self.offered // _RANGE_BYTES).bit_length())
+        has_bags = any(len(run) > 1 for run in self.runs)  # Shuffling copies their entries.
+        size = self._row_bytes * self.offered * (1 + has_bags)
+        step = max(1, _BUCKETS >> (size // _RANGE_BYTES).bit_length())
         end = buckets_for(wanted, self.offered)
         return [(low, min(low + step, end)) for low in range(0, end, step)]
 

@@ -61,7 +61,8 @@ class Curvature:
         means = None if penalty.l1[self.core].any() else self.means
 
         def apply(vector: Array) -> Array:
-            result: Array = scale * (vector if means is None else vector - vector[0] * means)
+            result: Array = vector.copy() if means is None else vector - vector[0] * means
+            result *= scale
             result[core] = solve(vector[core])
             if means is not None:
                 result[0] -= means @ result
@@ -107,6 +108,7 @@ def lbfgs(
             # While signs change in the core, it goes straight to its goal: old steps are no guide.
             turning = bool(((orthant != np.sign(theta)) & (l1 > 0))[core].any())
         if share == 1.0:
+            step = np.empty(0)  # The last one's memory can serve for this one.
             history = () if turning else pairs
             step = -_two_loops(gradient, history, free, inverse, rescale=not curvature.quadratic)
             if turning:
@@ -178,14 +180,16 @@ def _two_loops(
     pairs = [
         (move, change, curvature) for move, change in history if (curvature := move @ change) > 0
     ]
+    size = 1.0
+    if rescale and pairs:
+        _, change, curvature = pairs[-1]
+        size = curvature / (inverse(change.astype(np.float64, copy=False)) @ change)
     vector, amounts = gradient.copy(), []
     for move, change, curvature in reversed(pairs):
         amounts.append(move @ vector / curvature)
         vector -= amounts[-1] * change
     vector = inverse(vector)
-    if rescale and pairs:
-        _, change, curvature = pairs[-1]
-        vector *= curvature / (change @ inverse(change.astype(np.float64, copy=False)))
+    vector *= size
     for move, change, curvature in pairs:
         vector += (amounts.pop() - change @ vector / curvature) * move
     return vector

@@ -31,7 +31,7 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
     kept = profile.varying()
 
     descend = descend_by_itself if settings.optimizer == "auto" else descend_as_told
-    found = yield from descend(profile, terms.places[kept], survey)
+    found = yield from descend(profile, kept, survey)
 
     objective, point = found.objective, found.outcome.point
     space, beta = objective.space, objective.beta(point.theta)

@@ -97,9 +97,9 @@ class _Start(NamedTuple):
     hessian_at: Callable[[Array], Plan[Curvature]] | None = None  # Where it can change widely.
 
 
-def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[Descended]:
+def descend_by_itself(profile: Profile, kept: Array, survey: Survey) -> Plan[Descended]:
     settings = profile.terms.settings
-    start = yield from _start(profile, places, survey)
+    start = yield from _start(profile, kept, survey)
     objective, tol, epochs = (
         start.objective,
         _tolerance(settings),
@@ -138,20 +138,25 @@ def descend_by_itself(profile: Profile, places: Array, survey: Survey) -> Plan[D
     return Descended(objective, outcome, history, advice, start.choice, start.shrunk)
 
 
-def _start(profile: Profile, places: Array, survey: Survey) -> Plan[_Start]:
-    terms, settings, sample = profile.terms, profile.terms.settings, survey.sample()
+def _objective(profile: Profile, kept: Array, survey: Survey) -> Objective:
+    """On centred columns, with every level of a category."""
+    terms, settings, variance = profile.terms, profile.terms.settings, profile.variance
+    places = terms.places[kept]
     shift = profile.columns.centre * terms.movable(places, raw_products=settings.penalized)
-    space = Space(terms.design, terms.sizes, shift)
-    objective = for_classes(
-        Objective.of(
-            space, with_references(terms, places, profile.variance), profile.variance, settings
-        ),
-        survey,
+    space, places = (
+        Space(terms.design, terms.sizes, shift),
+        with_references(terms, places, variance),
     )
+    return for_classes(Objective.of(space, places, variance, settings), survey)
+
+
+def _start(profile: Profile, kept: Array, survey: Survey) -> Plan[_Start]:
+    terms, settings, sample = profile.terms, profile.terms.settings, survey.sample()
+    objective = _objective(profile, kept, survey)
     loss, many = objective.loss, has_many_ids(profile, sample, survey.totals["tally"].rows)
     shrunk = many and settings.stochastic and settings.penalty == "none"
     # Most of many ids are in no row of the sample, so it could not be made to match them.
-    balanced = sample if many else raked(sample, space, profile.share)
+    balanced = sample if many else raked(sample, objective.space, profile.share)
     moments = second_moments(of_one_class(objective), balanced, profile)
     rough = null = null_fit(objective, sample, profile, moments)
     crowded = loss.per_class and len(null) * _ROWS_PER_COEFFICIENT > len(sample)

@@ -55,8 +55,8 @@ class Descended(NamedTuple):
     shrunk: bool = False  # Whether the levels have a ridge that the descent learned for itself.
 
 
-def descend_as_told(profile: Profile, places: Array, survey: Survey) -> Plan[Descended]:
-    settings = profile.terms.settings
+def descend_as_told(profile: Profile, kept: Array, survey: Survey) -> Plan[Descended]:
+    settings, places = profile.terms.settings, profile.terms.places[kept]
     space, scaling = _scaled_space(profile, places)
     each = Objective.of(space, places, profile.variance, settings)
     objective, sample, choice = for_classes(each, survey), survey.sample(), None

@@ -133,7 +133,7 @@ class SvmlightSyntax(Syntax):
 
 
 class SvmlightReader(TextReader):
-    swelling = 2
+    swelling = 4
 
     def __init__(self, file: File, settings: Settings) -> None:
         super().__init__(file, settings)
