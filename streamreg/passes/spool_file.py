@@ -17,6 +17,7 @@ from isal.isal_zlib import crc32
 
 from streamreg.errors import StorageError
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.files import read_spans
 from streamreg.storage import storage_errors
 
 _SHARDS = 4  # The system lets one thread at a time write to a file, so there are several.
@@ -77,13 +78,20 @@ class SpoolFile:
 
     def read(self, spans: Sequence[tuple[int, int]]) -> Array:
         """The bytes of each span, a position and a size, one after another."""
-        content, filled = memoryview(pa.allocate_buffer(sum(size for _, size in spans))), 0
+        positions, sizes = np.array(spans, np.int64).T.copy()
+        content = np.frombuffer(pa.allocate_buffer(int(sizes.sum())), np.uint8)
+        shards, starts = np.divmod(positions, 1 << _SHARD_BIT)
         with storage_errors(self._what):
-            for position, size in spans:
-                if size and self._read(content[filled : filled + size], position) < size:
+            files = np.zeros(_SHARDS, np.int64)
+            for shard in np.flatnonzero(np.bincount(shards)).tolist():
+                files[shard] = self._file(shard).fileno()
+            if os.name == "posix" and read_spans(files[shards], starts, sizes, content):
+                return content
+            # Python reads on any system, and says why a read has failed.
+            for position, part in zip(positions, np.split(content, sizes.cumsum()), strict=False):
+                if self._read(part, int(position)) < len(part):
                     raise self._cut_short()
-                filled += size
-        return np.frombuffer(content, np.uint8)
+        return content
 
     def mapped(self, position: int, size: int) -> Array:
         """The bytes of one span where they lie in the system's cache, which spares a copy."""
@@ -116,14 +124,13 @@ class SpoolFile:
 
     def _read(self, out: Any, position: int) -> int:
         shard, start = divmod(position, 1 << _SHARD_BIT)
-        file = self._files.get(shard) or self._file(shard)
-        if hasattr(os, "preadv"):  # With it, threads need not take turns.
-            return int(os.preadv(file.fileno(), [out], start))
         with self._locks[shard]:
-            file.seek(start)
+            (file := self._file(shard)).seek(start)
             return file.readinto(out)
 
     def _file(self, shard: int) -> FileIO:
+        if shard in self._files:  # Without the lock, which a writer may hold.
+            return self._files[shard]
         with self._locks[shard]:
             if shard not in self._files:
                 self._files[shard] = (

@@ -81,7 +81,7 @@ class Sample(Accumulator):
         self._keep(rows, tickets)
         count = sum(len(rows) for rows, _ in self._parts)
         size = _ENTRY_BYTES * sum(_entries(rows) for rows, _ in self._parts)
-        if count > 2 * self._lottery.size or size > 1.25 * MOST_BYTES:
+        if count > 1.5 * self._lottery.size or size > 1.25 * MOST_BYTES:
             self._prune()
 
     def _room(self, tickets: Array) -> int:
