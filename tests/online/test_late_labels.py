@@ -231,7 +231,7 @@ def test_an_identifier_is_refused_when_its_records_expire():
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("loss", ["poisson"])
+@pytest.mark.parametrize("loss", ["multinomial", "poisson"])
 def test_rates_and_probabilities_wait_too(way, loss, tmp_path):
     lines = [
         line | {"y": int(min(abs(line["y"]), 3))} if "y" in line else line for line in log(120)

@@ -18,7 +18,7 @@ from streamreg.errors import UsageError
 @pytest.mark.parametrize("cut", [0, 500])
 def test_it_equals_the_batch_fit_and_resumes(settings, cut, table, tmp_path):
     learner = OnlineRegressor(**settings)
-    learner.learn_many(table[:cut] if cut else [])
+    learner.learn_many(table[:cut].to_dicts())
     learner.save(tmp_path / "live.json")
     learner = OnlineRegressor.load(tmp_path / "live.json", **settings)
     learner.learn_many(table[cut:-5])

@@ -82,6 +82,17 @@ def test_untidy_lines_are_answered_and_change_nothing(run, tmp_path):
     assert learner.counts["records"] == len(mixed)
 
 
+def test_a_line_has_the_probability_of_each_class_so_far(run):
+    records = [{"g": "abc"[i % 3], "y": "xyz"[i % 3]} for i in range(90)]
+    answers, _ = run(ndjson(records), "--target", "y", "--loss", "multinomial")
+    assert answers[:2] == [
+        {"prediction": None},
+        {"prediction": "x", "probability_x": pytest.approx(1, abs=0.6)},
+    ]
+    assert answers[-1].pop("prediction") == "z"
+    assert sum(answers[-1].values()) == pytest.approx(1, abs=0.05)
+
+
 def test_an_alarm_has_a_line_of_its_own(run, tmp_path):
     noise = np.random.default_rng(1).normal(size=3000) * np.repeat([1, 3], 1500)
     records = [{"x": i % 7, "y": i % 7 + e} for i, e in enumerate(noise)]
