@@ -99,10 +99,12 @@ class Mapped(Bundle):
 
 def grown(array: Array, *sizes: int) -> Array:
     """`array`, padded with zeros so that its axes after the first are at least this long."""
-    extra = [max(0, size - now) for size, now in zip(sizes, array.shape[1:], strict=False)]
-    if not any(extra):
+    shape = (len(array), *map(max, sizes, array.shape[1:]), *array.shape[1 + len(sizes) :])
+    if shape == array.shape:
         return array
-    return np.pad(array, [(0, more) for more in [0, *extra, *[0] * array.ndim][: array.ndim]])
+    larger = np.zeros(shape, array.dtype)  # np.pad takes twenty times as long over a small one.
+    larger[tuple(map(slice, array.shape))] = array
+    return larger
 
 
 def renumbered(array: Array, mapping: Array, axis: int = 1) -> Array:
