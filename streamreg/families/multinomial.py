@@ -4,7 +4,7 @@ The target is the class's code. Scores, slopes and predictions have a row for ea
 """
 
 import numpy as np
-from scipy import special
+import scipy
 
 from streamreg.families.base import Derivatives, Figures, StepScale
 from streamreg.families.logistic import Classifier
@@ -26,7 +26,7 @@ class Multinomial(Classifier, frozen=True):
         return score
 
     def respond(self, score: Array) -> Array:
-        probabilities: Array = special.softmax(score, axis=0)
+        probabilities: Array = scipy.special.softmax(score, axis=0)
         return probabilities
 
     def evaluate(self, score: Array, y: Array, weights: Array) -> Derivatives:

@@ -46,9 +46,6 @@ class Terms:
         self._starts = dict(zip(design.blocks, starts, strict=True))
         self.blocks = design.block_table(self.sizes)
         self.steps = design.steps(self.sizes)
-        # For each place in the basis, its dense term: itself, or what multiplies its level.
-        lengths = np.diff([*starts, self.size])
-        self.multipliers = np.append(np.arange(design.width), self.blocks[:, 1].repeat(lengths))
         recipe = design.recipe
         self.references = list(map(self._reference, recipe.categories, levels))
         self.bags = slice(self.size - sum(self.sizes[design.first_bag :]), self.size)
@@ -61,12 +58,24 @@ class Terms:
         self.wanted_blocks = sorted(design.wanted_blocks, key=lambda b: order(self._inputs(b)))
         groups = [*self._dense(), *map(self._sparse, self.wanted_blocks)]
         self._groups = sorted(groups, key=lambda group: order(group.inputs))
-        self.places = np.concatenate([[], *(g.places for g in self._groups)]).astype(np.int64)
+        self.places: Array = np.concatenate(
+            [np.empty(0, np.int64), *(g.places for g in self._groups)]
+        )
+        ends = np.cumsum([len(group.places) for group in self._groups], dtype=np.int64)
+        views = zip(self._groups, np.split(self.places, ends), strict=False)
+        self._groups = [group._replace(places=places) for group, places in views]  # Not copies.
         # Only a product of levels, or an input that is named like a term, can repeat a name.
         crossed = design.first_bag > len(recipe.categories)
         if (crossed or {*"".join(inputs)} & {*"=*^("}) and len(self.places) <= _MOST_CHECKED:
             for twice in (name for name, count in Counter(self.names).items() if count > 1):
                 raise DataError(f"Two terms would be named {twice!r}. Rename or exclude one.")
+
+    @cached_property
+    def multipliers(self) -> Array:
+        """For each place in the basis, its dense term: itself, or what multiplies its level."""
+        width, lengths = self.design.width, np.diff([*self._starts.values(), self.size])
+        dense = np.append(np.arange(width), self.blocks[:, 1]).astype(np.min_scalar_type(-width))
+        return dense.repeat([*[1] * width, *lengths])
 
     @cached_property
     def names(self) -> list[str]:
@@ -154,10 +163,6 @@ class Terms:
             if len(lacked := {*parts} - {*theirs}) == 1:
                 found.setdefault(lacked.pop(), other)
         return dict(sorted(found.items()))
-
-    @cached_property
-    def first_category(self) -> Block | None:
-        return next((block for block in self.wanted_blocks if not block.multiplier), None)
 
     def movable(self, places: Array, raw_products: bool = False) -> Array:
         return self.design.movable(self.sizes, places, raw_products)
