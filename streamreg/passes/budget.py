@@ -33,6 +33,7 @@ _LEAST_BYTES = 440 * 10**6  # With one small piece.
 _LEAST_DEFAULT = 512 * 10**6
 _READER_BYTES = 2**25  # Such as a block of text while it is parsed.
 _COLUMN_BYTES = 26 * 10**5  # A decoder's page and dictionary.
+_LARGE_BYTES = 10**8
 _BAND_BYTES = 2**26  # However small the budget, some columns are decoded together.
 _UNMEASURED_BYTES = 2**30  # What a piece is taken to hold until a chunk has been measured.
 
@@ -78,6 +79,15 @@ class Budget:
                 "memory",
             )
         self._reserved = max(self._reserved, total)
+
+    def trim(self) -> None:
+        """Hand back what glibc holds free, if the fit is large enough to be worth faulting it in.
+
+        Otherwise a solver's freed vectors would lie beside a pass's buffers, and the reverse.
+        """
+        if self._reserved >= _LARGE_BYTES and sys.platform == "linux":
+            with suppress(AttributeError):  # Other C libraries have no such call.
+                ctypes.CDLL(None).malloc_trim(0)
 
 
 class Gauge:
@@ -185,12 +195,6 @@ def keep_freed_memory() -> None:
     this frees a large block, once for the process.
     """
     np.empty(8 << 20, np.uint8)
-
-
-def release_unused_memory() -> None:
-    """The allocators would keep a pass's buffers beside the solver's, and those beside the next."""
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
 
 
 @cache

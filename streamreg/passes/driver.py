@@ -10,16 +10,11 @@ from types import TracebackType
 from typing import Any, Self
 
 import msgspec
+import pyarrow as pa
 
 from streamreg.errors import DataError, StreamregError
 from streamreg.passes.accumulators.base import Accumulator
-from streamreg.passes.budget import (
-    Budget,
-    BudgetError,
-    Gauge,
-    keep_freed_memory,
-    release_unused_memory,
-)
+from streamreg.passes.budget import Budget, BudgetError, Gauge, keep_freed_memory
 from streamreg.passes.checkpoint import Checkpoint
 from streamreg.passes.cluster import Cluster
 from streamreg.passes.plan import (
@@ -135,6 +130,7 @@ class Driver:
         needs = [each.need for each in requests if isinstance(each, Request) and each.need]
         gauge = Gauge(self._budget, needs, len(reading.columns))
         gauge.check()
+        self._budget.trim()
         totals, done, finished = [job.start() for job in jobs], 0, False
         checkpoint = self._checkpoint
         if checkpoint and not all(isinstance(total, Stateful) for total in totals):
@@ -153,8 +149,9 @@ class Driver:
                     done += 1
                     if checkpoint:
                         checkpoint.save(jobs, totals, done, finished=False)
-            if done > 1:
-                release_unused_memory()
+            if done > 1:  # The allocator would keep this pass's buffers beside the next one's.
+                pa.default_memory_pool().release_unused()
+            self._budget.trim()
             self._check_unchanged(data)
             if checkpoint:
                 checkpoint.save(jobs, totals, done, finished=True)
@@ -164,6 +161,7 @@ class Driver:
         for encoder, total in zip(encoders, totals, strict=True):
             if encoder and isinstance(total, Accumulator):
                 total.recode(maps[encoder])
+        self._budget.trim()
         self.passes += 1
         return totals
 
@@ -181,7 +179,6 @@ class Driver:
             if len(first) == 1 and not skip:
                 yield from alone(first[0], jobs, threads, advance, gauge)
             else:
-                release_unused_memory()
                 every = chain((first.popleft() for _ in range(len(first))), pieces)
                 yield from on_threads(islice(every, skip, None), jobs, threads, advance, gauge)
 

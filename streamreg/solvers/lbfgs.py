@@ -110,13 +110,15 @@ def lbfgs(
         if share == 1.0:
             step = np.empty(0)  # The last one's memory can serve for this one.
             history = () if turning else pairs
-            step = -_two_loops(gradient, history, free, inverse, rescale=not curvature.quadratic)
+            without_history = gradient @ inverse(gradient)
+            step = _two_loops(gradient, history, free, inverse, rescale=not curvature.quadratic)
+            step *= -1.0
             if turning:
                 step[core] = goal - theta[core]
         if turning:
             remaining = -(smooth @ step + l1 @ (np.abs(theta + step) - np.abs(theta)))
         else:
-            remaining = 0.5 * max(-(gradient @ step), gradient @ inverse(gradient))
+            remaining = 0.5 * max(-(gradient @ step), without_history)
         # The estimate is a sample's, so it gets a margin. A diagonal cannot see a long narrow
         # valley at all, so then the steps must have dried up too.
         doubt = 3 * remaining if curvature.complete or not remaining else 10 * max(remaining, gain)
@@ -149,7 +151,8 @@ def lbfgs(
 
 def _remember(pairs: deque[tuple[Array, Array]], point: Point, trial: Point, l2: Array) -> None:
     move = trial.theta - point.theta
-    change = trial.gradient - point.gradient + l2 * move
+    change = trial.gradient - point.gradient
+    change += l2 * move
     if move @ change > 0:
         pairs.append((compact(move), compact(change)))
 

@@ -35,8 +35,8 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
 
     objective, point = found.objective, found.outcome.point
     space, beta = objective.space, objective.beta(point.theta)
-    by_score = beta.reshape(terms.size, -1).T
-    beta = np.column_stack([against_references(terms, own) for own in by_score]).ravel()
+    for own in beta.reshape(terms.size, -1).T:  # Those of each score.
+        own[:] = against_references(terms, own)
     level_weights = profile.share[design.width :] * moments.weight
     metrics = training_figures(point.details.metrics, terms, moments)
     fit = assemble(terms, kept, space, beta, objective.loss, tally, moments, level_weights, metrics)

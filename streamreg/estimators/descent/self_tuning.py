@@ -147,7 +147,11 @@ def _objective(profile: Profile, kept: Array, survey: Survey) -> Objective:
         Space(terms.design, terms.sizes, shift),
         with_references(terms, places, variance),
     )
-    return for_classes(Objective.of(space, places, variance, settings), survey)
+    objective = Objective.of(space, places, variance, settings)
+    if not settings.lasso_share:  # Millions of zeros need no memory.
+        nothing = np.broadcast_to(0.0, len(places))
+        objective = replace(objective, penalty=objective.penalty._replace(l1=nothing))
+    return for_classes(objective, survey)
 
 
 def _start(profile: Profile, kept: Array, survey: Survey) -> Plan[_Start]:
