@@ -11,6 +11,7 @@ from streamreg.errors import StreamregError
 from streamreg.estimators.assembly import assemble, spans_constant
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.covariance import (
+    as_exact,
     cluster_finders,
     likelihood_figures,
     needs_sandwich,
@@ -25,7 +26,7 @@ from streamreg.estimators.task import Survey, Task
 from streamreg.families import family_for
 from streamreg.families.base import squared_figures
 from streamreg.kernels.compiler import Array
-from streamreg.model.record import Covariance, Fit, Inference, JointTest
+from streamreg.model.record import Covariance, Fit, JointTest
 from streamreg.passes.accumulators.base import Accumulator, Bundle, Folds, Starts
 from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally
@@ -151,10 +152,7 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
     if slopes and not solution.exact:  # R² gives the F test at no cost.
         overall = JointTest(max(0.0, total / mse - 1) * df / slopes, slopes)
     if solution.exact:
-        fit = fit.replace(inference=Inference("classical", df, exact=True)).noting(
-            f"The fit is exact: the terms give {fit.target!r} to within rounding, so there are no "
-            "tests. Look for features that it was computed from."
-        )
+        fit = as_exact(fit, df)
     fit = with_errors(fit, _classical(fit, solution), "classical", df, test_overall=False)
     return replace_inference(fit, overall=overall).replace(state=sums.state())
 
