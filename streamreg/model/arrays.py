@@ -21,7 +21,7 @@ def to_plain(value: Any) -> Any:
         return list(value) if len(value) <= _MOST_PLAIN else _packed(value.packed())
     if value.size <= _MOST_PLAIN:
         return {"array": value.shape, "values": value.ravel().tolist()}
-    return {"array": value.shape} | _packed(value.astype("<f8", copy=False).tobytes())
+    return {"array": value.shape} | _packed(np.ascontiguousarray(value, "<f8").data.cast("B"))
 
 
 def from_plain(kind: type, plain: Any) -> Array | Levels:
@@ -35,7 +35,7 @@ def from_plain(kind: type, plain: Any) -> Array | Levels:
     return flat.reshape(plain["array"])
 
 
-def _packed(content: bytes) -> dict[str, Any]:
+def _packed(content: bytes | memoryview) -> dict[str, Any]:
     return {"bytes": len(content), "zstd": pa.compress(content, "zstd", asbytes=True)}
 
 

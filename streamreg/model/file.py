@@ -139,8 +139,10 @@ def _document(fit: Fit, digest: str | None) -> bytes:
     """A line for each field, so that the results at the top can be read by eye."""
     fields = {"format_version": FORMAT_VERSION} | fit.result(named=len(fit.values) <= MOST_NAMED)
     fields |= {name: getattr(fit, name) for name in Fit.MACHINERY} | {"state_digest": digest}
-    lines = (msgspec.json.encode([*field], enc_hook=to_plain) for field in fields.items())
-    return b"{\n" + b",\n".join(line[1:-1].replace(b",", b": ", 1) for line in lines) + b"\n}\n"
+    encode = msgspec.json.Encoder(enc_hook=to_plain).encode
+    lines = ((b",\n", encode(name), b": ", encode(value)) for name, value in fields.items())
+    _, *parts = (part for line in lines for part in line)
+    return b"".join([b"{\n", *parts, b"\n}\n"])  # One copy, as a stream's answers wait for each.
 
 
 def _header(content: bytes, path: AnyPath) -> _Header:
@@ -182,6 +184,10 @@ def _check_shapes(fit: Fit) -> None:
     ]
     if by := predictor.by:
         shapes += by.shapes(len(predictor.levels[-1]), space.size, len(fit.values))
+    if predictor.recipe.absorb:
+        held = [(effect.values.shape, effect.rows.shape) for effect in predictor.effects]
+        sizes = [len(predictor.levels[place]) for place in predictor.recipe.grouping.places]
+        shapes.append((held, [((size,), (size,)) for size in sizes]))
     if covariance := fit.state.get("covariance"):
         shapes.append((covariance["root"].shape, (space.size, len(covariance["signs"]))))
     if gram := fit.state.get("gram"):

@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.errors import DataError
 from streamreg.families import Family, Figures, family_named
 from streamreg.kernels.compiler import Array
+from streamreg.model.effects import Effect, with_effects
 from streamreg.model.group_fits import GroupFits
 from streamreg.settings import Settings
 from streamreg.terms.classes import space_for, terms_for
@@ -34,6 +35,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
     beta: Array
     shares: Array  # Each level's share of the training weight, block after block.
     by: GroupFits | None = None  # With `by`, these coefficients stand in for `beta`.
+    effects: list[Effect] = []  # One for each entry of `absorb`.
 
     def __post_init__(self) -> None:
         """A file gives only the loss's name and parameter. The name says which family it is."""
@@ -46,8 +48,9 @@ class Predictor(msgspec.Struct, frozen=True, dict=True, eq=False):
         return space_for(self.loss, design, design.sizes(self.levels), self.shift)
 
     def score(self, rows: Rows, average_unseen: bool) -> Array:
-        """With the offset, and NaN where a row cannot be scored."""
-        return rows.with_offset(self.times(rows, self.beta, average_unseen))
+        """With the offset and any absorbed effects, and NaN where a row cannot be scored."""
+        score = rows.with_offset(self.times(rows, self.beta, average_unseen))
+        return with_effects(score, self.effects, rows, average_unseen)
 
     def times(self, rows: Rows, beta: Array, average_unseen: bool) -> Array:
         if self.by:
