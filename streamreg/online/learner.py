@@ -163,12 +163,12 @@ class Learner:
         A multinomial learner gives a column for each class, which is NaN before its arrival.
         """
         self.runs += 1
-        learned, sizes, swap = batch.weights > 0, list(map(len, self.levels)), None
+        sizes, swap = list(map(len, self.levels)), None
         known = len(self.classes.arrived) if self.classes else 0
         try:
             if self.classes and batch.marked.classes:
-                swap = self.classes.code(batch, batch.marked.classes, learned)
-            self._code_levels(batch, learned)
+                swap = self.classes.code(batch, batch.marked.classes, batch.weights > 0)
+            self._code_levels(batch)
             self._reserve_classes()
         except DataError:
             for levels, size in zip(self.levels, sizes, strict=True):
@@ -233,10 +233,10 @@ class Learner:
                 self.rebuild()
             records = records[abs(stop) :]
 
-    def _code_levels(self, batch: Batch, learned: Array) -> None:
+    def _code_levels(self, batch: Batch) -> None:
         if not self.state.blocks:
             return
-        sizes = list(map(len, self.levels))
+        sizes, learned = list(map(len, self.levels)), batch.weights > 0
         batch.rows = batch.encoder.coded(batch.marked, discover=True, usable=learned)
         codes = batch.rows.codes
         least, most = self.safe_codes()

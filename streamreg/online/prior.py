@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
@@ -128,6 +128,7 @@ def _inverse(products: Array, ridge: Array) -> Array:
     matrix = products + np.diag(ridge)
     norm = np.sqrt(np.maximum(matrix.diagonal(), ridge))
     unit = matrix / norm / norm[:, None]
+    lapack = scipy.linalg.lapack  # Loaded first, so that the limit on threads covers its BLAS.
     with _BLAS_LOCK, blas_threads(1):
         for extra in 10.0 ** np.arange(-16, 5, 2):  # More is for sums that are mostly rounding.
             np.fill_diagonal(unit, 1.0 + extra)
