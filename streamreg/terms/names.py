@@ -182,7 +182,9 @@ class Terms:
 
     def _dense(self) -> Iterator[Group]:
         numbers = self.design.recipe.numbers
-        for monomial in [()] * self.settings.intercept + [*self.design.wanted_monomials]:
+        # Absorbed effects hold the constant.
+        intercept = self.settings.intercept and not self.design.recipe.absorb
+        for monomial in [()] * intercept + [*self.design.wanted_monomials]:
             yield Group([numbers[j] for j in monomial], [self.design.position[monomial]])
 
     def _sparse(self, block: Block) -> Group:

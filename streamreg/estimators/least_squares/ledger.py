@@ -68,7 +68,7 @@ class Ledger(msgspec.Struct, frozen=True):
 
 def ledgers_for(source: Source, all_settings: Sequence[Settings]) -> list[Ledger]:
     """For each of these fits to come. Only for exact least squares are the files identified."""
-    summable = any(settings.closed_form and not settings.by for settings in all_settings)
+    summable = any(s.closed_form and not (s.by or s.absorb or s.endogenous) for s in all_settings)
     entries = _identify(source, []) if summable else []
     return [Ledger(_filtered(entries, settings.where)) for settings in all_settings]
 
