@@ -7,7 +7,7 @@ from streamreg.kernels.compiler import Array, kernel
 from streamreg.kernels.entries import Sparse
 from streamreg.kernels.online import layout as at
 
-_BAND = 64  # Records that stay in the first-level cache while their columns are written.
+_BAND = 256  # Records that stay in the cache while their columns are written.
 
 
 @kernel
