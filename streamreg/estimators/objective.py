@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
+import scipy
 
 from streamreg.families import Family, Figures, family_for
 from streamreg.kernels.compiler import Array
@@ -92,7 +92,7 @@ class Objective:
     def theta(self, beta: Array) -> Array:
         """The inverse of `beta`."""
         own: Array = beta[self.places]
-        return own if self.axes is None else solve_triangular(self.axes, own)
+        return own if self.axes is None else scipy.linalg.solve_triangular(self.axes, own)
 
     def project(self, gradient: Array) -> Array:
         """From a gradient on the whole basis to that in θ."""

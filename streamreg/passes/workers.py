@@ -1,6 +1,7 @@
 """Folding pieces on threads. Results come back in piece order, so timing changes nothing."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -106,8 +107,14 @@ def usable_cores() -> int:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+    """Finding them is slow. scipy has a BLAS of its own, which is loaded only if it is used."""
     return ThreadpoolController()
+
+
+def _limit_blas() -> Any:
+    pools = _thread_pools("scipy.linalg" in sys.modules)
+    return pools.limit(limits=min(_blas_limits), user_api="blas")
 
 
 _blas_lock = threading.RLock()
@@ -120,16 +127,14 @@ def blas_threads(count: int) -> Iterator[None]:
     """BLAS has one setting for the process: the least limit holds, until the last is lifted."""
     with _blas_lock:
         _blas_limits.append(count)
-        limit = _thread_pools().limit(limits=min(_blas_limits), user_api="blas")
-        if len(_blas_limits) == 1:
-            _blas_original.enter_context(limit)
+        _blas_original.enter_context(_limit_blas())
     try:
         yield
     finally:
         with _blas_lock:
             _blas_limits.remove(count)
             if _blas_limits:
-                _thread_pools().limit(limits=min(_blas_limits), user_api="blas")
+                _blas_original.enter_context(_limit_blas())
             else:
                 _blas_original.close()
 

@@ -8,7 +8,7 @@ is no more than rounding could leave. With the target as the last term, the last
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+import scipy
 
 from streamreg.kernels import solve
 from streamreg.kernels.compiler import Array
@@ -66,7 +66,7 @@ def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) ->
     unit[-1], unit[:, -1], unit[-1, -1] = 0.0, 0.0, 1.0
     lower, kept = _cholesky(unit)
     kept[-1] = False
-    inverse = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    inverse = scipy.linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
     inverse[~kept] = 0.0
     inflation = np.einsum("ij,ij->j", inverse, inverse).max()
     if inflation > (1e5 if len(norm) < _SLOW_PRECISE else 1e10):
@@ -94,14 +94,14 @@ def _refined_float64(gram: Array, norm: Array, rounding: Array, error: Array) ->
 
 def _cholesky(matrix: Array) -> tuple[Array, Array]:
     """A Cholesky factor in which a suspect term affects no later one, and the terms not suspect."""
-    lower, failed = lapack.dpotrf(matrix, lower=True, clean=True)
+    lower, failed = scipy.linalg.lapack.dpotrf(matrix, lower=True, clean=True)
     if not failed and lower.diagonal().min() ** 2 > _SUSPECT:
         return lower, np.ones(len(matrix), bool)
     if len(matrix) == 1:
         return np.ones((1, 1)), np.zeros(1, bool)
     half = len(matrix) // 2
     top, top_kept = _cholesky(matrix[:half, :half])
-    side = solve_triangular(top, matrix[:half, half:], lower=True).T * top_kept
+    side = scipy.linalg.solve_triangular(top, matrix[:half, half:], lower=True).T * top_kept
     bottom, bottom_kept = _cholesky(matrix[half:, half:] - side @ side.T)
     lower = np.block([[top, np.zeros(side.T.shape)], [side, bottom]])
     return lower, np.concatenate([top_kept, bottom_kept])

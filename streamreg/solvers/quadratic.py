@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+import scipy
 
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.solve import descend_coordinates
@@ -31,11 +31,13 @@ def solver_for(matrix: Array) -> Callable[[Array], Array]:
     unit[~np.isfinite(unit)] = 0.0
     for ridge in [0.0, *10.0 ** np.arange(-15, 9)]:
         np.fill_diagonal(unit, 1.0 + ridge)
-        lower, failed = lapack.dpotrf(unit, lower=True)
+        lower, failed = scipy.linalg.lapack.dpotrf(unit, lower=True)
         if not failed:
             break
     return lambda b: (
-        cho_solve((lower, True), b / scale, check_finite=False) / scale if len(b) else b
+        scipy.linalg.cho_solve((lower, True), b / scale, check_finite=False) / scale
+        if len(b)
+        else b
     )
 
 

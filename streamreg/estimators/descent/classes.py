@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import eigh
+import scipy
 
 from streamreg.estimators.class_objective import ClassObjective
 from streamreg.estimators.objective import Objective
@@ -123,7 +123,7 @@ class _Kronecker(Curvature):
         # serves every class.
         products, ridge = self.moments.matrix, np.diag(penalty.l2[:: len(shares)][core])
         whole = shares.mean() * (products + np.diag(1e-10 * products.diagonal())) + ridge
-        ridged, axes = eigh(ridge, whole)
+        ridged, axes = scipy.linalg.eigh(ridge, whole)
         on_axes = 1.0 / (np.outer(1.0 - ridged, shares / shares.mean()) + ridged[:, None])
         scale = (1.0 / (self.diagonal + penalty.l2)).reshape(-1, len(shares))
 
