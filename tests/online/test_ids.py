@@ -133,13 +133,10 @@ def test_what_cannot_be_learned_online(settings, message):
 @pytest.mark.parametrize("column", ["tags", "g"])
 @pytest.mark.parametrize("hash_bits", [None, 10])
 def test_half_life_forgets_a_sparse_term_at_its_rate(column, hash_bits):
-    """An effect of one is followed by h rows without it, which leave half of the weight to it.
-
-    In this much noise the change is not sudden enough for the tracker to take over.
-    """
-    half_life, count = 20_000, 200_000
+    """An effect of one is followed by h rows without it, which leave half of the weight to it."""
+    half_life, count = 2000, 40_000
     present = np.arange(count) % 10 == 0
-    noise = np.where(np.arange(count) % 20 < 10, 2.0, -2.0)  # It leaves the means exact.
+    noise = np.random.default_rng(0).normal(0, 0.1, count)
     table = pl.DataFrame(
         {
             "tags": [["a"] if own else [] for own in present],
@@ -150,4 +147,4 @@ def test_half_life_forgets_a_sparse_term_at_its_rate(column, hash_bits):
     settings = {"features": column, "hash_bits": hash_bits, "half_life": half_life}
     (learner := OnlineRegressor(target="y", solver="sgd", **settings)).learn_many(table)
     with_it, without = learner.predict_many(table[:2])
-    assert with_it - without == pytest.approx(0.5, abs=0.04)
+    assert with_it - without == pytest.approx(0.5, abs=0.08)

@@ -102,8 +102,10 @@ def learn_levels(
     """Step each of the record's levels. `reach` is the variance of its whole score."""
     growth = state[SCALARS, at.LEVEL_GROWTH]
     row = slope, curvature * growth, reach / growth  # These two in the tables' units.
-    most = at.HUGE  # The rows that a level remembers. For the tracker, its steps must stay large.
-    if layout[SIZES, at.EXACT] or state[SCALARS, at.TRACKING]:
+    # The rows that a level remembers. For the tracker its steps must stay large, unless these are
+    # the model's own effects and a half-life says how fast they forget.
+    most = at.HUGE
+    if layout[SIZES, at.EXACT] or (state[SCALARS, at.TRACKING] and not state[SETUP, at.HALVINGS]):
         most = 0.5 / max(state[SETUP, at.LEAST_STEP], state[SETUP, at.FORGETTING])
     for block in range(layout[SIZES, at.FIRST_BAG]):
         code, value = level_of(records, state, layout, i, block)
