@@ -96,8 +96,15 @@ class GroupModels(Model):
             for table in group_tables.coefficient_tables(self.record):
                 writer.write(writer.render(table))
 
+    def _interval(self, level: float | None) -> None:
+        if level is not None:
+            raise UsageError(
+                "A model for each group has no prediction intervals. In Python, one group's has: "
+                "models[key].predict(data, interval=0.9)."
+            )
+
     def _code(self, key: object) -> int:
-        parts = key if isinstance(key, tuple) else (key,)
+        parts = key if isinstance(key, tuple | list) else (key,)
         label = joined([as_labels(pl.Series([part])) for part in parts])
         return int(self.record.predictor.levels[-1].find(label)[0])
 

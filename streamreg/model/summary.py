@@ -148,7 +148,7 @@ def remarks(fit: Fit) -> Iterator[str]:
     if fit.terms.references_used:
         yield f"Reference levels: {listed(fit.terms.references_used)}."
     for spline in (one for one in fit.predictor.recipe.factors if isinstance(one, Spline)):
-        knots = listed([f"{knot:.6g}" for knot in spline.knots])
+        knots = listed(spline.shown_knots(fit.predictor.recipe.kinds.get(spline.column)))
         yield f"Knots of {spline.column}: {knots}. Its terms compare each with the first."
     dropped = np.flatnonzero(np.isnan(fit.values))
     # Most of a hash table may be empty, and each group has coefficients of its own.

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from streamreg.kernels import splines
 from streamreg.kernels.compiler import Array
-from streamreg.sources.base import Column
+from streamreg.sources.base import Column, Kind
 from streamreg.sources.values import as_floats, as_labels
 from streamreg.terms.columns import Cells
 from streamreg.terms.numbers import allocate
@@ -94,6 +94,13 @@ class Spline(Factor, frozen=True, dict=True):
         name = self.column if self.column.startswith("ns(") else f"ns({self.column})"
         return tuple(f"{name}[{j + 1}]" for j in range(self.size))
 
+    def shown_knots(self, kind: Kind | None) -> list[str]:
+        """Those of a column of this kind, for a reader: with enough digits to tell them apart."""
+        if kind is Kind.DATE:
+            return _as_dates(self.knots)
+        rounded = [f"{knot:.6g}" for knot in self.knots]
+        return rounded if len({*rounded}) == len(rounded) else list(map(short, self.knots))
+
     def placed(self, values: Array) -> Self:
         knots = np.unique(np.quantile(values, np.linspace(0, 1, self.size + 1)))
         return type(self)(self.column, tuple(knots.tolist()))
@@ -146,10 +153,7 @@ class Bins(Factor, frozen=True, dict=True):
 
     @cached_property
     def intervals(self) -> list[str]:
-        edges = self.labels[1:]
-        if self.of_dates:
-            seconds = pl.Series(self.edges).clip(-_LAST_DAY, _LAST_DAY) * 86_400
-            edges = as_labels((1e6 * seconds.round(3)).round().cast(pl.Datetime("us"))).to_list()
+        edges = _as_dates(self.edges) if self.of_dates else self.labels[1:]
         return [f"[{low}, {high})" for low, high in pairwise(["-inf", *edges, "inf"])]
 
     def placed(self, values: Array) -> Self:
@@ -175,6 +179,11 @@ class Bins(Factor, frozen=True, dict=True):
 def short(number: float) -> str:
     """The fewest digits that give the number back."""
     return repr(float(number)).removesuffix(".0")
+
+
+def _as_dates(days: tuple[float, ...]) -> list[str]:
+    seconds = pl.Series(days, dtype=pl.Float64).clip(-_LAST_DAY, _LAST_DAY) * 86_400
+    return as_labels((1e6 * seconds.round(3)).round().cast(pl.Datetime("us"))).to_list()
 
 
 def _for_kernel(x: Array) -> Array:

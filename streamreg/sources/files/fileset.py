@@ -60,7 +60,9 @@ class FileSet(Source):
         first, last = self._files[0], self._files[-1]
         if isinstance(first, DeltaFile):
             return first.table.name
-        return first.name if first.name == last.name else f"{first.name} (the first of the files)"
+        if first.name == last.name:
+            return first.name
+        return f"the data ({len(self._files):,} files, starting with {first.name})"
 
     @property
     def columns(self) -> list[str]:
