@@ -114,6 +114,24 @@ def pass_over_known(ledger: Ledger, source: Source, where: str | None) -> list[E
     return list(new.values())
 
 
+def is_retry(ledger: Ledger, part: str, settings: Settings) -> bool:
+    """Whether an update's rows, whose `rows_digest` is `part`, are those of an earlier query.
+
+    Rows that came another way only get a warning: two small tables may be alike by chance, and
+    files that were read are known to be new.
+    """
+    if part not in ledger.parts:
+        return False
+    if settings.query is None:
+        _log.warning(
+            "These rows have the same sums as some that the model already had. If they are the "
+            "same rows, they now count twice."
+        )
+        return False
+    _log.info("Passed over the query's rows, which the model already has.")
+    return True
+
+
 def merged(ledgers: Sequence[Ledger], names: Sequence[str]) -> Ledger:
     """The ledger of several models together, which must have no rows in common."""
     index, owners = FileIndex[tuple[str, Entry]](), dict[str, str]()
