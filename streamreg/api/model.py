@@ -19,6 +19,7 @@ from streamreg.estimators.least_squares.ledger import Ledger, pass_over_known
 from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
 from streamreg.model.breakdown import evaluate_by
+from streamreg.model.effects import effect_table
 from streamreg.model.markup import notebook_html
 from streamreg.model.outputs import PREDICTIONS, table_writer
 from streamreg.model.overwrite import check_output
@@ -121,6 +122,17 @@ class Model:
     def table(self, level: float = 0.95) -> pl.DataFrame:
         """A row for each term: coefficient, standard error, t, p and an interval of this level."""
         return coefficient_table(self.record, level)
+
+    def effects(self) -> pl.DataFrame:
+        """A row for each level of each absorbed effect: effect, level, value and rows.
+
+        A row's score is its terms times `coef`, plus the values of its levels.
+        """
+        predictor = self.record.predictor
+        if not predictor.effects:
+            raise UsageError("This model has no absorbed effects. Fit it with absorb.")
+        constant = float(predictor.space.raw(predictor.beta)[0])
+        return effect_table(predictor.recipe, predictor.levels, predictor.effects, constant)
 
     @property
     def classes(self) -> list[str] | None:
@@ -288,7 +300,11 @@ class Model:
         return with_y(data, y, self.record.settings.replace(target=self.target))[0]
 
     def _interval(self, level: float | None) -> scoring.Interval | None:
-        return None if level is None else scoring.Interval(self.record, self._covariance, level)
+        if level is None:
+            return None
+        if self.record.predictor.effects:
+            raise UsageError("Absorbed effects have no standard errors, and so give no interval.")
+        return scoring.Interval(self.record, self._covariance, level)
 
     def _deliver(self, driver: Driver, plan: Plan[scoring.Delivery]) -> int:
         delivery = driver.run(plan)

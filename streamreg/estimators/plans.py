@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from streamreg.estimators.absorbed.fit import fit_absorbed
 from streamreg.estimators.classes import find_classes
 from streamreg.estimators.descent.fit import fit_by_descent
 from streamreg.estimators.knots import with_knots
 from streamreg.estimators.least_squares.by_group import fit_by_group
 from streamreg.estimators.least_squares.fit import Widen, fit_exactly
+from streamreg.estimators.least_squares.instrumented import fit_instrumented
 from streamreg.estimators.least_squares.sharing import wideners
 from streamreg.estimators.newton import fit_by_newton
 from streamreg.estimators.separation import refuse_perfect_separation
@@ -38,7 +40,7 @@ def plans_for(
     requests: dict[bytes, Request] = {}
 
     def plan(settings: Settings, widen: Widen | None) -> Plan[Fit]:
-        design = Design(Recipe.plan(source, settings))
+        design = Design(Recipe.plan(source, settings).with_instruments())
         fit, passes = yield from counted(
             _train(Task(source, settings, design, spool_file, requests), widen)
         )
@@ -80,6 +82,10 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
         task = replace(task, design=Design(recipe))
     if settings.by:
         fit = yield from fit_by_group(task)
+    elif settings.absorb:
+        fit = yield from fit_absorbed(task)
+    elif settings.endogenous:
+        fit = yield from fit_instrumented(task)
     elif settings.closed_form:
         fit = yield from fit_exactly(task, widen)
     else:

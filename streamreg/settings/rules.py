@@ -9,6 +9,7 @@ from streamreg.settings.losses import LOSSES
 from streamreg.settings.products import names_in
 
 Rule = tuple[str, Callable[[Fields], bool], str]
+Faults = tuple[tuple[Callable[[Fields], object], str], ...]  # What a setting cannot go with.
 
 
 def _parameter_rule(loss: str, setting: str) -> Rule:
@@ -37,6 +38,7 @@ _NEEDS: tuple[Rule, ...] = (
         lambda s: s.loss != "multinomial",
         "another loss, as adding it to every class's score changes no probability",
     ),
+    ("instruments", lambda s: bool(s.endogenous), "endogenous, the features that they stand for"),
     ("positive", lambda s: s.loss == "logistic", "loss: logistic"),
     ("label_wait default_label", lambda s: s.id is not None, "id, which ties a label to a record"),
     ("alpha", lambda s: s.penalty != "none", "a penalty"),
@@ -64,7 +66,7 @@ _NEEDS: tuple[Rule, ...] = (
     ),
 )
 
-_NOT_BY: tuple[tuple[Callable[[Fields], object], str], ...] = (
+_NOT_BY: Faults = (
     (lambda s: not s.closed_form, "needs solver: exact and loss: squared"),
     (lambda s: s.penalty not in ("none", "ridge"), "takes no penalty but ridge"),
     (lambda s: s.cross_validated, "cannot cross-validate each group. Give alpha a number"),
@@ -75,8 +77,29 @@ _NOT_BY: tuple[tuple[Callable[[Fields], object], str], ...] = (
 )
 
 
-def _clashes_by(clashes: Callable[[Fields], object], settings: Fields) -> bool:
-    return bool(settings.by and clashes(settings))
+_NOT_PANELS: Faults = (
+    (lambda s: s.solver != "exact", "needs solver: exact"),
+    (lambda s: s.penalized, "takes no penalty"),
+    (lambda s: s.hash_bits, "takes no hash_bits"),
+)
+_NOT_ABSORB: Faults = (
+    *_NOT_PANELS,
+    (lambda s: s.loss not in ("squared", "poisson"), "needs loss: squared or poisson"),
+    (lambda s: not s.intercept, "takes the intercept's place, so that cannot be turned off"),
+    (lambda s: s.precision == "high", "iterates in float64, and so has no precision: high"),
+)
+_NOT_ENDOGENOUS: Faults = (
+    *_NOT_PANELS,
+    (lambda s: s.loss != "squared", "needs loss: squared"),
+    (lambda s: not s.instruments, "needs instruments, at least one for each of its terms"),
+)
+
+
+def _rules_of(name: str, faults: Faults) -> list[Rule]:
+    def applies(clashes: Callable[[Fields], object], settings: Fields) -> bool:
+        return bool(getattr(settings, name) and clashes(settings))
+
+    return [(name, partial(applies, clashes), f"{name} {fault}.") for clashes, fault in faults]
 
 
 # The setting to blame, when it cannot be, and what to say.
@@ -92,7 +115,9 @@ _CLASHES: tuple[Rule, ...] = (
         "minibatch and sgd take the rows in sequence, so they run on one machine. "
         "Leave out scheduler, or use solver: exact or batch.",
     ),
-    *(("by", partial(_clashes_by, clashes), f"by {fault}.") for clashes, fault in _NOT_BY),
+    *_rules_of("by", _NOT_BY),
+    *_rules_of("absorb", _NOT_ABSORB),
+    *_rules_of("endogenous", _NOT_ENDOGENOUS),
     *(_duration_rule(name) for name in SPANS),
     (
         "interact",

@@ -166,6 +166,15 @@ class Design:
         pinned = present[term] & (~present[divisor] | (raw_products & (divisor != 0)))
         return ~np.isin(np.arange(len(self.recipe.numbers) + 1), column[pinned])
 
+    def places_of(self, narrower: "Design", sizes: Sequence[int]) -> Array:
+        """Where the basis of a design of our first terms is in ours, given our level counts."""
+        places = [*(self.position[m] for m in narrower.monomials[:-1]), self.target]
+        starts = self.offsets(sizes)
+        for factor, multiplier in narrower.blocks:
+            own = Block(self.factors.index(narrower.factors[factor]), places[multiplier])
+            places += range(*starts[self.blocks.index(own) :][:2])
+        return np.array(places)
+
     def check_size(self, sizes: list[int], settings: Settings) -> None:
         """Stop a pass as soon as it has met too many levels."""
         if not sizes:
@@ -180,7 +189,8 @@ class Design:
             cause = (
                 f"Column {name!r} has {sizes[largest]:,} levels or more, which gives too many terms"
             )
-            advice = "" if named else f" {identifier_advice(name)}"
+            advice = " To control for a category without listing its levels, name it in absorb."
+            advice += "" if named else f" {identifier_advice(name)}"
             raise TooManyLevelsError(too_many_terms(cause, MAX_EXACT_TERMS) + advice)
         if not named and sizes[largest] > MAX_UNNAMED_LEVELS:
             raise TooManyLevelsError(

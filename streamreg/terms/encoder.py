@@ -154,6 +154,7 @@ class Encoder:
         offset = NO_OFFSET
         if self._offset:
             added = as_floats(cells.evaluate(self._offset))
+            _refuse_infinite_offset(self._offset, added, chunk, marks)
             offset = marks.numbers({OFFSET: readable(added)}, {}, blank=True)[0]
             if self._takes_offset_off:
                 y, offset = as_floats(y) - np.nan_to_num(added), NO_OFFSET
@@ -266,6 +267,16 @@ def refuse_third_class(
     first, second = classes
     reason = f"the target can have two values, and {third} is neither {first!r} nor {second!r}"
     marks.refuse(target, faulty, f"{reason}. For more classes, use loss: multinomial")
+
+
+def _refuse_infinite_offset(offset: Expression, values: Array, chunk: Chunk, marks: Marks) -> None:
+    """An exposure of zero gives one."""
+    if (infinite := marks.pick(np.isinf(values))).any():
+        row = int(marks.pick(np.arange(chunk.rows))[infinite.argmax()])
+        raise DataError(
+            f"{chunk.place(row)}: the offset {offset.sql} is {values[row]:g}. "
+            "Leave such rows out with where."
+        )
 
 
 def _holds(cells: Cells, condition: Expression) -> Array:

@@ -50,6 +50,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     hash_bits: int | None = None
     absorb: tuple[tuple[str, ...], ...] = ()
     by: tuple[str, ...] = ()
+    endogenous: tuple[tuple[str, ...], ...] = ()  # A term with all of an entry's columns is so too.
+    instruments: tuple[Term, ...] = ()  # While a fit is being made, they are the last `terms` too.
     # A file of format 1 left a reference level out only where the term's very margin was a term.
     strict_margins: bool = False
 
@@ -69,8 +71,14 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         interact = settings.interact
         if settings.formula and settings.features is None:
             features, interact = settings.with_dot_as(features)
-        products = _products(catalog, features, interact)
-        used = list(dict.fromkeys([*features, *(name for names in products for name in names)]))
+        spelling = {catalog.canonical(name): name for name in features}
+        products, endogenous, instruments = (
+            _products(catalog, spelling, entries)
+            for entries in (interact, settings.endogenous, settings.instruments)
+        )
+        listed = [sorted(names) for names in products]
+        products += [names for names in endogenous if sorted(names) not in listed]
+        used = list(dict.fromkeys(chain(features, *products, *instruments)))
         if catalog.canonical(target) in map(catalog.canonical, used):
             raise UsageError(f"The target {target!r} cannot be a feature too.", "features")
         factors = _factors(data, catalog, used, settings)
@@ -84,7 +92,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         for name in filter(None, [target, *weights, *settings.cluster, settings.split_by]):
             catalog.scalar_kind(name)
         by = tuple({catalog.canonical(name): name for name in settings.by}.values())
-        absorb = tuple(map(tuple, _products(catalog, [], settings.absorb)))
+        absorb = tuple(map(tuple, _products(catalog, spelling, settings.absorb)))
         grouping = [*by, *(name for names in absorb for name in names)]
         for name in grouping:
             catalog.scalar_kind(name)
@@ -100,9 +108,12 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             offset=settings.offset,
             absorb=absorb,
             by=by,
+            endogenous=tuple(map(tuple, endogenous)),
+            instruments=compile_terms(factors, [], 1, instruments),
             hash_bits=settings.hash_bits,
         )
-        _refuse_unused(catalog, recipe, settings)
+        _refuse_unused(catalog, recipe.with_instruments(), settings)
+        _refuse_panel_faults(recipe)
         if settings.solver == "exact" and 2 ** (settings.hash_bits or 0) > most:
             cause = f"hash_bits gives {2 ** (settings.hash_bits or 0):,} terms"
             raise UsageError(too_many_terms(cause, most), "hash_bits")
@@ -167,6 +178,19 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def replace(self, **changes: object) -> Self:
         return msgspec.structs.replace(self, **changes)
 
+    def with_instruments(self) -> Self:
+        return self.replace(terms=self.terms + self.instruments) if self.instruments else self
+
+    def without_instruments(self) -> Self:
+        """The inverse of `with_instruments`, with any knots that have been placed meanwhile."""
+        count = len(self.terms) - len(self.instruments)
+        return self.replace(terms=self.terms[:count], instruments=self.terms[count:])
+
+    def is_endogenous(self, columns: Iterable[str]) -> bool:
+        """Of the product of these columns, in which a power repeats its column."""
+        counts = Counter(columns)
+        return any(Counter(entry) <= counts for entry in self.endogenous)
+
     def union(self, others: Iterable[Self]) -> Self:
         """A recipe with the terms of them all. They must agree on everything else."""
         recipes = [self, *others]
@@ -203,6 +227,12 @@ def compile_terms(
     return tuple(dict.fromkeys(terms))
 
 
+def columns_of(term: Term) -> list[str]:
+    """A power repeats its column."""
+    powers = ((one.column, one.exponent if isinstance(one, Power) else 1) for one in term)
+    return [column for column, power in powers for _ in range(power)]
+
+
 def too_many_terms(cause: str, limit: int) -> str:
     if limit == MAX_EXACT_TERMS:
         return f"{cause}; the exact solver takes {limit:,}. Use fewer, or solver: minibatch."
@@ -217,6 +247,10 @@ def _features(
     roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
     roles += [*in_offset, settings.id, settings.time, *settings.by]
     roles += [name for product in settings.absorb for name in names_in(product)]
+    instruments = [names_in(product) for product in settings.instruments]
+    alone = {names[0] for names in instruments if len({*names}) == 1}
+    # In a product such as z*x, beside z itself, x is an ordinary feature.
+    roles += [name for names in instruments for name in alone.intersection(names) or names]
     taken = {catalog.canonical(name) for name in [*catalog.ancestry([target]), *roles] if name}
     # A column made from the target, or from all that the target is made of, gives it away.
     sources = {name for name in _origins(catalog, [target]) if name not in settings.derive}
@@ -228,11 +262,10 @@ def _origins(catalog: Catalog, names: Iterable[str]) -> set[str]:
     return set(map(catalog.canonical, catalog.ancestry(names)))
 
 
-def _products(catalog: Catalog, features: list[str], interact: Iterable[str]) -> list[list[str]]:
-    """The columns of each distinct product, spelled as the features spell them."""
-    spelling = {catalog.canonical(name): name for name in features}
+def _products(catalog: Catalog, spelling: dict[str, str], texts: Iterable[str]) -> list[list[str]]:
+    """The columns of each distinct product, in the `spelling` that each was first given."""
     products: dict[tuple[str, ...], list[str]] = {}
-    for text in interact:
+    for text in texts:
         spelled = [spelling.setdefault(catalog.canonical(name), name) for name in names_in(text)]
         products.setdefault(tuple(sorted(spelled)), spelled)
     return list(products.values())
@@ -310,6 +343,22 @@ def _refuse_unused(catalog: Catalog, recipe: Recipe, settings: Settings) -> None
         read = _origins(catalog, [*recipe.kinds, *tested, *grouping])
         for name in (name for name in settings.categorical if catalog.canonical(name) not in read):
             raise UsageError(f"categorical names {name!r}, which {_UNUSED}.", "categorical")
+
+
+def _refuse_panel_faults(recipe: Recipe) -> None:
+    regressors = [sorted(columns_of(term)) for term in recipe.terms]
+    for columns in map(columns_of, recipe.instruments):
+        name = "*".join(columns)
+        if recipe.is_endogenous(columns):
+            raise UsageError(f"The instrument {name!r} is endogenous itself.", "instruments")
+        if sorted(columns) in regressors:
+            raise UsageError(
+                f"{name!r} is both a feature and an instrument. List only those instruments that "
+                "are no features, as the exogenous features are always used.",
+                "instruments",
+            )
+    for name in recipe.with_instruments().bags if recipe.absorb or recipe.endogenous else ():
+        raise UsageError(f"{name!r} is a bag, which absorb and endogenous do not take.", "features")
 
 
 _CONDITIONS = ("where", "holdout_where")

@@ -27,6 +27,8 @@ from streamreg.terms.factors import Bins, Cut, Spline, short
 # What cannot be combined exactly, and why.
 _OBSTACLES: tuple[tuple[Callable[[Fit], object], str], ...] = (
     (lambda fit: fit.settings.by, "has a model for each group"),
+    (lambda fit: fit.settings.absorb, "has absorbed effects, which all the rows decide together"),
+    (lambda fit: fit.settings.endogenous, "has instruments, whose sums it does not keep"),
     (
         lambda fit: not fit.settings.closed_form or "gram" not in fit.private_state,
         "is not an exact least-squares fit, and only those can be summed",

@@ -11,6 +11,7 @@ from streamreg.kernels.double import apply_symmetric
 from streamreg.kernels.solve import noise_floor
 from streamreg.model.record import Path
 from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
+from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
 from streamreg.solvers.orthogonal import orthogonalize
 from streamreg.solvers.penalized import Standardized, held_out_errors, variances
@@ -94,7 +95,8 @@ def _ordinary(sums: Sums, terms: Terms) -> Solution:
         frame = Frame(terms, gram.shift, places, intercept)
         matrix = frame.products(gram)
         norm = np.sqrt(np.abs(matrix[0].diagonal()))
-        rounding, error = _rounding(sums, terms, norm), _summing_error(sums, terms) * norm
+        rounding = stored_rounding(sums.moments, terms, norm)
+        error = summing_error(sums, terms) * norm
         norm, rounding, error = norm[places], rounding[places], error[places]
         matrix = submatrix(matrix, places)
         factor = orthogonalize(matrix, rounding, error)
@@ -136,9 +138,9 @@ def _compensated(terms: Terms) -> Array:
     return plain
 
 
-def _rounding(sums: Sums, terms: Terms, norm: Array) -> Array:
+def stored_rounding(moments: Moments, terms: Terms, norm: Array) -> Array:
     """The norm of what the rounding of the stored columns adds to each term."""
-    recipe, moments = terms.design.recipe, sums.moments
+    recipe = terms.design.recipe
     single = np.array(
         [recipe.kinds.get(name) is Kind.SINGLE for name in (*recipe.numbers, recipe.target)]
     )
@@ -151,7 +153,7 @@ def _rounding(sums: Sums, terms: Terms, norm: Array) -> Array:
     return rounding
 
 
-def _summing_error(sums: Sums, terms: Terms) -> Array:
+def summing_error(sums: Sums, terms: Terms) -> Array:
     """The relative error of each term's sums. Counts and small whole numbers have next to none."""
     moments, design = sums.moments, terms.design
     reach = np.where(moments.fractional, np.inf, np.maximum(1.0, moments.high - moments.low))

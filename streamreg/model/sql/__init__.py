@@ -35,8 +35,6 @@ def to_sql(fit: Fit, dialect_name: str, unseen: str | None, probability_of: obje
         raise UsageError(
             "SQL cannot compute the hashes of hash_bits. Use predict, or fit a model without it."
         )
-    if predictor.recipe.absorb:
-        raise UsageError("SQL cannot be written for absorbed effects. Use predict.")
     columns = SqlColumns(predictor.recipe, settings, Translator(dialect))
     if predictor.by:
         scorer: Scorer = GroupScorer(predictor, columns, predictor.by.beta)

@@ -135,4 +135,5 @@ def product_key(columns: SqlColumns, grouping: Grouping, levels: Sequence[Levels
     ]
     if len(parts) == 1:
         return parts[0][0]
-    return crossed_key(columns.dialect, parts, levels[grouping.places[at]])
+    crossed = crossed_key(columns.dialect, parts, levels[grouping.places[at]])
+    return replace(crossed, present=" AND ".join(key.present for key, _ in parts if key.present))

@@ -13,7 +13,7 @@ from streamreg.model.sql.factors import finite, inputs_of, minus
 from streamreg.model.sql.keys import Key, combined_key, crossed_key, product_key
 from streamreg.terms.design import Block, Monomial
 
-_MOST_GROUP_COEFFICIENTS = 100_000
+_MOST_GROUP_COEFFICIENTS = _MOST_EFFECTS = 100_000
 
 
 class Scorer:
@@ -34,6 +34,7 @@ class Scorer:
         for at in range(len(self._keys), len(self._design.factors)):
             parts = [(self._keys[part], levels[part]) for part in self._design.factors[at]]
             self._keys.append(crossed_key(self.dialect, parts, levels[at]))
+        self._absorbed = _absorbed_keys(predictor, columns)
         self._offset = columns.offset()
         spans = starmap(slice, pairwise(self._design.offsets(predictor.space.sizes)))
         self._spans = dict(zip(self._design.blocks, spans, strict=True))
@@ -41,9 +42,9 @@ class Scorer:
         conditions = [condition for each in inputs for condition in each.conditions]
         conditions += [finite(columns, self._offset)] if self._offset else []
         if average_unseen:
-            conditions += [key.present for key in self._keys if key.present]
+            conditions += [key.present for key in self._keys + self._absorbed if key.present]
         else:
-            conditions += [key.known(self.dialect) for key in self._keys]
+            conditions += [key.known(self.dialect) for key in self._keys + self._absorbed]
         self.conditions = list(dict.fromkeys(conditions))
 
     def score(self, beta: Array, with_offset: bool = True) -> str:
@@ -57,6 +58,8 @@ class Scorer:
         terms += [self._times(sql, design.monomials[b.multiplier]) for b, sql in effects.items()]
         if self._offset and with_offset:
             terms.append(self._offset.text)
+        absorbed = zip(self._absorbed, self._predictor.effects, strict=True)
+        terms += [key.look_up(self.dialect, effect.values, 0.0) for key, effect in absorbed]
         return chain("\n    + ", terms or [self.dialect.constant(0.0)])
 
     def _coefficients(self, beta: Array) -> dict[int, str]:
@@ -85,6 +88,16 @@ class Scorer:
         if not monomial:
             return coefficient
         return f"{coefficient} * {chain(' * ', [self._shifted[j] for j in monomial])}"
+
+
+def _absorbed_keys(predictor: Predictor, columns: SqlColumns) -> list[Key]:
+    if (count := sum(len(effect.values) for effect in predictor.effects)) > _MOST_EFFECTS:
+        raise UsageError(
+            f"The absorbed effects have {count:,} levels, and SQL can be written for "
+            f"{_MOST_EFFECTS:,}. Use predict, or join the table that effects() gives."
+        )
+    grouping, levels = predictor.recipe.grouping, predictor.levels
+    return [product_key(columns, grouping, levels, at) for at in range(len(predictor.effects))]
 
 
 class GroupScorer(Scorer):

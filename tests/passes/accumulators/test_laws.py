@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose
 
 import streamreg
 from streamreg.description.profile import Profile
+from streamreg.estimators.absorbed.reading import PanelSpool
 from streamreg.families import family_named
 from streamreg.model.comparison.joint_encoder import JointEncoder, Split
 from streamreg.model.comparison.points import PointSample
@@ -178,6 +179,9 @@ KINDS = {
         settled=True,
     ),
     "spool": Kind(lambda: partial(Spool, SpoolFile(), 0), spooled),
+    "panel spool": Kind(
+        lambda: partial(PanelSpool, SpoolFile(), [0, 1]), lambda a: Rows.concatenate([*a]).arrays
+    ),
     "clusters": Kind(lambda: partial(Clusters, ("firm",), 100), lambda a: [a.state()["keys"]]),
     "metrics": Kind(
         lambda: partial(Metrics, family_named("huber", 1.0), scores), figures, settled=True

@@ -1,0 +1,77 @@
+"""Robust and clustered errors with absorbed effects, with fixest's small-sample corrections."""
+
+from functools import partial
+
+import numpy as np
+
+from streamreg.estimators.absorbed.panel import Block, Panel
+from streamreg.estimators.absorbed.within import Within, merged
+from streamreg.estimators.covariance import Filling, cluster_correction
+from streamreg.estimators.task import Task
+from streamreg.kernels import panels
+from streamreg.kernels.compiler import Array
+from streamreg.passes.spool import Spool
+from streamreg.passes.spool_file import SpoolFile
+from streamreg.terms.rows import UNWEIGHTED, Rows
+
+
+def filling_within(task: Task, within: Within, terms: int) -> Filling:
+    """In the estimate's directions. `terms` counts the effects too."""
+    panel, rows = within.panel, within.panel.census.rows
+    if not (clusters := panel.copy.clusters):
+        squares = sum(g @ g.T for g in panel.map(partial(_gradients, within)))
+        return Filling.robust(task, np.asarray(squares), rows, terms)
+
+    sizes, width = [panel.copy.sizes[row] for row in clusters], within.estimate.root.shape[1]
+
+    def add(block: Block, sums: Array) -> None:
+        counted = np.vstack([_gradients(within, block), np.ones(len(block.rows))])
+        for row, start in zip(clusters, [0, *sizes], strict=False):
+            panels.add_by_level(counted, UNWEIGHTED, (block.rows.codes[row], start), sums)
+
+    sums = panel.total(add, sum(sizes), width + 1)
+    meat = sums[:, :-1].T @ sums[:, :-1]
+    if len(clusters) == 2 and width:
+        meat -= _by_both(within)
+    counts = [int(np.count_nonzero(own)) for own in np.split(sums[:, -1], sizes[:-1])]
+    for factor, levels in zip(panel.copy.absorbed, panel.census.by_level, strict=True):
+        if any(_is_nested(panel, factor, cluster) for cluster in clusters):
+            terms -= int(np.count_nonzero(levels)) - 1
+    fewest, column = min(zip(counts, task.settings.cluster, strict=True))
+    return Filling.clustered(task, meat * cluster_correction(column, fewest, rows, terms), counts)
+
+
+def _gradients(within: Within, block: Block) -> Array:
+    left, found = within.left_of(block), within.estimate
+    residuals = found.residual @ left
+    gradients: Array = found.directions.T @ left
+    gradients *= residuals * block.weights if len(block.weights) else residuals
+    return gradients
+
+
+def _by_both(within: Within) -> Array:
+    """Σ s·sᵀ over the sums s of each pair of clusters. The pairs can be as many as the rows."""
+    panel, file = within.panel, SpoolFile()
+    first, second = panel.copy.clusters
+
+    def spooled(block: Block) -> Spool:
+        codes, spool = block.rows.codes, Spool(file, seed=0)
+        pairs = codes[first].astype(np.uint64) << np.uint64(32) | codes[second].astype(np.uint64)
+        spool.update(Rows.of(_gradients(within, block), codes[:0], UNWEIGHTED, pairs))
+        spool.flush()
+        return spool
+
+    def squares(buckets: tuple[int, int]) -> Array:
+        rows = spool.read_range(buckets, 0)
+        starts = np.flatnonzero(np.diff(rows.identity, prepend=~rows.identity[:1]))
+        sums = np.add.reduceat(rows.numbers.matrix, starts, axis=1)
+        return np.asarray(sums @ sums.T)
+
+    spool = merged(panel.map(spooled))
+    return np.asarray(sum(panel.pool.map(squares, spool.ranges())))
+
+
+def _is_nested(panel: Panel, factor: int, cluster: int) -> bool:
+    owners = np.full(panel.copy.sizes[factor], -1, np.int32)
+    pairs = panel.map(lambda block: (block.rows.codes[factor], block.rows.codes[cluster]))
+    return factor == cluster or all(panels.is_nested(a, b, owners) for a, b in pairs)
