@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from scipy import special
+import scipy
 
 from streamreg.errors import UsageError
 from streamreg.kernels.compiler import Array
@@ -28,20 +28,22 @@ class Estimates(NamedTuple):
             t = coef / np.where(exact, np.nan, error)
         distinct, which = np.unique(df, return_inverse=True)  # The inverse of t is slow.
         margin = np.array([critical_value(level, own) for own in distinct])[which] * error
-        return cls(coef, error, t, 2 * special.stdtr(df, -np.abs(t)), coef - margin, coef + margin)
+        return cls(
+            coef, error, t, 2 * scipy.special.stdtr(df, -np.abs(t)), coef - margin, coef + margin
+        )
 
 
 def critical_value(level: float, df: int | None) -> float:
     """How many standard errors to each side give an interval of this level."""
     if not 0 < level < 1:
         raise UsageError(f"An interval's level lies between 0 and 1, such as 0.95; not {level}.")
-    return float(special.stdtrit(np.inf if df is None else df, 0.5 + level / 2))
+    return float(scipy.special.stdtrit(np.inf if df is None else df, 0.5 + level / 2))
 
 
 def joint_p(test: JointTest, df: int | None) -> float:
     if df is None:
-        return float(special.chdtrc(test.terms, test.f * test.terms))
-    return float(special.fdtrc(test.terms, df, test.f))
+        return float(scipy.special.chdtrc(test.terms, test.f * test.terms))
+    return float(scipy.special.fdtrc(test.terms, df, test.f))
 
 
 def estimates(fit: Fit, level: float = 0.95) -> Estimates:

@@ -12,6 +12,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy
 
 from streamreg.estimators.absorbed.panel import Block, Panel
 from streamreg.kernels import panels
@@ -78,22 +79,21 @@ def _between(one: int, other: int, size: int, block: Block) -> Edges:
 
 def _factorize(panel: Panel, edges_of: Callable[[Block], Edges], diagonal: Array) -> Any:
     """Of the Laplacian of all the blocks' edges, plus a diagonal."""
-    import approx_chol  # These are slow to import, and most graphs do without them.
-    from scipy import sparse
+    import approx_chol  # Most graphs do without it.
 
     size = len(diagonal)
     most = max(LEAST_EDGES, _EDGES_PER_LEVEL * size)
 
     def graph_of(block: Block) -> Any:
         lower, upper, weights = edges_of(block)
-        return sparse.csr_array((weights, (lower, upper)), (size, size))
+        return scipy.sparse.csr_array((weights, (lower, upper)), (size, size))
 
-    graph = sparse.csr_array((size, size))
+    graph = scipy.sparse.csr_array((size, size))
     for part in panel.map(graph_of):
         if (graph := graph + part).nnz > most:
             graph = _thinned(graph, most // 2)
     graph = graph + graph.T
-    laplacian = sparse.diags_array(graph.sum(axis=1) + diagonal, format="csr") - graph
+    laplacian = scipy.sparse.diags_array(graph.sum(axis=1) + diagonal, format="csr") - graph
     return approx_chol.factorize(laplacian, approx_chol.Config(split=2))
 
 
@@ -102,13 +102,11 @@ def _thinned(graph: Any, wanted: int) -> Any:
 
     An edge's chance grows with its share of its ends' weight, and if kept it stands for the rest.
     """
-    from scipy import sparse
-    from scipy.sparse.csgraph import minimum_spanning_tree
-
-    degree, forest = graph.sum(axis=0) + graph.sum(axis=1), -minimum_spanning_tree(-graph)
+    degree = graph.sum(axis=0) + graph.sum(axis=1)
+    forest = -scipy.sparse.csgraph.minimum_spanning_tree(-graph)
     rest = (graph - forest).tocoo()
     share = rest.data * (1 / degree[rest.row] + 1 / degree[rest.col])
     chance = np.minimum(1.0, share * (wanted / share.sum()))
     kept = np.random.default_rng(rest.nnz).random(rest.nnz) < chance
     edges = rest.data[kept] / chance[kept], (rest.row[kept], rest.col[kept])
-    return forest + sparse.csr_array(edges, graph.shape)
+    return forest + scipy.sparse.csr_array(edges, graph.shape)

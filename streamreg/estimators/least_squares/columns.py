@@ -31,6 +31,7 @@ from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
 
+_ABSENT = -1  # The role of a part of the basis that is no column.
 _WEAK_F = 10  # The rule of thumb of Staiger and Stock (1997).
 
 
@@ -60,12 +61,20 @@ class Columns:
         self.roles = role[self.places]
 
     def space(self, shift: Array, kept: Array | bool = True) -> Space:
-        """The basis with as much of this shift as leaves the span of each stage as it is."""
-        constant = np.array([0] * bool(self.terms.design.recipe.absorb), int)
-        for role in (EXOGENOUS, INSTRUMENT, ENDOGENOUS):
-            chosen = kept & np.isin(self.roles, [EXOGENOUS, role])
-            shift = shift * self.terms.movable(np.append(constant, self.places[chosen]))
-        return Space(self.terms.design, self.terms.sizes, shift + 0.0)
+        """The basis with as much of this shift as changes the result of neither stage.
+
+        A shift adds a term's divisors to it. They must be exogenous terms that are `kept`, though
+        an instrument's may also be instruments.
+        """
+        role = np.full(self.terms.size, _ABSENT)
+        if self.terms.design.recipe.absorb:
+            role[0] = EXOGENOUS
+        role[self.places] = np.where(kept | (self.roles == TARGET), self.roles, _ABSENT)
+        term, divisor, column = self.terms.steps.T
+        harmless = (role[term] == _ABSENT) | (role[divisor] == EXOGENOUS)
+        harmless |= (role[term] == INSTRUMENT) & (role[divisor] == INSTRUMENT)
+        pinned = np.isin(np.arange(len(shift)), column[~harmless])
+        return Space(self.terms.design, self.terms.sizes, np.where(pinned, 0.0, shift))
 
     def names(self, chosen: Array) -> list[str]:
         return self.terms.names_at(np.flatnonzero(np.isin(self.terms.places, self.places[chosen])))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+import scipy
 
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
@@ -82,7 +82,8 @@ def estimate(products: Products, roles: Array) -> Estimate:
 
     lengths = np.sqrt(np.where(factor.kept | (own == TARGET), factor.remainder.clip(0.0), 0.0))
     inverse, identity = factor.combinations[0], np.eye(len(columns))
-    r = lengths[:, None] * solve_triangular(inverse, identity, lower=True, unit_diagonal=True).T
+    lower = scipy.linalg.solve_triangular(inverse, identity, lower=True, unit_diagonal=True)
+    r = lengths[:, None] * lower.T
     explained, unexplained = (
         (r[rows][:, endogenous] ** 2).sum(axis=0) for rows in (instruments, own == ENDOGENOUS)
     )
