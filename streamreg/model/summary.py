@@ -8,6 +8,7 @@ import numpy as np
 from streamreg.errors import printable
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
+from streamreg.model.effects import effect_names
 from streamreg.model.record import Fit, JointTest, Live
 from streamreg.model.selection import Selection, select
 from streamreg.model.tables import estimates, joint_p
@@ -138,6 +139,10 @@ def remarks(fit: Fit) -> Iterator[str]:
         yield f"Classes: {listed(classes) or 'none yet'}.{against}"
     elif len(classes) == 2:
         yield f"The positive class is {classes[1]!r}, and the other is {classes[0]!r}."
+    if effects := fit.predictor.effects:
+        named = zip(effect_names(fit.predictor.recipe), effects, strict=True)
+        sizes = [f"{name} ({count_of(len(effect.values), 'level')})" for name, effect in named]
+        yield f"Absorbed: {listed(sizes)}."
     if fit.live:
         yield from _watching(fit.live, bool(fit.settings.id))
     if fit.descent:
