@@ -20,6 +20,7 @@ from streamreg.settings.products import product_of
 # For the settings whose types are too intricate to explain themselves.
 _HOW = {
     **dict.fromkeys(SPANS, durations.HOW),
+    "tweedie_power": "Use a number between 1 and 2. For 1 use loss: poisson, and for 2 gamma.",
     "formula": "Use text of up to 100,000 characters.",
     "degree": "Use a whole number from 1 to 30, or give such a number for each of some columns.",
     "spline": "Give each column its degrees of freedom, from 1 to 100, or a list of rising knots.",

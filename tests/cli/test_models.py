@@ -102,7 +102,7 @@ def test_a_list_may_have_a_name_on_each_line(run):
 
 
 def test_help_and_version(run):
-    commands = ["fit", "predict", "evaluate", "show", "update", "merge", "stream", "run", "report"]
+    commands = "describe fit predict evaluate show update merge export stream run report".split()  # noqa: SIM905
     assert re.findall(r"^    (\w+)", run("--help"), re.MULTILINE) == commands
     for command in commands:
         assert run(f"{command} --help").startswith(f"usage: streamreg {command} ")
