@@ -11,6 +11,8 @@ from streamreg.settings import TEXT_FILES, Settings
 from streamreg.sources import open_source, reads_database
 from streamreg.sources.base import Source
 
+_ONLY_FOR_TEXT = [name for name in TEXT_FILES if name not in ("format", "na_values")]
+
 
 @contextmanager
 def opened(
@@ -23,7 +25,7 @@ def opened(
         raise UsageError("query has no effect without a sqlite:// or postgresql:// URL.", "query")
     bags = fit.predictor.recipe.inputs("entries") if fit else ()
     with open_source(data, settings, bags) as source:
-        for name in TEXT_FILES[1:]:
+        for name in _ONLY_FOR_TEXT:
             if given.get(name) not in (None, (), []) and not source.parsed:
                 raise UsageError(
                     f"{name} has no effect, as {source.name} is not a text file.", name

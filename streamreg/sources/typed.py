@@ -16,6 +16,7 @@ from streamreg.sources.arrow_types import admit, as_common, empty, is_plain_numb
 from streamreg.sources.bags import bags_of, entry_types, parts_of
 from streamreg.sources.base import Chunk, Column, Kind, Reading, require_column
 from streamreg.sources.cleaning import Notation, Place, clean
+from streamreg.sources.markers import without_markers
 from streamreg.sources.values import as_floats
 
 Stored: TypeAlias = "Column | pa.ChunkedArray | pl.Series"
@@ -248,7 +249,9 @@ class Cutter:
             part = columns if rows <= step else _sliced(columns, start, start + step)
             notation = self.notation.for_chunk(self.reading)
             delivered = {
-                (name, kind): conform(part[name], name, kind, notation, place)
+                (name, kind): without_markers(
+                    conform(part[name], name, kind, notation, place), kind, notation
+                )
                 for name, kind in self.reading.columns
             }
             count, odd = min(step, rows - start), notation.odd or ()
