@@ -14,6 +14,7 @@ ALONE, PAIRED = range(2)
 ROWS, MEAN_X, MEAN_Y, XX, YY, XY = range(6)  # The products are of deviations from the means.
 
 _BAND = 2048  # Rows at a time, in the first-level cache.
+_SMALL = 4096  # Whole numbers nearer to zero are tallied in an array, which is faster than hashing.
 
 
 def no_figures(columns: int) -> Figures:
@@ -29,8 +30,10 @@ def add(numbers: View, target: Array, figures: Figures, sketches: distinct.Sketc
     """
     moments, ranges, infinities = figures
     room, codes = np.empty((3, _BAND)), np.empty(_BAND, np.int64)
+    tally = np.zeros(2 * _SMALL, np.int64)
     for j in range(len(moments)):
         sketch = sketches[0][j], sketches[1][j], sketches[2][j]
+        tallied = False
         for start in range(0, numbers[2], _BAND):
             x = in_place_or_read(numbers, j, start, room[0, : min(_BAND, numbers[2] - start)])
             if len(target) and not _add_pairs(moments[j, PAIRED], x, target[start:]):
@@ -40,7 +43,35 @@ def add(numbers: View, target: Array, figures: Figures, sketches: distinct.Sketc
                 infinities[j] += _count_infinities(x)
                 x = room[1, : _keep_pairs(x, x, room[1], room[1])]
                 _add_values(moments[j, ALONE], ranges[j], x)
-            distinct.count(sketch, x.view(np.int64), codes[:0], codes)
+            if _are_small_integers(x):
+                tallied = True
+                for i in range(len(x)):
+                    tally[np.uint64(int(x[i]) + _SMALL)] += 1
+            else:
+                distinct.count(sketch, x.view(np.int64), codes[:0], codes)
+        if tallied:
+            _move_tally(tally, ranges[j], sketch)
+
+
+@kernel
+def _move_tally(tally: Array, extent: Array, sketch: distinct.Sketch) -> None:
+    """Count the tallied numbers in the sketch, and clear the tally. All lie within `extent`."""
+    low, high = int(max(extent[0], -_SMALL)), int(min(extent[1], _SMALL - 1))
+    counts = tally[low + _SMALL : high + _SMALL + 1]
+    found = np.flatnonzero(counts)
+    keys = (found + low).astype(np.float64).view(np.int64)
+    distinct.count(sketch, keys, counts[found], np.empty_like(keys))
+    counts[:] = 0
+
+
+@helper
+def _are_small_integers(x: Array) -> bool:
+    if not len(x) or x[0] != np.floor(x[0]):  # Which spares most other columns the loop.
+        return False
+    others = 0
+    for i in range(len(x)):
+        others += (x[i] != np.floor(x[i])) | (abs(x[i]) >= _SMALL)
+    return not others
 
 
 @kernel

@@ -222,3 +222,13 @@ def test_the_command(tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     y = result["columns"][2]
     assert (result["rows"], y["max"], y["notes"]) == (3, 6, [])
+
+
+@pytest.mark.parametrize("stray", [0.5, -0.0, 4095, 4096, -4096, 1e300, np.nan])
+def test_small_whole_numbers_are_counted_together_with_the_others(stray):
+    x = np.random.default_rng(0).integers(-40, 40, 9000).astype(float)
+    x[[3000, 8999]], x[::7] = stray, -3
+    values, counts = np.unique(x[~np.isnan(x)], return_counts=True)
+    found = streamreg.describe({"x": x, "again": x})
+    expected = (len(values), "-3", counts.max())
+    assert found.select("levels", "commonest", "commonest_rows").rows() == [expected] * 2
