@@ -103,7 +103,17 @@ def as_common(array: pa.Array, metadata: Mapping[bytes, bytes] | None = None) ->
         return array.view(pa.timestamp(type_.unit, "UTC"))  # polars knows zones only by name.
     if types.is_decimal(type_) and type_.bit_width < 128:  # Which pyarrow cannot hash.
         return array.cast(pa.decimal128(type_.precision, type_.scale))
+    if type_ == pa.month_day_nano_interval():  # The INTERVAL of DuckDB and PostgreSQL.
+        return _as_seconds(array)
     return array
+
+
+def _as_seconds(intervals: pa.Array) -> pa.Array:
+    """A month counts as 30 days."""
+    parts = np.frombuffer(intervals.buffers()[1] or b"", "i4,i4,i8")[intervals.offset :]
+    months, days, nanoseconds = (parts[name][: len(intervals)] for name in ("f0", "f1", "f2"))
+    seconds = (30.0 * months + days) * 86_400 + nanoseconds / 1e9
+    return pl.Series(seconds).set(pl.Series(intervals.is_null()), None).to_arrow()
 
 
 def _from_extension(storage: pa.Array, name: str, details: bytes) -> pa.Array:

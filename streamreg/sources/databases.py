@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -152,12 +151,7 @@ class PostgresRows(TableCopies):
 
 
 def _from_postgres(column: pa.Array) -> pa.Array:
-    """An interval as seconds, with months of 30 days; and the date `infinity` as missing."""
-    if pa.types.is_interval(column.type):
-        parts = np.frombuffer(column.buffers()[1] or b"", "i4,i4,i8")[column.offset :]
-        months, days, nanoseconds = (parts[name][: len(column)] for name in ("f0", "f1", "f2"))
-        seconds = (30.0 * months + days) * 86_400 + nanoseconds / 1e9
-        return pl.Series(seconds).set(pl.Series(column.is_null()), None).to_arrow()
+    """The date `infinity` as missing."""
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
         moments, bits = pl.Series(column), column.type.bit_width
         is_finite = moments.to_physical().is_between(-(2 ** (bits - 2)), 2 ** (bits - 2))

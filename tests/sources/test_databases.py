@@ -200,3 +200,10 @@ def test_a_stream_that_fails():
         streamreg.fit(duckdb.sql("SELECT ('a' || i)::int y FROM range(3) t(i)"), target="y")
     with pytest.raises(DataError, match="Cannot read the Series"):
         streamreg.fit(pl.Series([1.0]), target="y")
+
+
+def test_an_interval_of_duckdb_is_seconds():
+    duckdb = pytest.importorskip("duckdb")
+    rows = duckdb.sql("FROM (VALUES (INTERVAL '1 month 2 s'), (NULL), (INTERVAL '-1 day')) t(took)")
+    found = streamreg.describe(rows).select("type", "missing", "min", "max")
+    assert found.row(0) == ("number", 1, -86_400, 2_592_002)
