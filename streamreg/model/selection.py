@@ -1,6 +1,7 @@
 """Sets of a fit's terms: those that a table shows, and those that are tested together."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit
 from streamreg.sources.base import find_column
 from streamreg.terms.factors import Spline
+from streamreg.terms.recipe import Recipe
 
 _SHORT = 40  # A table of up to this many terms shows them all.
 _FEW_LEVELS = 10  # A longer one folds the categories that have more levels than this.
@@ -53,15 +55,24 @@ def first_terms(fit: Fit, most: int) -> Selection:
 def _named(fit: Fit, text: str) -> Array:
     """Which terms have this name, or are made from the column of this name."""
     recipe = fit.predictor.recipe
-    column = find_column(text, recipe.columns)
+    columns = _made_from(recipe, text)
     found = np.array([name == text for name in fit.coef], bool)
     for group, span in fit.terms.grouped(fit.kept):
-        found[span] |= text == group.name or column in _columns(fit, group.inputs)
+        used = {recipe.column_of.get(name, name) for name in group.inputs}
+        found[span] |= text == group.name or bool(used & columns)
     return found
 
 
-def _columns(fit: Fit, inputs: Iterable[str]) -> list[str]:
-    return [fit.predictor.recipe.column_of.get(name, name) for name in inputs]
+def _made_from(recipe: Recipe, name: str) -> set[str]:
+    """The column of this name, and the derived ones whose SQL mentions it, such as log(price)."""
+    if (column := find_column(name, {*recipe.columns, *recipe.kinds})) is None:
+        return set()
+    found = {column}
+    for derived, sql in recipe.derive.items():  # Each can use only those before it.
+        mentions = "|".join(map(re.escape, found))
+        if re.search(rf"(?<![\w'])({mentions})(?![\w'(])", sql, re.IGNORECASE):
+            found.add(derived)
+    return found
 
 
 def _crowded(fit: Fit) -> list[str]:

@@ -31,3 +31,11 @@ def test_a_message_about_all_the_rows_names_all_the_files(tmp_path):
         (tmp_path / f"{name}.csv").write_text(f"x,g\n1,{name}\n")
     with pytest.raises(streamreg.DataError, match=r"2 files, starting with .*a.csv\) has no rows"):
         streamreg.describe(tmp_path, where="x > 1")
+
+
+def test_a_column_chooses_the_terms_that_are_derived_from_it():
+    x = np.arange(1.0, 10)
+    data = {"x": x, "x2": np.cos(x), "y": Y}
+    model = streamreg.fit(data, formula="y ~ log(x) + abs(x2) + root", derive={"root": "sqrt(x)"})
+    table = model.summary(terms="x").split("\n\n")[1]
+    assert {line.split()[0] for line in table.splitlines()} == {"term", "log(x)", "root"}
