@@ -273,12 +273,12 @@ class Model:
             file.check_output(output)
         with opened(data, chosen, settings, old) as source:
             files = pass_over_known(Ledger.of(old), source, chosen.where)
-            if files is None:
-                _log.info("There is nothing new, so the model is unchanged.")
-                return saved(old, output)
-            with Driver([source], chosen, ["update", old.digest]) as driver:
-                fitted = driver.run(combine.update(old, source, chosen, files))
-                return saved(fitted.replace(passes=driver.passes), output)
+            if files is not None:
+                with Driver([source], chosen, ["update", old.digest]) as driver:
+                    if fitted := driver.run(combine.update(old, source, chosen, files)):
+                        return saved(fitted.replace(passes=driver.passes), output)
+        _log.info("There is nothing new, so the model is unchanged.")
+        return saved(old, output)
 
     def to_sql(
         self,

@@ -176,7 +176,7 @@ def test_any_name_can_be_a_column():
         ("y ~ I(__import__('os').getpid())", {}, r"character 7: __import__\(\) is not"),
         ("y ~ x + lgo(z)", {}, "Did you mean 'log'"),
         ("y ~ I([x for x in z])", {}, "character 5: .* cannot be read"),
-        ("y ~ ns(x)", {}, r"ns\(x\) cannot be read"),
+        ("y ~ ns(x)", {}, "needs degrees of freedom"),
         ("y ~ log(x", {}, "never closed"),
         ("y ~ x z", {}, "Missing operator between `x` and `z`"),
         ("y ~ x +", {}, "formula"),

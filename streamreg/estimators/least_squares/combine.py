@@ -13,7 +13,14 @@ from streamreg.estimators.least_squares.fit import (
     needs_second_pass,
     second_pass,
 )
-from streamreg.estimators.least_squares.ledger import Entry, Ledger, merged, rows_digest, selects
+from streamreg.estimators.least_squares.ledger import (
+    Entry,
+    Ledger,
+    is_retry,
+    merged,
+    rows_digest,
+    selects,
+)
 from streamreg.estimators.least_squares.solution import Solution, solve
 from streamreg.estimators.least_squares.sums import Sums
 from streamreg.estimators.task import Task
@@ -60,12 +67,17 @@ def check_update(fit: Fit, settings: Settings) -> None:
         )
 
 
-def update(fit: Fit, source: Source, settings: Settings, files: list[Entry]) -> Plan[Fit]:
-    """Add the rows of `source`, which has `files`. `settings` are the fit's and this command's."""
+def update(fit: Fit, source: Source, settings: Settings, files: list[Entry]) -> Plan[Fit | None]:
+    """Add the rows of `source`, which has `files`; or give None, if it has nothing new.
+
+    `settings` are the fit's and this command's.
+    """
     old, settings = Sums.of_fit(fit), _without_holdout(settings)
     ledger = _ledger_of(fit, old)
     task = Task(source, settings, old.design, SpoolFile)
     new, survey = yield from first_pass(task, {})
+    if not (new.tally.rows or new.tally.skipped or new.tally.weightless):
+        return None
     # A small addition may well be mostly gaps; the summary counts them.
     lenient = replace(task, settings=settings.replace(missing="drop"))
     check_data(lenient, new.tally, new.moments, [])
@@ -75,8 +87,10 @@ def update(fit: Fit, source: Source, settings: Settings, files: list[Entry]) -> 
     if needs_second_pass(new, trusted):
         sums = old.joined((yield from second_pass(task, survey, new)))
         solution = _solve(sums, settings)
-    parts = [*ledger.parts, rows_digest(new, settings, files)]
-    return Ledger([*ledger.files, *files], parts).kept_in(_combined(sums, solution, [fit]))
+    if is_retry(ledger, part := rows_digest(new, settings, files), settings):
+        return None
+    ledger = Ledger([*ledger.files, *files], [*ledger.parts, part])
+    return ledger.kept_in(_combined(sums, solution, [fit]))
 
 
 def merge(fits: Sequence[Fit], names: Sequence[str]) -> Fit:

@@ -62,6 +62,22 @@ _CATEGORIES = ("C", "factor", "as.factor", "relevel")
 _KNOWN = (*_SQL_FUNCTIONS, *_CHOICES, *_CATEGORIES, "poly", "ns", "bins", "offset", "Q")
 _ARGUMENTS_ONLY = ("c", "Treatment")
 _LONGEST_SQL = 20_000
+# What to write for the functions of R and patsy that a formula cannot call.
+_INSTEAD = {
+    **dict.fromkeys(("bs", "cr", "cc", "s", "rcs", "pspline"), "For a curve, write ns(x, 4)."),
+    **dict.fromkeys(("cut", "qcut"), "Write bins(x, 4), or bins(x, c(18, 65)) with inner edges."),
+    **dict.fromkeys(("i", "interaction"), "Write a product of columns as a:b."),
+    **dict.fromkeys(("ordered", "as.character"), "For a category, write C(g)."),
+    **dict.fromkeys(
+        ("scale", "center", "standardize"),
+        "A fit needs no scaling. For coefficients on that scale, write I((x - 50) / 10).",
+    ),
+    "cbind": "A formula has one target. For successes out of trials, give weights.",
+}
+
+
+class _Unsupported(Exception):
+    """A call that R or patsy would take. The message says what to write instead."""
 
 
 class Variable(NamedTuple):
@@ -107,6 +123,8 @@ def translate(formula: str, start: int) -> Variable:
         return _Call(formula, start).variable()
     except UsageError:
         raise
+    except _Unsupported as error:
+        raise error_at(formula, start, str(error)) from None
     except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
         raise error_at(formula, start, f"{formula[start:].strip()} cannot be read") from None
 
@@ -133,9 +151,8 @@ class _Call:
             return f"_{len(self._names) - 1}"
         name = re.sub(r"^(np|numpy|math)\.", "", text[:-1].strip())
         if text[-1] == "(" and name not in (*_KNOWN, *_ARGUMENTS_ONLY):
-            advice = suggestion(name, _KNOWN) or " Make the column with derive, and use its name."
             fault = f"{text[:-1].strip()}() is not a function that a formula can call"
-            raise error_at(self._formula, self._start + token.start(), fault, advice)
+            raise error_at(self._formula, self._start + token.start(), fault, _advice_on(name))
         return name.replace(".", "_") + text[-1]
 
     def variable(self) -> Variable:
@@ -211,6 +228,12 @@ class _Call:
         raise ValueError
 
 
+def _advice_on(function: str) -> str:
+    if function in _INSTEAD:
+        return f" {_INSTEAD[function]}"
+    return f"{suggestion(function, _KNOWN)} A column that is made with derive can take its place."
+
+
 def _quoted(text: str, mark: str = '"') -> str:
     return mark + text.replace(mark, 2 * mark) + mark
 
@@ -238,6 +261,11 @@ def _poly(degree: int, raw: bool = True) -> dict[str, Any]:
 
 
 def _ns(df: int | None = None, knots: Any = (), Boundary_knots: Any = ()) -> dict[str, Any]:
+    if df is None and not Boundary_knots:
+        raise _Unsupported(
+            "ns() needs degrees of freedom, as in ns(x, 4); or the outer knots too, as in "
+            "ns(x, knots = c(30, 50), Boundary.knots = c(18, 90))"
+        )
     if df is None:
         low, high = Boundary_knots
         return {

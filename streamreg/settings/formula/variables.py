@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from streamreg.errors import UsageError
 from streamreg.settings.formula.calls import NAME, QUOTED, Variable, error_at, translate
 
-_START = re.compile(rf"%in%|\d[\w.]*|(?P<variable>`[^`]*`|{NAME}(?P<call>\s*\()?|(?P<braces>\{{))")
+_START = re.compile(
+    rf"(?P<package>splines::)|%in%|\d[\w.]*|(?P<variable>`[^`]*`|{NAME}(?P<call>\s*\()?|(?P<braces>\{{))"
+)
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}~]")
+_RANDOM_EFFECT = re.compile(r"(?<=[+~])\s*\(\s*1(\s*\+[\w.\s]+)*\s*\|")  # As lme4 writes them.
 _SYMBOL = re.compile(r"v\d+")
 _FOREIGN = re.compile(r"[^\s\d.+\-*/:^()\[\]|~]")
 
@@ -19,12 +22,15 @@ class Variables:
         self._symbols: dict[str, str] = {}
         self._variables: dict[str, Variable] = {}
         self.skeleton = ""
+        if random_effect := _RANDOM_EFFECT.search(text, start):
+            advice = " For an effect of each level, write y ~ x | g."
+            raise error_at(text, random_effect.start(), "random effects are not fitted", advice)
         while found := _START.search(text, start):
             self._copy(text, start, found.start())
             start = _end_of_call(text, found) if found["call"] or found["braces"] else found.end()
             if found["variable"]:
                 self.skeleton += f" {self.add(translate(text[:start], found.start()))} "
-            else:
+            elif not found["package"]:
                 self.skeleton += found[0]
         self._copy(text, start, len(text))
         self._set_apart()
