@@ -222,6 +222,27 @@ def test_a_model_for_each_group(settings, database):
     assert 0.2 < assert_exports(model, LATER, database) < 1
 
 
+@pytest.mark.parametrize("unseen", ["skip", "average"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"absorb": ["city", "zone"]},
+        {"absorb": ["city*member", "dose"], "endogenous": "exposure", "instruments": "narrow"},
+        {"absorb": "city", "target": "exposure", "loss": "poisson"},
+    ],
+)
+def test_absorbed_effects(settings, unseen, database):
+    model = streamreg.fit(TRAINING, **{"target": "amount", "features": "x"} | settings)
+    assert 0.2 < assert_exports(model, LATER, database, unseen=unseen) < 1
+
+
+def test_too_many_effects_are_refused():
+    rows = np.arange(200_002.0)
+    model = streamreg.fit({"g": rows // 2, "y": np.sin(rows)}, target="y", absorb="g")
+    with pytest.raises(UsageError, match="effects have 100,001 levels"):
+        model.to_sql("duckdb")
+
+
 def test_the_model_of_one_group(database):
     table = TRAINING.filter((pl.col("zone") != 7) | (pl.col("city") != "Köln"))
     models = streamreg.fit(table, target="amount", features=["x", "city"], by="zone")
