@@ -1,5 +1,6 @@
 """How settings bear on each other: when one has an effect, and which cannot go together."""
 
+import re
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -10,6 +11,8 @@ from streamreg.settings.products import names_in
 
 Rule = tuple[str, Callable[[Fields], bool], str]
 Faults = tuple[tuple[Callable[[Fields], object], str], ...]  # What a setting cannot go with.
+
+_NATURAL_LOG_LOSSES = ("poisson", "gamma", "tweedie", "logistic")  # Their score is a logarithm.
 
 
 def _parameter_rule(loss: str, setting: str) -> Rule:
@@ -102,6 +105,16 @@ def _rules_of(name: str, faults: Faults) -> list[Rule]:
     return [(name, partial(applies, clashes), f"{name} {fault}.") for clashes, fault in faults]
 
 
+def _takes_common_log(expression: str) -> bool:
+    """Whether some SQL calls log with one argument, which has base 10."""
+    text = re.sub("'[^']*'|\"[^\"]*\"", "_", expression)
+    while call := re.search(r"(\w*)\s*\(([^()]*)\)", text):  # An innermost one.
+        if call[1].casefold() == "log" and "," not in call[2]:
+            return True
+        text = f"{text[: call.start()]} _ {text[call.end() :]}"
+    return False
+
+
 # The setting to blame, when it cannot be, and what to say.
 _CLASHES: tuple[Rule, ...] = (
     (
@@ -114,6 +127,11 @@ _CLASHES: tuple[Rule, ...] = (
         lambda s: s.scheduler is not None and s.stochastic,
         "minibatch and sgd take the rows in sequence, so they run on one machine. "
         "Leave out scheduler, or use solver: exact or batch.",
+    ),
+    (
+        "offset",
+        lambda s: s.loss in _NATURAL_LOG_LOSSES and _takes_common_log(s.offset or ""),
+        "In SQL, log has base 10. Write ln(...) in offset, or log10(...) if you mean that.",
     ),
     *_rules_of("by", _NOT_BY),
     *_rules_of("absorb", _NOT_ABSORB),

@@ -154,7 +154,7 @@ class Encoder:
         offset = NO_OFFSET
         if self._offset:
             added = as_floats(cells.evaluate(self._offset))
-            _refuse_infinite_offset(self._offset, added, chunk, marks)
+            _refuse_infinite_offset(recipe.offset, added, chunk, marks)
             offset = marks.numbers({OFFSET: readable(added)}, {}, blank=True)[0]
             if self._takes_offset_off:
                 y, offset = as_floats(y) - np.nan_to_num(added), NO_OFFSET
@@ -269,12 +269,12 @@ def refuse_third_class(
     marks.refuse(target, faulty, f"{reason}. For more classes, use loss: multinomial")
 
 
-def _refuse_infinite_offset(offset: Expression, values: Array, chunk: Chunk, marks: Marks) -> None:
+def _refuse_infinite_offset(sql: str | None, values: Array, chunk: Chunk, marks: Marks) -> None:
     """An exposure of zero gives one."""
     if (infinite := marks.pick(np.isinf(values))).any():
         row = int(marks.pick(np.arange(chunk.rows))[infinite.argmax()])
         raise DataError(
-            f"{chunk.place(row)}: the offset {offset.sql} is {values[row]:g}. "
+            f"{chunk.place(row)}: the offset {sql} is {values[row]:g}. "
             "Leave such rows out with where."
         )
 
