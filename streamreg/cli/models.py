@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -130,6 +131,8 @@ def update(options: Options) -> None:
     """Add new data to an exact fit, passing over the files that it already has."""
     old = streamreg.load(options.model)
     _print(old.update(data_of(options), output=options.output, **given_settings(options)), options)
+    if options.output is None:
+        logging.getLogger("streamreg").info("Nothing was saved. To keep the result, give -o.")
 
 
 def add_merge(commands: Any) -> None:

@@ -1,7 +1,8 @@
 """Placing a spline's knots, and the edges of bins, at quantiles of the training rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Bundle
 from streamreg.passes.accumulators.sample import Lottery, Sample
 from streamreg.passes.accumulators.statistics import Tally
-from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.passes.plan import ChunkEncoder, Feed, Plan, fold
+from streamreg.sources.bags import as_arrow
+from streamreg.sources.base import Chunk, Column, Kind
 from streamreg.terms.design import Design
-from streamreg.terms.encoder import Encoder
+from streamreg.terms.encoder import FILE_BIT, Encoder, Part
 from streamreg.terms.factors import Cut, Factor, Power
-from streamreg.terms.rows import Rows
+from streamreg.terms.rows import Draw, Rows, uniform
 
 SAMPLE_ROWS = 100_000
 _NO_TARGET = "(no target)"
@@ -60,7 +63,11 @@ def _sample(task: Task, columns: list[str]) -> Plan[Array]:
         hash_bits=None,
     )
     settings = task.settings.replace(loss="squared", cluster=())
-    feed = Feed(task.source, Encoder(task.source, Design(recipe), settings, "training"))
+    encoder: ChunkEncoder = Encoder(task.source, Design(recipe), settings, "training")
+    stride = task.source.estimated_rows // SAMPLE_ROWS
+    if stride > 1 and not (task.source.parsed or settings.where or settings.holds_out):
+        encoder = _Thinned(encoder, stride, settings.seed)
+    feed = Feed(task.source, encoder)
     start = partial(Sample, Lottery(SAMPLE_ROWS, settings.seed, _equal))
     totals = yield from fold(
         feed, partial(Bundle, {"sample": start, "tally": Tally}), "Placing knots"
@@ -71,5 +78,39 @@ def _sample(task: Task, columns: list[str]) -> Plan[Array]:
     return values
 
 
+@dataclass(eq=False)
+class _Thinned:
+    """Encodes one random row of each `stride` rows, so that the pass costs only its decoding."""
+
+    encoder: ChunkEncoder
+    stride: int
+    seed: int
+    part: Part = "training"
+
+    @property
+    def needs(self) -> tuple[tuple[str, Kind], ...]:
+        return self.encoder.needs
+
+    def encode(self, chunk: Chunk) -> Any:
+        first, end = chunk.first_row, chunk.first_row + chunk.rows
+        strata = np.arange(first // self.stride, -(-end // self.stride))
+        draws = uniform((strata + (chunk.file << FILE_BIT)).view(np.uint64), self.seed, Draw.FOLD)
+        rows = strata * self.stride + (draws * self.stride).astype(np.int64) - first
+        inside = (rows >= 0) & (rows < chunk.rows)
+        strata, rows = strata[inside], rows[inside]
+        thinned = replace(
+            chunk,
+            columns={key: _take(chunk.columns[key], rows) for key in self.needs},
+            rows=len(rows),
+            first_row=int(strata[0]) if len(strata) else 0,  # A stratum's number is its identity.
+            place=lambda at: chunk.place(int(rows[at])),
+        )
+        return self.encoder.encode(thinned)
+
+
 def _equal(rows: Rows) -> Array:
     return np.ones(len(rows))
+
+
+def _take(column: Column, rows: Array) -> Column:
+    return column.take(rows if isinstance(column, np.ndarray) else as_arrow(rows))
