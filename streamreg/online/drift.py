@@ -23,7 +23,8 @@ _LEAST_CHANGE = 0.4  # In the mean size. Learning alone makes it wander by less.
 _FIRST_ROWS = 64  # The fewest that make a reference.
 _CAP_SDS = 6.0  # λ is held so low that a row at the cap is no more than this many.
 _MOST_OUTLIERS = 64
-_LEVERAGE = 10.0  # A regression's prediction may move further than an average does.
+# A wild row can add this share of its cost to each later row's, and that halves in so many rows.
+_HARM, _HARM_HALF_LIFE = 0.003, 300
 _LAST_FEW = 7  # Rows, about as many as the largest jump takes to raise an alarm.
 _COSTS = np.clip(np.nan_to_num((np.arange(BINS) << BIN_SHIFT).view(np.float64)), 1e-150, 1e150)
 
@@ -69,13 +70,10 @@ class Detector(msgspec.Struct):
         self.rows += len(costs)
 
     def _follows_outlier(self) -> bool:
-        """Whether the rise may be the learner's own doing, as one wild row has pulled it away.
-
-        A row moves an average of t rows by its error over t, and so the cost by its own over t².
-        """
+        """Whether the rise may be the learner's own doing, as one wild row has pulled it away."""
         level = np.median(self.latest[-_LAST_FEW:]), np.minimum(self.latest, self.cap).mean()
-        harm = (cost / (self.rows - row + _FIRST_ROWS) ** 2 for row, cost in self.outliers)
-        return bool(_LEVERAGE * max(harm, default=0.0) > max(level))
+        faded = (cost * 0.5 ** ((self.rows - row) / _HARM_HALF_LIFE) for row, cost in self.outliers)
+        return bool(_HARM * max(faded, default=0.0) > max(level))
 
     def _begin_reference(self) -> None:
         self.counts[:], self.tests[:] = 0, 0.0

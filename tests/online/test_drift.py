@@ -29,6 +29,24 @@ def test_a_million_steady_rows_raise_at_most_one_alarm(noise, solver):
     assert len(learner.drifts) <= 1
 
 
+@pytest.mark.parametrize("share", [0.003, 0.01])
+def test_the_harm_that_wild_rows_do_to_a_forgetful_learner_is_no_drift(share):
+    rng, rows = np.random.default_rng(1), 10**6
+    x, scales = rng.normal(size=(5, rows)), np.where(rng.random(rows) < share, 100, 1)
+    learner = OnlineRegressor(target="y", solver="sgd", half_life=1000)
+    features = dict(zip("abcde", x, strict=True))
+    learner.learn_many(features | {"y": x.sum(axis=0) + scales * rng.normal(size=rows)})
+    assert learner.rows == rows
+    assert len(learner.drifts) <= 1
+
+
+def test_an_old_wild_row_hides_no_jump():
+    errors = np.random.default_rng(9).normal(size=4100) * np.repeat([1, 3], [4000, 100])
+    errors[1000] = 1000
+    (row,) = Detector(capped=0.01).rises(errors**2)
+    assert row > 4000
+
+
 @pytest.mark.parametrize(("base", "half_life"), [(0, None), (-4.5, None), (-4.5, 2000)])
 def test_steady_clicks_raise_at_most_one_alarm(base, half_life):
     rng = np.random.default_rng(2)
