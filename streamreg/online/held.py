@@ -99,6 +99,11 @@ class Held:
         self.contents.since[self._before[at.TIMED] : self._counts[at.TIMED]] = np.nan
         self._counts[:] = self._before
 
+    def release(self, place: int) -> None:
+        self.contents.queue[at.WAITING, place] = False
+        self._counts[at.HELD] -= 1
+        self._counts[at.HELD_BYTES] -= self.contents.queue[at.BYTES, place]
+
     def values(self, places: Array) -> tuple[Array, list[Sequence[Any]]]:
         """The columns of the records in these places."""
         packed = self.contents.others.take(places)

@@ -38,6 +38,7 @@ _CROWDED = (
     "The held records have filled their share of memory, so the oldest expire early. "
     "Raise memory, or lower label_wait."
 )
+_NO_ID = "A record has no id. Such records are predicted, but no label can find them."
 _log = logging.getLogger("streamreg")
 
 
@@ -289,6 +290,8 @@ class Intake:
             late.held.undo()
         if fault:
             self.note_dropped(fault)
+        if (kinds[keys == 0] == at.RECORD).any():
+            self._warn_once(_NO_ID)
         late.keep_scores(steps)
         for action, count in enumerate(np.bincount(taken[:, at.ACTION]).tolist()):
             self.count(action, count)

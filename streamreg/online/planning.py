@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from streamreg.online.learner import Learner
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column
-from streamreg.sources.records import Record, RecordSchema
+from streamreg.sources.records import Record, RecordSchema, is_blank
 
 
 def plan_from(
@@ -30,7 +30,7 @@ def is_label(record: Record, settings: Settings) -> bool:
     """Whether it has a target, and nothing else but an id and a time."""
     if settings.id is None:
         return False
-    given = [str(key) for key, value in record.items() if value is not None and value != ""]
+    given = [str(key) for key, value in record.items() if not is_blank(value)]
     others = [key for key in given if not find_column(key, _roles(settings))]
     return len(others) == 1 and find_column(settings.target or "", others) is not None
 

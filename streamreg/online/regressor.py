@@ -36,7 +36,14 @@ from streamreg.settings.keywords import OnlineKeywords
 from streamreg.sources import Chunk, Kind, Reading, Source, open_source
 from streamreg.sources.base import find_column
 from streamreg.sources.forks import refuse_forked_child
-from streamreg.sources.records import Record, RecordSource, as_record, values_of
+from streamreg.sources.records import (
+    Record,
+    RecordSource,
+    as_record,
+    is_blank,
+    is_missing,
+    values_of,
+)
 from streamreg.sources.targets import naming_target, replacing, with_y
 from streamreg.storage import AnyPath
 
@@ -329,7 +336,7 @@ class OnlineRegressor:
         if self._singles and (quick := self._singles.serve(x)) is not None:
             return quick
         record, settings = as_record(x), self._settings
-        if values_of([record], settings.id or "") == [None]:
+        if is_blank(values_of([record], settings.id or "")[0]):
             raise DataError(f"The record has no {settings.id!r}, so no label could find it.")
         if not find_column(settings.target or "", settings.derive):
             settings = naming_target(settings, record)
@@ -341,7 +348,7 @@ class OnlineRegressor:
         settings = self._settings
         if time is not None and settings.time is None:
             raise UsageError("A label's time has no effect without the setting time.", "time")
-        if y is None or y != y:
+        if is_missing(y):
             raise DataError("The label is missing.")
         if self._singles and (found := self._singles.label(id, y, time)) is not None:
             return found

@@ -5,7 +5,8 @@ As the fast path does, it declines whatever is unusual, and a batch of one line 
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
@@ -21,7 +22,14 @@ from streamreg.online.learner import Learner
 from streamreg.sources.records import Record, label_of, values_of
 
 _UNUSUAL = (LookupError, TypeError, ValueError, OverflowError)
-_NO_TIME = np.full(1, np.nan)
+
+
+class _Tick(NamedTuple):
+    before: Array  # The clock's state, before it was told a timestamp.
+    times: Array  # Of one element: the time after it.
+
+
+_NO_TICK = _Tick(np.empty(0), np.full(1, np.nan))
 
 
 class Singles:
@@ -43,14 +51,13 @@ class Singles:
     def learn(self, x: Record, y: Any) -> bool:
         """Learn from a record, where there are no ids."""
         try:
-            before, (time,) = self._tick(values_of([x], self._time)[0])
+            tick = self._tick(values_of([x], self._time)[0])
         except _UNUSUAL:
             return False
-        if self._fast_path.learn_served(x, y, time=time):
+        if self._fast_path.learn_served(x, y, time=tick.times[0]):
             self._intake.costs.append(self._fast_path.cost)
             return True
-        if self._intake.clock:
-            self._intake.clock.state[:] = before
+        self._take_back(tick)
         return False
 
     def serve(self, x: Record) -> Any:
@@ -61,11 +68,11 @@ class Singles:
         try:
             numbers, others = [x[name] for name in self._numbers], [x[n] for n in self._others]
             held.stage_one(self._key(x[self._id]), numbers, others)
-            _, times = self._tick(values_of([x], self._time)[0] if self._intake.clock else None)
+            tick = self._tick(values_of([x], self._time)[0] if self._intake.clock else None)
         except _UNUSUAL:
             return None
-        prediction = self._take(at.RECORD, times, x, prediction)
-        self._intake.unlearned.unlabelled += 1
+        if (prediction := self._take(at.RECORD, tick, x, prediction)) is not None:
+            self._intake.unlearned.unlabelled += 1
         return prediction
 
     def label(self, id: Any, y: Any, time: Any) -> bool | None:
@@ -74,38 +81,56 @@ class Singles:
             if not self._is_target(y):
                 return None
             self._late.held.stage_one(self._key(id), (), ())
-            _, times = self._tick(time)
+            tick = self._tick(time)
         except _UNUSUAL:
             return None
         labels = self._intake.counts.labels
-        self._take(at.LABEL, times, {}, y)
+        if self._take(at.LABEL, tick, {}, y) is None:
+            return None
         return self._intake.counts.labels > labels
 
-    def _take(self, kind: int, times: Array, x: Record, value: Any) -> Any:
-        """Take the steps for a staged line. `value` is its label, or its record's prediction."""
+    def _take(self, kind: int, tick: _Tick, x: Record, value: Any) -> Any:
+        """Take the steps for a staged line. `value` is its label, or its record's prediction.
+
+        If a held record is at fault, the line is taken back and declined. Only the records that
+        had expired ahead of that one stay gone, as they have been learned.
+        """
         held, intake, default = self._late.held, self._intake, self._late.default
-        self._kinds[0], is_stale, fault = kind, False, None
-        for action, place, _ in held.match(self._kinds, times).tolist():
-            if action == at.SERVE:
-                value = self._fast_path.predict(x) if is_stale else value
-                held.keep_scores(place, np.atleast_1d(self._fast_path.score))
-            elif action == at.LEARN or (action in EXPIRIES and default is not None):
-                try:
-                    self._learn_held(place, value if action == at.LEARN else default, times[0])
-                except DataError as error:
-                    if action == at.LEARN or isinstance(error, TooManyLevelsError):
-                        fault = error  # The other steps must still be taken.
-                    else:
-                        intake.note_dropped(error)
-                is_stale = True
+        self._kinds[0] = kind
+        steps = held.match(self._kinds, tick.times).tolist()
+        expired: list[tuple[int, int]] = []
+        try:
+            for action, place, _ in steps:
+                if action == at.SERVE:
+                    value = self._fast_path.predict(x) if expired else value
+                    held.keep_scores(place, np.atleast_1d(self._fast_path.score))
+                elif action == at.LEARN:
+                    self._learn_held(place, value, tick.times[0])
+                elif action in EXPIRIES and default is not None:
+                    self._learn_overdue(place, tick.times[0])
+                    expired.append((action, place))
+        except DataError:
+            held.undo()
+            self._take_back(tick)
+            for action, place in expired:
+                held.release(place)
+                intake.count(action)
+            return None
+        for action, _, _ in steps:
             intake.count(action)
         intake.counts.lines += 1
-        if fault:
-            raise fault
         return value
 
+    def _learn_overdue(self, place: int, time: float) -> None:
+        try:
+            self._learn_held(place, self._late.default, time)
+        except TooManyLevelsError:
+            raise
+        except DataError as error:  # It would otherwise spoil every later line.
+            self._intake.note_dropped(error)
+
     def _is_target(self, y: Any) -> bool:
-        """Whether it is sure to be accepted, as there is no way back once a step has been taken."""
+        """Whether it is sure to be accepted. A bad label's time must make no record expire."""
         if (classes := self._learner.classes) is None:
             is_number = (
                 isinstance(y, int | float | np.integer) and abs(y) <= self._learner.state.limit
@@ -117,19 +142,22 @@ class Singles:
         return y in self._classes
 
     def _key(self, id: Any) -> int:
-        if type(id) in (str, int) and (key := self._key_of(str(id).encode(), self._offsets)):
+        if type(id) in (str, int, UUID) and (key := self._key_of(str(id).encode(), self._offsets)):
             return key
         raise ValueError
 
-    def _tick(self, time: Any) -> tuple[Any, Any]:
-        """The clock's state before this timestamp, and the time after it, in an array."""
+    def _tick(self, time: Any) -> _Tick:
         if not (clock := self._intake.clock):
-            return None, _NO_TIME
+            return _NO_TICK
         self._stamps[0] = stamp_of(time)
-        return clock.state.copy(), clock.tell(self._stamps)
+        return _Tick(clock.state.copy(), clock.tell(self._stamps))
+
+    def _take_back(self, tick: _Tick) -> None:
+        if self._intake.clock:
+            self._intake.clock.state[:] = tick.before
 
     def _learn_held(self, place: int, y: Any, time: float) -> None:
-        """It cannot decline, as other records may have been learned for the same line."""
+        """By the fast path, or else by a batch, which teaches that path the record's spellings."""
         held, intake = self._late.held, self._intake
         x = dict(zip(self._names, held.values_at(place), strict=True))
         scores = held.contents.scores[:, place]

@@ -106,6 +106,7 @@ class _Stream:
         if learner.settings.id:
             others = f"{learner.counts['held']:,} held, {new['expired']:,} expired"
             others += f", {count_of(new['unmatched'], 'label')} unmatched"
+            others += f", {new['repeated']:,} repeated" if new["repeated"] else ""
         else:
             others = f"{self._records - learned - bad:,} only predicted"
         counts = f"{learned:,} learned, {others}, {bad:,} bad"

@@ -15,6 +15,7 @@ from functools import cached_property, lru_cache
 from itertools import chain, dropwhile, islice
 from operator import itemgetter, length_hint
 from typing import Any, ClassVar, Self
+from uuid import UUID
 
 import msgspec
 import numpy as np
@@ -38,7 +39,7 @@ _HEAD_RECORDS = 1000
 _CHUNK_ENTRIES = 2**19
 _NO_NUMBER = (struct.error, TypeError, ValueError, OverflowError)
 _KINDS: tuple[tuple[Any, Kind], ...] = (
-    (str, Kind.TEXT),
+    (str | UUID, Kind.TEXT),
     (bool | np.bool_, Kind.BOOLEAN),
     (np.float32 | np.float16, Kind.SINGLE),
     (numbers.Real | Decimal | dt.timedelta, Kind.NUMBER),
@@ -193,14 +194,18 @@ def holds_maps(values: Any) -> bool:
     """Whether a column of Python objects has maps from text to numbers, by its first values."""
     if not isinstance(values, list | tuple) and getattr(values, "dtype", None) != np.dtype(object):
         return False
-    head = [*filter(length_hint, islice(dropwhile(_is_missing, values), _HEAD_RECORDS))]
+    head = [*filter(length_hint, islice(dropwhile(is_missing, values), _HEAD_RECORDS))]
     _, amounts = (head and _entries(head[0])) or ((), None)
     return amounts is not None and all(kind_of(value) is Kind.BAG for value in head)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     """pandas marks a missing object with NaN."""
-    return kind_of(value) is None or (isinstance(value, float) and math.isnan(value))
+    return kind_of(value) is None or (isinstance(value, float | np.floating) and value != value)
+
+
+def is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else is_missing(value)
 
 
 def _entries(value: Any) -> tuple[Collection[Any], Collection[Any] | None] | None:
@@ -364,7 +369,7 @@ class _Values:
             if kind_of(value) is Kind.DATE:
                 aware = getattr(value, "tzinfo", None)
                 stamps[row] = value.astimezone(dt.UTC).replace(tzinfo=None) if aware else value
-            elif not _is_missing(value):
+            elif not is_missing(value):
                 raise self._refusal(row, "is not a date.")
         return pl.Series(stamps)
 
@@ -385,7 +390,7 @@ class _Values:
         return bags_of(offsets, keys, pl.Series(floats, nan_to_null=True).to_arrow())
 
     def _no_bag(self, row: int) -> tuple[tuple[()], None]:
-        if _is_missing(self.values[row]):
+        if is_missing(self.values[row]):
             return (), None
         raise self._refusal(row, "is neither a list of text nor a map from text to numbers.")
 
@@ -424,7 +429,7 @@ class _Values:
 
 @lru_cache(maxsize=4096, typed=True)
 def label_of(value: Any) -> str | None:
-    if type(value) is int:  # It may be too long for polars.
+    if type(value) is int or isinstance(value, UUID):  # polars has no type for a long integer.
         return str(value)
     cells = np.array([value]) if isinstance(value, np.generic) else [value]
     label: str | None = as_labels(pl.Series(cells))[0]

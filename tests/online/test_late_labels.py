@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import pickle
+import uuid
 
 import numpy as np
 import polars as pl
@@ -333,3 +334,54 @@ def test_a_batch_model_takes_late_labels(tmp_path):
 def test_refusals(settings, words):
     with pytest.raises(UsageError, match=words):
         OnlineRegressor(target="y", **settings).serve({"e": 1, "x": 1})
+
+
+@pytest.mark.parametrize("missing", [None, "drop"])
+def test_a_fault_in_a_held_record_is_judged_as_in_a_batch(missing):
+    learner = late(weights="w", label_wait="4m", default_label=0, missing=missing)
+    for i, (at, w) in enumerate([(0, 1), (1, 1), (20, float("nan"))]):
+        learner.serve({"event": i, "at": at, "x": float(i), "w": w})
+    for at in range(25, 240, 25):
+        assert not learner.label("stray", 1, at)
+    before = learner.counts
+    if missing:
+        assert learner.label(2, 5, 239)
+        assert learner.counts | {"held": 2, "bad": 1} == learner.counts
+        return
+    with pytest.raises(DataError, match="'w'"):
+        learner.label(2, 5, 239)
+    assert learner.counts == before
+    with pytest.raises(DataError, match="'w'"):
+        learner.label(2, 5, 240.5)  # The first record is due by then, and is learned just once.
+    assert learner.label(1, 7, 240.5)
+    assert (learner.rows, learner.counts["held"], learner.counts["expired"]) == (2, 1, 1)
+
+
+def test_a_refused_record_changes_nothing():
+    learner = OnlineRegressor(target="y", id="event", solver="sgd", label_wait=2, default_label=0)
+    for i in range(1002):
+        learner.serve({"event": i, "user": f"u{i}"})
+    before = learner.counts
+    with pytest.raises(DataError, match="1,001 different values"):
+        learner.serve({"event": "last", "user": "u0"})
+    assert learner.counts == before
+
+
+@pytest.mark.parametrize("way", ["serve and label", "learn_one", "records"])
+def test_a_uuid_is_an_id(way):
+    keys, learner = [uuid.UUID(int=i) for i in range(4)], late()
+    records = [{"event": key, "at": 0, "x": key.int} for key in keys]
+    labels = [{"event": key if key.int % 2 else str(key), "at": 0, "y": key.int} for key in keys]
+    WAYS[way](learner, records + labels)
+    assert learner.rows == 4
+    assert learner.coef["x"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("blank", [None, "", " ", float("nan")])
+def test_a_record_without_an_id_is_not_lost_in_silence(blank, caplog):
+    learner = OnlineRegressor(target="y", id="event")
+    learner.serve({"event": "a", "x": 1.0})
+    with pytest.raises(DataError, match="no 'event'"):
+        learner.serve({"event": blank, "x": 1.0})
+    learner.learn_many([{"event": blank, "x": 1.0}])
+    assert "no label can find them" in caplog.text
