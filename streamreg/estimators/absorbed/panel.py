@@ -8,12 +8,13 @@ a block: its rows fill blocks of their own, which have no groups.
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from streamreg.estimators.absorbed.buckets import Buckets
 from streamreg.estimators.absorbed.reading import Copy
 from streamreg.estimators.absorbed.singletons import Census
 from streamreg.kernels import panels
@@ -29,7 +30,6 @@ BLOCK_ROWS = 1 << 17
 _BLOCK_VALUES, _FEWEST_ROWS = 1 << 20, 1 << 11  # A block of many columns has fewer rows.
 _AT_ONCE = 32  # Blocks whose results wait to be used.
 _ROWS_PER_SUM = 16  # Each share of the blocks has its own sums, and this many rows to repay each.
-_BUCKETS_PER_RUN, _MOST_RUNS = 256, 16  # Many buckets take longer runs, or reads would be tiny.
 _NO_GROUPS = np.zeros(1, np.int64)
 
 
@@ -158,7 +158,7 @@ def arrange(copy: Copy, census: Census, columns: int, pool: Executor) -> Panel:
     opens = np.diff((counts.cumsum() - counts) // limit, prepend=-1).astype(bool) | is_oversized
     firsts = [*np.flatnonzero(opens).tolist(), len(counts)]
     layout, file = Layout.of(next(iter(copy.spool))), SpoolFile()
-    buckets = _Buckets(copy, census, key, opens.cumsum(dtype=np.int32) - 1, layout, pool)
+    buckets = Buckets(copy, census, key, opens.cumsum(dtype=np.int32) - 1, layout, pool)
 
     def shelve(bucket: int) -> list[_Shelved]:
         first, end = firsts[bucket : bucket + 2]
@@ -177,31 +177,3 @@ def arrange(copy: Copy, census: Census, columns: int, pool: Executor) -> Panel:
     spans = dict(zip(others, starmap(slice, pairwise(ends)), strict=True))
     slots = ends[-1] + len(oversized)
     return Panel(copy, census, pool, largest, spans, oversized, slots, layout, blocks)
-
-
-class _Buckets:
-    """The rows in a scratch file, in runs that are each sorted by the bucket of a row's level."""
-
-    def __init__(
-        self, copy: Copy, census: Census, key: int, bucket_of: Array, layout: Layout, pool: Executor
-    ) -> None:
-        self._file, self._layout, count = SpoolFile(), layout, int(bucket_of[-1]) + 1
-
-        def deal(step: int, at: int) -> tuple[int, Array]:
-            parts = [census.kept(copy.spool.read_run(run)) for run in runs[at : at + step]]
-            rows = parts[0] if len(parts) == 1 else Rows.concatenate(parts)
-            order, starts = panels.order_by(bucket_of.take(rows.codes[key]), count)
-            return self._file.append(layout.as_records(rows, order)) if len(rows) else 0, starts
-
-        runs, step = copy.spool.runs, min(count // _BUCKETS_PER_RUN + 1, _MOST_RUNS)
-        dealt = list(pool.map(partial(deal, step), range(0, len(runs), step)))
-        self._positions, self._starts = (np.array(each) for each in zip(*dealt, strict=True))
-
-    def read(self, bucket: int, limit: int | None) -> Iterator[Rows]:
-        """A bucket's rows: all at once, or about `limit` at a time."""
-        first, end = self._starts[:, bucket : bucket + 2].T
-        size, counts = 8 * self._layout.words, end - first
-        spans = np.column_stack([self._positions + size * first, size * counts])[counts > 0]
-        parts = counts[counts > 0].cumsum() // (limit or counts.sum() + 1)
-        for part in np.unique(parts):
-            yield self._layout.from_records(self._file.read(spans[parts == part].tolist()))

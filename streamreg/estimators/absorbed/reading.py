@@ -21,6 +21,7 @@ from streamreg.terms.groups import Grouping
 from streamreg.terms.levels import Levels
 from streamreg.terms.rows import Rows
 
+_RUN_ROWS = 1 << 15  # A chunk this long is written at once, which spares copying it.
 _LEVEL_BYTES = 150  # Its label, in an index that is made again when sorted; its count and effect.
 _SOLVED_BYTES = 400  # More for a level that is not eliminated: the vectors of the iteration,
 _COLUMN_BYTES = 16  # and its effect on each column.
@@ -43,7 +44,13 @@ class PanelSpool(Spool):
 
     def update(self, rows: Rows) -> None:
         codes = np.vstack([rows.codes, *rows.group_codes], dtype=np.int32)
-        super().update(replace(rows, codes=codes, group_codes=()))
+        rows = replace(rows, codes=codes, group_codes=())
+        if len(rows) < _RUN_ROWS:
+            super().update(rows)
+        else:
+            self.offered += len(rows)
+            self._waiting.append(rows)
+            self.flush()
 
     def merge(self, other: Self) -> None:
         self._rewrite()
@@ -96,7 +103,7 @@ def read(task: Task) -> Plan[Copy]:
         "moments": partial(Moments, len(recipe.numbers) + 1),
         "rows": partial(PanelSpool, task.spool_file(), places),
     }
-    feed = Feed(task.source, encoder, copied=True)
+    feed = Feed(task.source, encoder)
     totals = yield Request(feed, partial(Bundle, starts), "Reading", partial(_need, encoder))
     levels, products = encoder.levels, recipe.absorb + apart.products
     check_data(task, totals["tally"], totals["moments"], levels)
