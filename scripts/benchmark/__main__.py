@@ -10,7 +10,7 @@ from pathlib import Path
 from . import markdown
 from .data.dataset import Store
 from .groups import GROUPS
-from .measure import ALLOWANCE, measure
+from .measure import ALLOWANCE, TIMEOUT, measure
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="DIR",
         help="where the generated data is kept (%(default)s)",
     )
+    add("--patience", type=float, default=TIMEOUT, metavar="S", help="stop a peer after S seconds")
     add("--only-ours", action="store_true", help="leave out the peers")
     add("--only-data", action="store_true", help="generate the data and stop")
     add("--json", type=Path, metavar="FILE", help="also write every figure here")
@@ -65,7 +66,7 @@ def main() -> None:
         if case.needs and not os.environ.get(case.needs):
             print(f"### {case.name}\n\nSkipped: {case.needs} is not set.\n")
             continue
-        outcome = measure(case, store, arguments.repeats, arguments.only_ours)
+        outcome = measure(case, store, arguments.repeats, arguments.only_ours, arguments.patience)
         print(markdown.section(case, outcome), flush=True)
         found = markdown.verdicts(case, outcome)
         verdicts += found

@@ -10,11 +10,12 @@ from .markdown import table
 from .targets import US
 
 
-def timings(results: dict[str, Any]) -> str:
-    return "; ".join(
+def timings(case: dict[str, Any]) -> str:
+    finished = [
         f"{label} {facts['seconds']:.3g} s, {facts['peak_mb']:,.0f} MB"
-        for label, facts in results.items()
-    )
+        for label, facts in case["results"].items()
+    ]
+    return "; ".join(finished + [f"{label}: {why}" for label, why in case["failures"].items()])
 
 
 def verdict(target: dict[str, str]) -> str:
@@ -31,7 +32,7 @@ def main(paths: list[str]) -> None:
         rows = [
             [
                 f"`{case.name}`: {case.about} {case.data.rows:,} rows.",
-                timings(record[case.name]["results"]) if case.timed else "",
+                timings(record[case.name]) if case.timed else "",
                 "<br>".join(map(verdict, record[case.name]["targets"])),
             ]
             for case in cases

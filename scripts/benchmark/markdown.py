@@ -5,7 +5,7 @@ import platform
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -43,7 +43,9 @@ def verdicts(case: Case, outcome: Outcome) -> list[Verdict]:
     failed = {label for label in outcome.failures if case.contenders[label].ours}
     found = []
     for target in case.targets:
-        value = target.measure(outcome.results)
+        finished = tuple(label for label in target.labels if label not in outcome.stopped)
+        compared = replace(target, labels=finished) if len(finished) > 1 else target
+        value = compared.measure(outcome.results)
         if value is None:
             measured, status = "", "MISSED" if failed & {*target.labels} else "not measured"
         else:

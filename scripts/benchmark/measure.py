@@ -25,22 +25,29 @@ class ContenderError(Exception):
     """A contender gave no result."""
 
 
+class TooSlowError(ContenderError):
+    """It was stopped before it had one."""
+
+
 @dataclass
 class Outcome:
     results: dict[str, Facts] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    stopped: list[str] = field(default_factory=list)  # The peers that failed by being too slow.
 
 
-def measure(case: Case, store: Store, repeats: int, only_ours: bool) -> Outcome:
+def measure(case: Case, store: Store, repeats: int, only_ours: bool, patience: float) -> Outcome:
     outcome = Outcome()
     runs = {label: [] for label, entry in case.contenders.items() if entry.ours or not only_ours}
     for _ in range(repeats if case.timed else 1):
         for label, done in runs.items():
             if label not in outcome.failures and _has_time_for_more(done):
                 try:
-                    done.append(_run(case, label, store))
+                    done.append(_run(case, label, store, patience))
                 except ContenderError as error:
                     outcome.failures[label] = str(error)
+                    if isinstance(error, TooSlowError) and not case.contenders[label].ours:
+                        outcome.stopped.append(label)
 
     for label, done in runs.items():
         if label not in outcome.failures:
@@ -57,7 +64,7 @@ def _has_time_for_more(done: list[Facts]) -> bool:
     return not done or (len(done) + 1) * done[-1]["wall"] <= ALLOWANCE
 
 
-def _run(case: Case, label: str, store: Store) -> Facts:
+def _run(case: Case, label: str, store: Store, patience: float) -> Facts:
     contender, data = case.contenders[label], case.data_of(label)
     job = store.job(data, case.settings)
     read_into_page_cache(Path(job.path))
@@ -74,13 +81,13 @@ def _run(case: Case, label: str, store: Store) -> Facts:
     # Compiling happens once after an install, so a run that had to compile is made again.
     compiled = store.folder / "compiled"
     start = time.time()
-    facts = _spawn(order, compiled)
+    facts = _spawn(order, compiled, TIMEOUT if contender.ours else patience)
     if contender.ours and any(path.stat().st_mtime > start for path in compiled.rglob("*.nbc")):
         return _spawn(order, compiled)
     return facts
 
 
-def _spawn(order: Facts, compiled: Path) -> Facts:
+def _spawn(order: Facts, compiled: Path, timeout: float = TIMEOUT) -> Facts:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "order.json").write_text(json.dumps(order))
         start = time.perf_counter()
@@ -93,10 +100,10 @@ def _spawn(order: Facts, compiled: Path) -> Facts:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 text=True,
-                timeout=TIMEOUT,
+                timeout=timeout,
             )
         except subprocess.TimeoutExpired:
-            raise ContenderError(f"no result after {TIMEOUT:.0f} s") from None
+            raise TooSlowError(f"no result after {timeout:.0f} s") from None
         wall = time.perf_counter() - start
         answer = Path(folder, "facts.json")
         if child.returncode or not answer.exists():
