@@ -235,8 +235,10 @@ class SlotsList(list[Any]):
 
     @cached_property
     def columns(self) -> dict[str, Sequence[Any]]:
-        columns = zip(*map(msgspec.structs.astuple, self), strict=True)
-        return dict(zip(self[0].names, columns, strict=True))
+        names, values = self[0].names, list[Any]()
+        for row in map(msgspec.structs.astuple, self):  # `zip` would keep an iterator for each.
+            values += row
+        return {name: values[first :: len(names)] for first, name in enumerate(names)}
 
 
 def columns_of(records: Sequence[Any], names: Iterable[str]) -> Mapping[str, Sequence[Any]]:
