@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -68,7 +69,8 @@ class Lines(NamedTuple):
     encoder: Encoder
     chunk: Chunk
     stamps: Array | None
-    ready: "Batch | Array"  # Their batch; or, as that depends on what is held, their ids' hashes.
+    # Their batch. With `id` that depends on what is held by then, so this has the ids' hashes.
+    ready: "Batch | Array"
 
 
 class Answers(NamedTuple):
@@ -164,10 +166,7 @@ class Intake:
         except DataError:
             self.clock = before
             raise
-        costs = answers.batch.costs.copy()
-        unlearned = np.isnan(costs)
-        self.monitor.observe(costs[~unlearned] if unlearned.any() else costs)
-        self.unlearned.add(answers.batch)
+        self._record_outcomes(answers.batch)
         self.counts.lines += lines.chunk.rows
         return answers
 
@@ -268,34 +267,49 @@ class Intake:
         late = self.late_labels(learner)
         kinds, outcomes = late.stage(lines.encoder, lines.chunk, keys)
         times = np.full(len(keys), np.nan) if times is None else times
-        learns_overdue, fault = late.default is not None, None
-        while True:
-            taken = late.held.match(kinds, times)
-            try:
-                steps = late.steps(
-                    learner, lines.encoder, lines.chunk, outcomes, taken, learns_overdue
-                )
-                skipped = steps.batch.skipped
-                bad = steps.lines[skipped[steps.actions[skipped] <= at.SERVE]]
-                if (kinds[bad] == at.BAD).all():
-                    predictions = _run(learner, steps.batch, times[steps.lines], vet)
-                    break
-                kinds[bad] = at.BAD  # They must not be held, so match the lines again.
-            except DataError as error:
-                # A held record that cannot be learned would otherwise spoil every later line.
-                if not (learns_overdue and len(keys) == 1) or isinstance(error, TooManyLevelsError):
+        steps_of = partial(late.steps, learner, lines.encoder, lines.chunk, outcomes)
+
+        def attempt(learns_overdue: bool) -> tuple[Array, Steps, Array]:
+            while True:
+                taken = late.held.match(kinds, times)
+                try:
+                    steps = steps_of(taken, learns_overdue)
+                    if (kinds[steps.bad_lines] == at.BAD).all():
+                        return taken, steps, _run(learner, steps.batch, times[steps.lines], vet)
+                except DataError:
                     late.held.undo()
                     raise
-                learns_overdue, fault = False, error
-            late.held.undo()
-        if fault:
-            self.note_dropped(fault)
+                kinds[steps.bad_lines] = at.BAD  # They must not be held, so match the lines again.
+                late.held.undo()
+
+        try:
+            taken, steps, predictions = attempt(learns_overdue=late.default is not None)
+            late.keep_scores(steps)
+        except DataError as error:
+            if late.default is None or len(keys) > 1 or isinstance(error, TooManyLevelsError):
+                raise
+            # An overdue record may be at fault, and would spoil every later line. So take the
+            # line without them, and then each of them by itself.
+            taken, steps, predictions = attempt(learns_overdue=False)
+            late.keep_scores(steps)
+            for step in taken[np.isin(taken[:, at.ACTION], EXPIRIES)]:
+                try:
+                    _run(learner, batch := steps_of(step[None], True).batch, times, None)
+                    self._record_outcomes(batch)
+                except DataError as fault:
+                    self.note_dropped(fault)
         if (kinds[keys == 0] == at.RECORD).any():
             self._warn_once(_NO_ID)
-        late.keep_scores(steps)
         for action, count in enumerate(np.bincount(taken[:, at.ACTION]).tolist()):
             self.count(action, count)
         return Answers(steps.batch, predictions, _rows_of_lines(steps, len(keys)))
+
+    def _record_outcomes(self, batch: Batch) -> None:
+        """Give the monitor the costs of the rows that were learned, and count the others."""
+        costs = batch.costs.copy()
+        unlearned = np.isnan(costs)
+        self.monitor.observe(costs[~unlearned] if unlearned.any() else costs)
+        self.unlearned.add(batch)
 
     def _warn_once(self, message: str) -> None:
         if (opening := message.partition(".")[0]) not in self._said:

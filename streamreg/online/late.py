@@ -41,6 +41,12 @@ class Steps(NamedTuple):
     places: Array
     lines: Array
 
+    @property
+    def bad_lines(self) -> Array:
+        """Those whose own record is skipped, as for a missing value."""
+        skipped = self.batch.skipped
+        return self.lines.take(skipped[self.actions[skipped] <= at.SERVE])
+
 
 class LateLabels:
     """A column is known by its position in an encoder's `needs`, as sources may spell it apart."""

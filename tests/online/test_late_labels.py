@@ -357,6 +357,16 @@ def test_a_fault_in_a_held_record_is_judged_as_in_a_batch(missing):
     assert (learner.rows, learner.counts["held"], learner.counts["expired"]) == (2, 1, 1)
 
 
+@pytest.mark.parametrize("way", ["serve and label", "learn_one"])
+@pytest.mark.parametrize("offset", [None, "0 * t"])  # With one, there is no fast path.
+def test_a_faulty_overdue_record_takes_no_other_with_it(way, offset):
+    learner = late(weights="w", label_wait="4m", default_label=0, offset=offset)
+    weights = [1, 1, float("nan"), 1, 1]
+    early = [{"event": i, "at": i, "x": i, "t": 1, "w": w} for i, w in enumerate(weights)]
+    WAYS[way](learner, early + [early[0] | {"event": at, "at": at} for at in (900, 901)])
+    assert (learner.rows, learner.counts["expired"], learner.counts["held"]) == (4, 5, 2)
+
+
 def test_a_refused_record_changes_nothing():
     learner = OnlineRegressor(target="y", id="event", solver="sgd", label_wait=2, default_label=0)
     for i in range(1002):
