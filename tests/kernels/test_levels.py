@@ -24,7 +24,7 @@ def look_up(index, labels, add):
 
 
 def look_up_record(labels, indexes, add):
-    table = np.array([[index.ctypes.data, len(index), 0] for index in indexes])
+    table = np.array([[index.ctypes.data, len(index), 0, 0] for index in indexes])
     codes, text = np.empty(len(indexes), np.int32), "".join(f"{one}\0" for one in labels).encode()
     added = code_categories(text, table, add, codes, np.zeros(2 * len(codes) + 1, np.int64))
     return None if added < 0 else (added, codes.tolist(), table[:, 2].tolist())
