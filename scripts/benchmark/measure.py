@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -91,26 +92,30 @@ def _spawn(order: Facts, compiled: Path, timeout: float = TIMEOUT) -> Facts:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "order.json").write_text(json.dumps(order))
         start = time.perf_counter()
-        try:
-            child = subprocess.run(
-                [sys.executable, "-m", f"{__package__}.child", folder],
-                cwd=ROOT,
-                env=os.environ | {"NUMBA_CACHE_DIR": str(compiled)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                text=True,
-                timeout=timeout,
-            )
-        except subprocess.TimeoutExpired:
-            raise TooSlowError(f"no result after {timeout:.0f} s") from None
+        with subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.child", folder],
+            cwd=ROOT,
+            env=os.environ | {"NUMBA_CACHE_DIR": str(compiled)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            process_group=0,  # So that stopping it also stops any program that it started.
+        ) as child:
+            try:
+                stderr = child.communicate(timeout=timeout)[1]
+            except subprocess.TimeoutExpired:
+                raise TooSlowError(f"no result after {timeout:.0f} s") from None
+            finally:
+                if child.poll() is None:
+                    os.killpg(child.pid, signal.SIGKILL)
         wall = time.perf_counter() - start
         answer = Path(folder, "facts.json")
         if child.returncode or not answer.exists():
-            last_words = " ".join(child.stderr.strip().splitlines()[-1:])
+            last_words = " ".join(stderr.strip().splitlines()[-1:])
             raise ContenderError(f"exit status {child.returncode}: {last_words}")
         facts = json.loads(answer.read_text())
-    says_compiling = "compil" in child.stderr.lower()
+    says_compiling = "compil" in stderr.lower()
     return facts | {
         "wall": wall,
         "total": wall - facts["untimed"],

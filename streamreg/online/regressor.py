@@ -2,8 +2,8 @@
 
 import copy
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
@@ -13,7 +13,6 @@ import numpy as np
 
 from streamreg.api import Model
 from streamreg.errors import DataError, FitError, UsageError
-from streamreg.estimators.checks import refuse_mostly_missing
 from streamreg.families import Figures, family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online.layout import SKIP
@@ -22,18 +21,18 @@ from streamreg.model.record import Fit
 from streamreg.model.summary import count_of
 from streamreg.online import figures, options, resume, snapshot
 from streamreg.online.batch import Batch, Purpose
+from streamreg.online.chunks import chunks_of, drained, lines_of
 from streamreg.online.fast_path import FastPath
-from streamreg.online.intake import Intake, Lines, as_values
-from streamreg.online.learner import Learner, Unlearned
+from streamreg.online.intake import Intake, as_values
+from streamreg.online.learner import Learner
 from streamreg.online.planning import is_label, plan_from
 from streamreg.online.singles import Singles
+from streamreg.online.vetting import Vetting, refuse_gaps
 from streamreg.passes.budget import keep_freed_memory
-from streamreg.passes.ordered import prepared_ahead
-from streamreg.passes.workers import usable_cores
 from streamreg.settings import ONLINE, Settings
 from streamreg.settings.docstrings import listing
 from streamreg.settings.keywords import OnlineKeywords
-from streamreg.sources import Chunk, Kind, Reading, Source, open_source
+from streamreg.sources import Kind, Reading, Source, open_source
 from streamreg.sources.base import find_column
 from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.records import (
@@ -193,14 +192,14 @@ class OnlineRegressor:
                 self._intake.count_unmatched(source.estimated_rows)
                 return
             reader = self._intake.reader(learner, source, self._purpose)
-            chunks = _chunks(source, Reading(reader.needs, copied=True))
+            chunks = chunks_of(source, Reading(reader.needs, copied=True))
             head, intake = list(islice(chunks, 2)), self._intake
             if len(head) > 1:  # A fault in a later chunk must undo the others.
                 learner, intake = copy.deepcopy((learner, intake))
                 reader = intake.reader(learner, source, self._purpose)
-            vet = _Vetting(settings, gaps, is_last=len(head) < 2)
+            vet = Vetting(settings, gaps, is_last=len(head) < 2)
             read = partial(reader.read, learner)
-            with closing(_lines(learner, _drained(head, chunks), read, vet.is_last)) as each:
+            with closing(lines_of(learner, drained(head, chunks), read, vet.is_last)) as each:
                 for lines in each:
                     intake.take(learner, lines, vet)
             vet.finish()
@@ -217,11 +216,11 @@ class OnlineRegressor:
         with self._lock, self._opened(data, None) as (source, _):
             if (learner := self._learner) is None or not source.columns:
                 first = tuple((name, Kind.RAW) for name in source.columns[:1])
-                chunks = _chunks(source, Reading(first, keep_empty=True))
+                chunks = chunks_of(source, Reading(first, keep_empty=True))
                 rows, guess = sum(chunk.rows for chunk in chunks), self._first_guess
                 return np.empty((rows, 0)) if guess == {} else np.full(rows, guess)
             encoder = self._intake.reader(learner, source, "predict").encoder
-            chunks = _chunks(source, Reading(encoder.needs, keep_empty=True, copied=True))
+            chunks = chunks_of(source, Reading(encoder.needs, keep_empty=True, copied=True))
             batches = (Batch(encoder, chunk, "predict", learner.state) for chunk in chunks)
             return np.concatenate(list(map(learner.run, batches)) or [np.empty(0)])
 
@@ -373,7 +372,7 @@ class OnlineRegressor:
             self._intake.count_unmatched()
             return None
         learner = self._learner or plan_from(record, settings, self._automatic)
-        vet = partial(_refuse_gaps, settings)
+        vet = partial(refuse_gaps, settings)
         batch, predictions, rows = self._intake.take_records(
             learner, [record], self._purpose, vet=vet
         )
@@ -391,65 +390,13 @@ class OnlineRegressor:
         if self._learner is None:
             return self._first_guess
         batch = self._intake.read(self._learner, x, "predict")
-        _refuse_gaps(self._settings, batch)
+        refuse_gaps(self._settings, batch)
         (prediction,) = as_values(self._learner.run(batch), self._learner.class_names)
         if self._fast_path and batch.weights[0] != SKIP:
             self._fast_path.remember(x, None, batch.records[0])
         return prediction
 
 
-class _Vetting:
-    """The rules for missing values in one call of `learn_many`. It sees each batch in turn.
-
-    If that `is_last`, no copy of the learner was made, so the verdict on them all cannot wait.
-    """
-
-    def __init__(self, settings: Settings, gaps: dict[str, list[int]], is_last: bool) -> None:
-        self._settings, self._gaps, self.is_last = settings, gaps, is_last
-        self._unlearned, self._seen = Unlearned(), 0
-
-    def __call__(self, batch: Batch) -> None:
-        for name, rows in self._gaps.items():
-            batch.skip(name, np.isin(self._seen + np.arange(len(batch.y)), rows))
-        if self._settings.missing == "error":
-            _refuse_gaps(self._settings, batch)
-        self._unlearned.add(batch)
-        self._seen += len(batch.y)
-        if self.is_last:
-            self.finish()
-
-    def finish(self) -> None:
-        if self._settings.missing is None:
-            skipped = self._unlearned.skipped
-            refuse_mostly_missing(skipped, self._seen - skipped, Counter(self._unlearned.missing))
-
-
-def _refuse_gaps(settings: Settings, batch: Batch) -> None:
-    if settings.missing in (None, "error") and batch.marks.gaps:
-        why = batch.marks.about_gap(int(batch.skipped[0]))
-        raise DataError(f"{why}. To go on, set missing to drop or mean.")
-
-
 def _require_target(settings: Settings) -> None:
     if settings.target is None:
         raise UsageError("Give y, or name the column that holds it with target.", "target")
-
-
-def _chunks(source: Source, reading: Reading) -> Iterator[Chunk]:
-    return (chunk for piece in source.pieces(reading) for chunk in piece.chunks())
-
-
-def _drained(head: list[Chunk], rest: Iterator[Chunk]) -> Iterator[Chunk]:
-    """As `chain`, but the head's chunks are let go once they are used."""
-    while head:
-        yield head.pop(0)
-    yield from rest
-
-
-def _lines(
-    learner: Learner, chunks: Iterator[Chunk], read: Callable[[Chunk], Lines], is_short: bool
-) -> Generator[Lines, None, None]:
-    for chunk in chunks:  # How gaps are read depends on the learner, until it has a row.
-        yield read(chunk)
-        if learner.rows and not is_short:
-            yield from prepared_ahead(chunks, read, usable_cores())

@@ -38,7 +38,7 @@ class SpoolFile:
     def __init__(self, path: str | None = None, cached: int = 0) -> None:
         self.durable, self._path = path is not None, path
         self._cached, self._reserved = cached, 0
-        self._files: dict[int, FileIO] = {}  # Each is opened when it is first needed.
+        self._files: dict[int, Any] = {}  # Each is opened when it is first needed.
         self._locks = [threading.RLock() for _ in range(_SHARDS)]
         self.close = weakref.finalize(self, _close_all, self._files)
 
