@@ -12,4 +12,4 @@ def absorbed(job: Job) -> Facts:
         {"CRV1": job.settings["cluster"]},
     )
     result = fit(formula(job), job.path, workdir=job.scratch, vcov=errors, fe_dof="pyfixest")
-    return {"coef": dict(result.coef()), "std_error": dict(result.se())}
+    return job.slopes(result.beta) | {"std_error": job.slopes(result.se)["coef"]}
