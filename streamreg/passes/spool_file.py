@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from io import FileIO
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +38,7 @@ class SpoolFile:
     def __init__(self, path: str | None = None, cached: int = 0) -> None:
         self.durable, self._path = path is not None, path
         self._cached, self._reserved = cached, 0
-        self._files: dict[int, Any] = {}  # Each is opened when it is first needed.
+        self._files: dict[int, FileIO] = {}  # Each is opened when it is first needed.
         self._locks = [threading.RLock() for _ in range(_SHARDS)]
         self.close = weakref.finalize(self, _close_all, self._files)
 
@@ -136,7 +136,7 @@ class SpoolFile:
                 self._files[shard] = (
                     open(f"{self._path}-{shard}", "a+b", 0)  # noqa: SIM115
                     if self._path
-                    else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                    else cast(Any, tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
                 )
             return self._files[shard]
 
