@@ -21,7 +21,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit, Live
 from streamreg.model.summary import count_of
 from streamreg.online.batch import Batch, Purpose
-from streamreg.online.clock import Clock, kind_of_time, stamps_of
+from streamreg.online.clock import Clock, kind_of_time
 from streamreg.online.late import EXPIRIES, LateLabels, Steps
 from streamreg.online.learner import Learner, Unlearned
 from streamreg.online.monitor import Monitor
@@ -57,18 +57,17 @@ class Reader(NamedTuple):
         return tuple(dict.fromkeys([*self.encoder.needs, *filter(None, roles)]))
 
     def read(self, learner: Learner, chunk: Chunk) -> "Lines":
-        stamps = stamps_of(chunk.columns[self.time], self.time[1]) if self.time else None
         if self.id:
             keys = label_hashes(chunk.columns[self.id, Kind.TEXT], 0)
-            return Lines(self.encoder, chunk, stamps, keys)
+            return Lines(self.encoder, chunk, self.time, keys)
         batch = Batch(self.encoder, chunk, self.purpose, learner.state)
-        return Lines(self.encoder, chunk, stamps, batch)
+        return Lines(self.encoder, chunk, self.time, batch)
 
 
 class Lines(NamedTuple):
     encoder: Encoder
     chunk: Chunk
-    stamps: Array | None
+    time: Need | None
     # Their batch. With `id` that depends on what is held by then, so this has the ids' hashes.
     ready: "Batch | Array"
 
@@ -157,7 +156,9 @@ class Intake:
     def take(self, learner: Learner, lines: Lines, vet: Vet | None = None) -> Answers:
         """Predict, hold and learn. An error comes before any change."""
         before = copy.deepcopy(self.clock)
-        times = self.clock.tell(lines.stamps) if self.clock and lines.stamps is not None else None
+        times = None
+        if self.clock and lines.time:
+            times = self.clock.tell(self.clock.stamps_of(lines.chunk, *lines.time))
         try:
             if isinstance(batch := lines.ready, Batch):
                 answers = Answers(batch, _run(learner, batch, times, vet), None)

@@ -13,7 +13,6 @@ import numpy as np
 from streamreg.errors import DataError, TooManyLevelsError
 from streamreg.kernels import held as at
 from streamreg.kernels.compiler import Array, bound
-from streamreg.online.clock import stamp_of
 from streamreg.online.coders import MOST_SPELLINGS
 from streamreg.online.fast_path import FastPath
 from streamreg.online.intake import Intake
@@ -149,7 +148,7 @@ class Singles:
     def _tick(self, time: Any) -> _Tick:
         if not (clock := self._intake.clock):
             return _NO_TICK
-        self._stamps[0] = stamp_of(time)
+        self._stamps[0] = clock.stamp_of(time)
         return _Tick(clock.state.copy(), clock.tell(self._stamps))
 
     def _take_back(self, tick: _Tick) -> None:

@@ -293,6 +293,50 @@ def test_spellings_of_time(spell, way):
     assert learner.counts["expired"] > 5
 
 
+def in_digits(lines, date_format, kind=int):
+    """The log, a second to a minute, with its timestamps written without separators."""
+    times = (START + dt.timedelta(minutes=line["at"] - 1.7e9) for line in lines)
+    pairs = zip(lines, times, strict=True)
+    return [line | {"at": kind(time.strftime(date_format))} for line, time in pairs]
+
+
+@pytest.mark.parametrize("date_format", ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+@pytest.mark.parametrize("way", ["serve and label", "records", "table"])
+def test_a_date_without_separators_is_not_taken_for_seconds(date_format, way):
+    lines = in_digits(log(10), date_format)
+    remedy = "Write it as" if date_format.endswith("%H") else f"date_format to '{date_format}'"
+    for first in lines[0], lines[0] | {"at": 0}:
+        with pytest.raises(DataError, match=f"'at': 20250301.* looks like a date.*{remedy}"):
+            WAYS[way](late(label_wait="3h"), [first, *lines[1:]])
+
+
+@pytest.mark.parametrize("date_format", ["%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+@pytest.mark.parametrize("kind", [int, str])
+@pytest.mark.parametrize("way", ["serve and label", "records", "table"])
+def test_date_format_reads_a_date_without_separators(date_format, kind, way):
+    seconds, learner = late(label_wait="3m"), late(label_wait="3h", date_format=date_format)
+    seconds.learn_many(lines := log(20))
+    WAYS[way](learner, in_digits(lines, date_format, kind))
+    assert learner.counts == seconds.counts
+    assert learner.counts["expired"] > 5
+
+
+@pytest.mark.parametrize("way", ["serve and label", "records"])
+@pytest.mark.parametrize("settings", [{}, {"date_format": "%d/%m/%Y"}])
+def test_seconds_may_pass_through_numbers_that_spell_dates(way, settings):
+    seconds, learner = late(label_wait="3m"), late(label_wait="3m", **settings)
+    seconds.learn_many(lines := log(20))
+    WAYS[way](learner, [line | {"at": str(line["at"] - 1.7e9 + 20_250_290)} for line in lines])
+    assert learner.counts == seconds.counts
+
+
+def test_date_format_holds_for_a_single_record_too():
+    learner = late(label_wait="5d", date_format="%Y-%d-%m")
+    for day in range(1, 5):
+        learner.serve({"event": day, "at": f"2025-0{day}-03", "x": day})
+    assert learner.counts["expired"] == 0
+
+
 @pytest.mark.parametrize(
     ("line", "wild"), [(300, 4e9), (301, 1.7e9 + 86_400), (300, 0.0), (300, 1e300), (0, 4e9)]
 )
