@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+ROWS = 120_000  # The manual shows its output for this many.
 MONTHS = np.arange("2025-01", "2025-07", dtype="datetime64[M]")
 BOROUGHS = pl.DataFrame(
     [
@@ -48,19 +49,23 @@ def trips(month: np.datetime64, rows: int, rng: np.random.Generator) -> pl.DataF
     )
 
 
+def write_trips(folder: Path, rows: int = ROWS) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    for index, month in enumerate(MONTHS):
+        table = trips(month, (rows + index) // len(MONTHS), rng)
+        table.write_parquet(folder / f"{month}.parquet")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="OUTDIR")
-    parser.add_argument("--rows", type=int, default=1_200_000, help="in all (%(default)s)")
+    parser.add_argument("--rows", type=int, default=ROWS, help="in all (%(default)s)")
     arguments = parser.parse_args()
     if arguments.rows < len(MONTHS):
         parser.error(f"--rows must be at least {len(MONTHS)}, one for each file")
 
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(0)
-    for index, month in enumerate(MONTHS):
-        rows = (arguments.rows + index) // len(MONTHS)
-        trips(month, rows, rng).write_parquet(arguments.folder / f"{month}.parquet")
+    write_trips(arguments.folder, arguments.rows)
     print(f"Wrote {arguments.rows:,} trips to {arguments.folder}")
 
 

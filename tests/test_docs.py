@@ -1,43 +1,58 @@
-"""Every `python` and `sh` block in the manual runs, in order, beside the demo data."""
+"""The manual's examples run, and print what it shows. scripts/examples.py has the conventions."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from scripts.examples import BLOCK, PAGES, ROOT, prepare, refreshed, updated
 from streamreg.settings import FIELDS, description_of
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    script = ROOT / "scripts/make_demo_data.py"
-    subprocess.run([sys.executable, script, folder / "data/trips", "--rows", "30000"], check=True)
-    shutil.copytree(ROOT / "configs", folder / "configs")
-    return folder
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_examples_run(page, demo, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(demo, tmp_path / "work"))
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    names = {}
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, str(page), "exec"), names)
-        else:
-            done = subprocess.run(["bash", "-euo", "pipefail", "-c", code], capture_output=True)
-            assert done.returncode == 0, done.stderr.decode()
+def test_examples_print_what_the_page_shows(page, tmp_path):
+    prepare(tmp_path)
+    text = page.read_text()
+    remedy = f"To refresh it: python -m scripts.examples {page.relative_to(ROOT)}"
+    assert refreshed(text, tmp_path) == text, remedy
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed"),
+    [
+        ("x  1.2346\n", "x 1.2345\n"),
+        ("2.9474637969983806\n", "2.94746379699\n"),
+        ("bias 0\n", "bias -3.1e-15\n"),
+        ("Done in 0.4 s.\n", "Done in 12 s.\n"),
+        ("a\n…\nd\n…\n", "streamreg: Compiling kernels; later runs reuse them.\na\nb\nc\nd\ne\n"),
+    ],
+)
+def test_output_may_differ_in_what_does_not_matter(shown, printed):
+    assert updated(shown, printed) == shown
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "new"),
+    [
+        ("", "a\n", "a\n"),
+        ("x 1.25\n", "x 1.28\n", "x 1.28\n"),
+        ("x 1.25\n", "x -1.25\n", "x -1.25\n"),
+        ("120,000 rows\n", "120,001 rows\n", "120,001 rows\n"),
+        ("a\n", "a\nb\n", "a\nb\n"),
+        ("…\nMSE 1.5\n…\n", "terms 4\nMSE 2.5\nAIC 1.5\n", "…\nMSE 2.5\n…\n"),
+    ],
+)
+def test_stale_output_is_replaced(shown, printed, new):
+    assert updated(shown, printed) == new
+
+
+def test_an_example_may_fail_only_if_the_page_shows_its_error(tmp_path):
+    example = "```sh\nstreamreg show absent.json\n```\n"
+    with pytest.raises(RuntimeError, match="status 1"):
+        refreshed(example, tmp_path)
+    page = refreshed(f"{example}```output\nstreamreg: error:\n```\n", tmp_path)
+    assert "streamreg: error: There is no file absent.json." in page
 
 
 def test_links_lead_somewhere():
