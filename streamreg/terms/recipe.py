@@ -5,21 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, combinations_with_replacement, product
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
 from streamreg.errors import DataError, UsageError
 from streamreg.families import family_for
 from streamreg.settings import Settings
-from streamreg.settings.products import names_in
-from streamreg.sources.base import Kind, Source, find_column
+from streamreg.sources.base import Kind, find_column
 from streamreg.terms.columns import Catalog, Schema
 from streamreg.terms.factors import (
     AnyFactor,
-    Bag,
-    Bins,
-    Category,
     Cut,
     Factor,
     Gives,
@@ -27,9 +23,15 @@ from streamreg.terms.factors import (
     Spline,
     Term,
 )
+from streamreg.terms.features import (
+    UNUSED,
+    degrees_of,
+    factors_of,
+    features_of,
+    origins_of,
+    products_of,
+)
 from streamreg.terms.groups import Grouping
-
-Value = TypeVar("Value")
 
 HASHED = "hash"  # The one bag that stands for all the terms that are hashed.
 MAX_EXACT_TERMS = 10_000
@@ -67,13 +69,13 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         target = settings.target
         offset = catalog.offset(settings.offset)
         in_offset = offset.columns if offset else ()
-        features = _features(catalog, target, in_offset, settings)
+        features = features_of(catalog, target, in_offset, settings)
         interact = settings.interact
         if settings.formula and settings.features is None:
             features, interact = settings.with_dot_as(features)
         spelling = {catalog.canonical(name): name for name in features}
         products, endogenous, instruments = (
-            _products(catalog, spelling, entries)
+            products_of(catalog, spelling, entries)
             for entries in (interact, settings.endogenous, settings.instruments)
         )
         listed = [sorted(names) for names in products]
@@ -81,8 +83,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         used = list(dict.fromkeys(chain(features, *products, *instruments)))
         if catalog.canonical(target) in map(catalog.canonical, used):
             raise UsageError(f"The target {target!r} cannot be a feature too.", "features")
-        factors = _factors(data, catalog, used, settings)
-        degree, powers = _degrees(catalog, factors, settings)
+        factors = factors_of(data, catalog, used, settings)
+        degree, powers = degrees_of(catalog, factors, settings)
 
         weights = [settings.weights] if settings.weights else []
         for name in weights if family_for(settings).classifies else [target, *weights]:
@@ -92,7 +94,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         for name in filter(None, [target, *weights, *settings.cluster, settings.split_by]):
             catalog.scalar_kind(name)
         by = tuple({catalog.canonical(name): name for name in settings.by}.values())
-        absorb = tuple(map(tuple, _products(catalog, spelling, settings.absorb)))
+        absorb = tuple(map(tuple, products_of(catalog, spelling, settings.absorb)))
         grouping = [*by, *(name for names in absorb for name in names)]
         for name in grouping:
             catalog.scalar_kind(name)
@@ -239,93 +241,6 @@ def too_many_terms(cause: str, limit: int) -> str:
     return f"{cause}, and the limit is {limit:,}."
 
 
-def _features(
-    catalog: Catalog, target: str, in_offset: Sequence[str], settings: Settings
-) -> list[str]:
-    if settings.features is not None:
-        return list({catalog.canonical(name): name for name in settings.features}.values())
-    roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
-    roles += [*in_offset, settings.id, settings.time, *settings.by]
-    roles += [name for product in settings.absorb for name in names_in(product)]
-    instruments = [names_in(product) for product in settings.instruments]
-    alone = {names[0] for names in instruments if len({*names}) == 1}
-    # In a product such as z*x, beside z itself, x is an ordinary feature.
-    roles += [name for names in instruments for name in alone.intersection(names) or names]
-    taken = {catalog.canonical(name) for name in [*catalog.ancestry([target]), *roles] if name}
-    # A column made from the target, or from all that the target is made of, gives it away.
-    sources = {name for name in _origins(catalog, [target]) if name not in settings.derive}
-    taken |= {name for name in settings.derive if sources and sources <= _origins(catalog, [name])}
-    return [name for name in catalog.names if name not in taken]
-
-
-def _origins(catalog: Catalog, names: Iterable[str]) -> set[str]:
-    return set(map(catalog.canonical, catalog.ancestry(names)))
-
-
-def _products(catalog: Catalog, spelling: dict[str, str], texts: Iterable[str]) -> list[list[str]]:
-    """The columns of each distinct product, in the `spelling` that each was first given."""
-    products: dict[tuple[str, ...], list[str]] = {}
-    for text in texts:
-        spelled = [spelling.setdefault(catalog.canonical(name), name) for name in names_in(text)]
-        products.setdefault(tuple(sorted(spelled)), spelled)
-    return list(products.values())
-
-
-def _factors(
-    data: Schema, catalog: Catalog, names: list[str], settings: Settings
-) -> dict[str, AnyFactor]:
-    """Each column by itself: as the settings say, or else a bag, a category or a number."""
-    forced = set(map(catalog.canonical, settings.categorical))
-    knots = _by_number(catalog, names, "spline", settings.spline, forced)
-    edges = _by_number(catalog, names, "bins", settings.bins, forced)
-    for name in knots.keys() & edges:
-        raise UsageError(f"{name!r} can have a spline or bins, but not both.", "bins")
-
-    def factor(name: str) -> AnyFactor:
-        if cuts := knots.get(name) or edges.get(name):
-            places, wanted = ((), cuts) if isinstance(cuts, int) else (cuts, 0)
-            if name in knots:
-                return Spline(name, places, wanted)
-            return Bins(name, places, wanted, of_dates=catalog.kind(name) is Kind.DATE)
-        if catalog.kind(name) is Kind.BAG:
-            return Bag(name)
-        if catalog.kind(name) is not Kind.TEXT and catalog.canonical(name) not in forced:
-            return Power(name)
-        if name in catalog.derived or not isinstance(data, Source):
-            return Category(name)
-        return Category(name, data.first_level(catalog.stored(name)))
-
-    return {name: factor(name) for name in names}
-
-
-def _degrees(
-    catalog: Catalog, factors: Mapping[str, AnyFactor], settings: Settings
-) -> tuple[int, list[list[str]]]:
-    """The degree of all the numbers together, and the single columns' powers as products."""
-    if isinstance(settings.degree, int):
-        return settings.degree, []
-    others = {catalog.canonical(name) for name, one in factors.items() if type(one) is not Power}
-    degrees = _by_number(catalog, factors, "degree", settings.degree, others)
-    return 1, [[name] * power for name, top in degrees.items() for power in range(2, top + 1)]
-
-
-def _by_number(
-    catalog: Catalog,
-    used: Iterable[str],
-    setting: str,
-    given: Mapping[str, Value],
-    others: set[str],
-) -> dict[str, Value]:
-    """A setting's entries, by the `used` spelling of their columns, which must be plain numbers."""
-    spelling = {catalog.canonical(name): name for name in used} if given else {}
-    for name in given:
-        if catalog.canonical(name) not in spelling:
-            raise UsageError(f"{setting} names {name!r}, which {_UNUSED}.", setting)
-        if catalog.kind(name) in (Kind.TEXT, Kind.BAG) or catalog.canonical(name) in others:
-            raise UsageError(f"{setting} names {name!r}, which is not used as a number.", setting)
-    return {spelling[catalog.canonical(name)]: value for name, value in given.items()}
-
-
 def _refuse_unused(catalog: Catalog, recipe: Recipe, settings: Settings) -> None:
     """`categorical` also has a use on a column that is only read, as it decides how."""
     if recipe.hash_bits and not (recipe.inputs("labels") or recipe.inputs("entries")):
@@ -333,16 +248,18 @@ def _refuse_unused(catalog: Catalog, recipe: Recipe, settings: Settings) -> None
     for name in settings.reference:
         if find_column(name, recipe.categories) is None:
             is_used = catalog.canonical(name) in map(catalog.canonical, recipe.columns)
-            reason = "is a number. List it in categorical" if is_used else _UNUSED
+            reason = "is a number. List it in categorical" if is_used else UNUSED
             reason = "is a bag, and so has none" if find_column(name, recipe.bags) else reason
             raise UsageError(f"reference names {name!r}, which {reason}.", "reference")
     if settings.categorical:
-        conditions = (catalog.condition(getattr(settings, n), n) for n in _CONDITIONS)
+        conditions = (
+            catalog.condition(getattr(settings, n), n) for n in ("where", "holdout_where")
+        )
         tested = [name for condition in conditions if condition for name in condition.columns]
         grouping = filter(None, [*settings.cluster, settings.split_by])
-        read = _origins(catalog, [*recipe.kinds, *tested, *grouping])
+        read = origins_of(catalog, [*recipe.kinds, *tested, *grouping])
         for name in (name for name in settings.categorical if catalog.canonical(name) not in read):
-            raise UsageError(f"categorical names {name!r}, which {_UNUSED}.", "categorical")
+            raise UsageError(f"categorical names {name!r}, which {UNUSED}.", "categorical")
 
 
 def _refuse_panel_faults(recipe: Recipe) -> None:
@@ -359,7 +276,3 @@ def _refuse_panel_faults(recipe: Recipe) -> None:
             )
     for name in recipe.with_instruments().bags if recipe.absorb or recipe.endogenous else ():
         raise UsageError(f"{name!r} is a bag, which absorb and endogenous do not take.", "features")
-
-
-_CONDITIONS = ("where", "holdout_where")
-_UNUSED = "no term uses. Make it a feature, or leave it out here"

@@ -14,8 +14,14 @@ def formula_of(recipe: Recipe, settings: Settings) -> str:
     if settings.formula:
         return " ".join(settings.formula.split())
 
+    # A formula makes a boolean a category, which is the same model only if it loses a level.
+    in_products = {
+        factor.column for term in recipe.terms if len(columns_of(term)) > 1 for factor in term
+    }
+    numeric = in_products if settings.intercept and not settings.penalized else {*recipe.columns}
+
     def spelled(terms: Iterable[Term]) -> list[str]:
-        return [":".join(_spelled(factor, recipe) for factor in term) for term in terms]
+        return [":".join(_spelled(one, recipe, numeric) for one in term) for term in terms]
 
     endogenous = [term for term in recipe.terms if recipe.is_endogenous(columns_of(term))]
     terms = spelled(term for term in recipe.terms if term not in endogenous)
@@ -31,12 +37,14 @@ def formula_of(recipe: Recipe, settings: Settings) -> str:
     return f"{_quoted(recipe.target)} ~ {' | '.join(parts)}"
 
 
-def _spelled(factor: AnyFactor, recipe: Recipe) -> str:
-    name = _quoted(factor.column)
+def _spelled(factor: AnyFactor, recipe: Recipe, numeric: set[str]) -> str:
+    name, kind = _quoted(factor.column), recipe.kinds.get(factor.column)
+    if isinstance(factor, Power) and kind is Kind.BOOLEAN and factor.column in numeric:
+        name = f"as.numeric({name})"
     match factor:
         case Power(exponent=exponent) if exponent > 1:
             return f"I({name}^{exponent})"
-        case Category() if recipe.kinds.get(factor.column) is not Kind.TEXT:
+        case Category() if kind is not Kind.TEXT:
             return f"C({name})"
         case Spline():
             return f"ns({name}, {factor.size})"

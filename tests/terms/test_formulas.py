@@ -31,6 +31,7 @@ def table_of(seed, rows=400):
             "h": random.choice(list("uvw"), rows),
             "k": random.integers(1, 3, rows),
             "y": random.uniform(5, 9, rows),
+            "flag": random.random(rows) < 0.4,
         }
     ).filter(~(pl.col("g") + pl.col("h")).is_in(["au", "cv"]))
     gaps = (pl.when(pl.int_range(pl.len()) % 41 != at).then(name) for at, name in enumerate("xgy"))
@@ -40,7 +41,7 @@ def table_of(seed, rows=400):
 TABLE = table_of(0)
 # Each variable as we write it, and as patsy does.
 VARIABLES = {
-    **{name: name for name in ("x", "z", "g", "h", "C(k)")},
+    **{name: name for name in ("x", "z", "g", "h", "C(k)", "flag", "I(z > 4)")},
     "log(z)": "np.log(z)",
     "I(x^2)": "I(x**2)",
     "I(z / w - 1)": "I(z / w - 1)",
@@ -98,8 +99,11 @@ def test_fitted_values_are_those_of_statsmodels(formula, seed):
         ("y ~ C(g, Treatment('b'))", "(intercept) g=a g=c"),
         ("y ~ relevel(factor(k), ref = 2)", "(intercept) k=1"),
         ("y ~ 1", "(intercept)"),
-        ("y ~ . - g - H - w", "(intercept) x z k"),
-        ("y ~ (. - g - h - w)^2 - x:z", "(intercept) x z k x*k z*k"),
+        ("y ~ x:flag", "(intercept) x*flag=false x*flag=true"),
+        ("y ~ flag - 1", "flag=false flag=true"),
+        ("y ~ x:as.numeric(flag)", "(intercept) x*as.numeric(flag)"),
+        ("y ~ . - g - H - w", "(intercept) x z k flag=true"),
+        ("y ~ (. - g - h - w - flag)^2 - x:z", "(intercept) x z k x*k z*k"),
         (
             "y ~ z + ns(z, 2):C(k) - 1",
             "z ns(z, 2)[1]*k=1 ns(z, 2)[1]*k=2 ns(z, 2)[2]*k=1 ns(z, 2)[2]*k=2",
@@ -124,7 +128,7 @@ def test_terms_are_coded_as_in_r(formula, names):
         ),
         ("y ~ bins(z, 4)", {"features": "z", "bins": {"z": 4}}),
         ("y ~ x + offset(log(w))", {"features": "x", "offset": 'ln("w")'}),
-        ("y ~ .", {}),
+        ("y ~ . - flag", {"exclude": "flag"}),
     ],
 )
 def test_a_formula_compiles_to_the_keywords(formula, keywords):
@@ -135,6 +139,23 @@ def test_a_formula_compiles_to_the_keywords(formula, keywords):
     assert Settings.parse(model.settings.record()) == model.settings
     again = streamreg.fit(TABLE, formula=formula_of(same.record.predictor.recipe, same.settings))
     assert again.coef == pytest.approx(same.coef)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"interact": "z*flag", "features": "x"},
+        {"degree": 2},
+        {"intercept": False},
+        {"penalty": "ridge", "alpha": 1},
+    ],
+)
+def test_a_boolean_that_is_a_number_is_spelled_as_the_same_model(keywords):
+    model = streamreg.fit(TABLE, target="y", **{"features": ["x", "flag"]} | keywords)
+    formula = formula_of(model.record.predictor.recipe, model.settings)
+    again = streamreg.fit(TABLE, formula=formula, **keywords if "alpha" in keywords else {})
+    assert_allclose(again.predict(TABLE), model.predict(TABLE))
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,8 @@ _OPERATORS: dict[type, str] = {
     ast.Not: "(NOT {})",
 }
 _CATEGORIES = ("C", "factor", "as.factor", "relevel")
-_KNOWN = (*_SQL_FUNCTIONS, *_CHOICES, *_CATEGORIES, "poly", "ns", "bins", "offset", "Q")
+_OTHERS = ("poly", "ns", "bins", "offset", "as.numeric", "Q")
+_KNOWN = (*_SQL_FUNCTIONS, *_CHOICES, *_CATEGORIES, *_OTHERS)
 _ARGUMENTS_ONLY = ("c", "Treatment")
 _LONGEST_SQL = 20_000
 # What to write for the functions of R and patsy that a formula cannot call.
@@ -192,6 +193,7 @@ class _Call:
 
     def _text(self, node: ast.expr) -> str:
         text = ast.unparse(node).replace(" ** ", "^")
+        text = re.sub(r"\bas_(?=numeric\(|factor\()", "as.", text)
         return re.sub(r"\b_(\d+)\b", lambda symbol: self._names[int(symbol[1])], text)
 
     def _sql(self, node: ast.expr) -> str:
@@ -220,6 +222,8 @@ class _Call:
                 ast.Name("log"), [value], [ast.keyword("base", base)]
             ):
                 return f"log({sql(base)}, {sql(value)})"
+            case ast.Call(ast.Name("as_numeric"), [value], []):
+                return f"CAST({sql(value)} AS DOUBLE)"
             case ast.Call(ast.Name(name), arguments, []) if name in _CHOICES:
                 if len(arguments) == 2 + ("{2}" in _CHOICES[name]):
                     return _CHOICES[name].format(*map(sql, arguments))
