@@ -94,9 +94,11 @@ class Task:
         """The first pass: it finds the levels and the running statistics, and fills `starts`.
 
         Fits share the pass if their rows, accumulators' names, `purpose` and `folds` are the same.
+        A loss bears on the rows by the targets that it accepts, and by where it puts the offset.
         """
         recipe, settings = self.design.recipe, self.settings
-        key = msgspec.json.encode([recipe, settings.rows_key, list(starts), purpose, folds])
+        rows = [recipe, settings.rows_key, self.loss.targets, self.loss.score_name]
+        key = msgspec.json.encode([rows, list(starts), purpose, folds])
         if key not in self.requests:
             feed = self.training_feed(self.design)
             always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
