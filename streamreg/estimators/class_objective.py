@@ -30,17 +30,20 @@ class ClassObjective(Objective):
     def across(cls, each: Objective, counts: ClassCounts, free: Array | None = None) -> Self:
         """free[term, class] says which coefficients are in θ; by default, all.
 
-        With axes, every term must have the same classes.
+        Terms that an axis combines must have the same classes.
         """
         count = len(counts.weights)
         free = np.ones((len(each.places), count), bool) if free is None else free
         terms, classes = np.nonzero(free)
+        axes = each.axes
+        if axes is not None:
+            axes = axes[np.ix_(terms, terms)] * (classes[:, None] == classes)
         return cls(
             ClassSpace(each.space.design, each.space.sizes, each.space.shift),
             each.places[terms] * count + classes,
             each.loss,
             Penalty(*(part[terms] for part in each.penalty)),
-            None if each.axes is None else np.kron(each.axes, np.eye(free[0].sum())),
+            axes,
             each=each,
             counts=counts,
         )
@@ -92,6 +95,10 @@ class ClassObjective(Objective):
             places = self.terms * self.space.scores + self.classes
         own: Array = products[np.ix_(places, places)]
         return own
+
+    def project_products(self, products: Array) -> Array:
+        """Onto `each`'s θ, as the classes share their terms."""
+        return self.each.project_products(products)
 
     def spread(self, products: Array) -> Array:
         """From the mean products of `each`'s terms, the shape of the Hessian at the `start`.

@@ -15,7 +15,6 @@ from streamreg.passes.accumulators.base import Bundle, Starts, grown
 from streamreg.passes.accumulators.classes import ClassCounts, ClassGram, ClassRanges
 from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.solvers.orthogonal import factor_terms
-from streamreg.solvers.quadratic import solver_for
 from streamreg.terms.change_of_basis import doubled
 from streamreg.terms.classes import ClassTerms
 from streamreg.terms.design import Block
@@ -35,22 +34,7 @@ def for_classes(each: Objective, counts: ClassCounts, penalized: bool) -> ClassO
     return ClassObjective.across(each, counts, free)
 
 
-def empty_cells(terms: Terms, objective: ClassObjective, products: Array) -> Array:
-    """Coefficients that lower by one the score of each class that never occurs in a row's level.
-
-    `products` has the mean products of the basis's terms.
-    """
-    scores, places = -1.0 * _lacking(terms, objective.counts), objective.each.places
-    beta = np.zeros_like(scores)
-    if scores.any() and objective.axes is None:
-        # Least squares gives the same scores without the levels that are no terms.
-        solve = solver_for(products[np.ix_(places, places)])
-        wanted = products[places] @ (scores - scores[:, :1])
-        beta[places] = np.column_stack([solve(own) for own in wanted.T])
-    return beta.ravel()
-
-
-def _lacking(terms: Terms, counts: ClassCounts) -> Array:
+def empty_cells(terms: Terms, counts: ClassCounts) -> Array:
     """For each term of the basis and each class: whether it is a level that lacks that class."""
     lacking = np.zeros((terms.size, len(counts.weights)), bool)
     for factor, cells in enumerate(counts.cells):
@@ -89,7 +73,7 @@ def separated_terms(fit: Fit, rows: Feed | Rows) -> Plan[Array]:
         "numbers": partial(ClassRanges, design),
     }
     totals = yield from fold(rows, partial(Bundle, starts), "Checking for separation")
-    lacking = _lacking(terms, totals["levels"])
+    lacking = empty_cells(terms, totals["levels"])
     # Random sizes, so that no two levels' parts of the direction cancel.
     direction = lacking * np.random.default_rng(0).uniform(1, 2, lacking.shape)
     for k in np.flatnonzero(lacking.any(axis=0)):

@@ -10,6 +10,7 @@ from streamreg.estimators.assembly import assemble, spans_constant, training_fig
 from streamreg.estimators.covariance import needs_sandwich, with_likelihood_errors
 from streamreg.estimators.cross_validation import Choice, cross_validate, with_choice
 from streamreg.estimators.leverage import Passes
+from streamreg.estimators.likelihood import likelihood_from, saturated_sums
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.quantile import fit_quantile
@@ -18,7 +19,7 @@ from streamreg.estimators.separation import check_by_hessian, pure_level_start
 from streamreg.estimators.task import Task
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit
-from streamreg.passes.plan import Feed, Plan
+from streamreg.passes.plan import Feed, Plan, fold
 from streamreg.solvers.lbfgs import Curvature
 from streamreg.solvers.newton import end_of, newton
 from streamreg.solvers.orthogonal import inverse_root
@@ -61,10 +62,11 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     else:
         outcome = yield from _minimize(objective, screening, start, ridge, fallback)
 
-    point, loss, beta = outcome.point, objective.loss, objective.beta(end_of(outcome))
+    point, loss, theta = outcome.point, objective.loss, end_of(outcome)
+    beta, raw = objective.beta(theta), objective.raw(theta)
     metrics = training_figures(point.details.metrics, terms, sums.moments)
     totals = sums.tally, sums.moments, sums.gram.level_weights()
-    fit = assemble(terms, screening.kept, objective.space, beta, loss, *totals, metrics)
+    fit = assemble(terms, screening.kept, objective.space, beta, loss, *totals, metrics, raw)
     if not settings.penalized and (loss.has_standard_errors or unbounded):
         assert point.hessian is not None
         root = inverse_root(point.hessian)
@@ -72,9 +74,24 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
             bread = objective.beta(root) / np.sqrt(sums.gram.weight)
             fit = fit.replace(statistics=objective.statistics(point))
             fit = yield from with_likelihood_errors(task, screening.survey, fit, point, bread)
+            fit = yield from _with_likelihood(fit, screening, point)
         if unbounded:
             fit = yield from check_by_hessian(fit, objective, screening, outcome, root)
     return with_outcome(with_choice(fit, choice), outcome, _GAVE_UP) if fit.converged else fit
+
+
+def _with_likelihood(fit: Fit, screening: Screening, point: Point) -> Plan[Fit]:
+    """The first pass has summed the saturated model's part, unless that needs the dispersion."""
+    loss = fit.predictor.loss
+    if not (loss.has_saturated and fit.inference) or fit.inference.exact:
+        return fit
+    dispersion = fit.statistics["dispersion"] or 1.0
+    if loss.has_dispersion:
+        sums = yield from fold(screening.feed, saturated_sums(loss, dispersion), "Likelihood")
+    else:
+        sums = screening.survey.totals[loss.name]
+    figures = likelihood_from(sums, point.details.metrics, len(fit.kept), dispersion)
+    return fit.replace(statistics=fit.statistics | figures)
 
 
 def _null_model(objective: Objective, screening: Screening) -> Array:
@@ -88,7 +105,7 @@ def _null_model(objective: Objective, screening: Screening) -> Array:
         return objective.start(moments, sample)
     constant = np.zeros(screening.space.size)
     constant[0] = objective.mean_score(moments, sample)
-    return screening.nearest(constant) * spans_constant(screening.terms, moments)
+    return objective.theta(screening.nearest(constant)) * spans_constant(screening.terms, moments)
 
 
 def _fallback(objective: Objective, screening: Screening, null: Array) -> Plan[Point | None]:
@@ -114,7 +131,7 @@ def _sample_ridge(objective: Objective, screening: Screening, null: Point | None
 
 
 def _choose_alpha(objective: Objective, screening: Screening, null: Array) -> Plan[Choice]:
-    own = objective.spread(screening.products[np.ix_(screening.places, screening.places)])
+    own = objective.spread(objective.project_products(screening.products))
     moments = Curvature(np.arange(len(own)), own, own.diagonal(), quadratic=False)
     survey, settings = screening.survey, screening.terms.settings
     return (yield from cross_validate(objective, survey, screening.sample, moments, null, settings))

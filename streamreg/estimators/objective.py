@@ -111,6 +111,17 @@ class Objective:
         projected: Array = halfway[:, 0] @ self.axes
         return projected
 
+    def project_products(self, products: Array) -> Array:
+        """The same from float64 ones."""
+        own: Array = products[np.ix_(self.places, self.places)]
+        return own if self.axes is None else self.axes.T @ own @ self.axes
+
+    def raw(self, theta: Array) -> Array:
+        """The coefficients on the raw terms. Those that a lasso holds at zero are exactly zero."""
+        raw = self.space.raw(self.beta(theta))
+        raw[self.places[(theta == 0) & (self.penalty.l1 > 0)]] = 0.0
+        return raw
+
     def spread(self, products: Array) -> Array:
         """From the mean products of the terms at `places`, the shape of the Hessian in θ."""
         return products

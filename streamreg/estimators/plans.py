@@ -15,6 +15,7 @@ from streamreg.estimators.least_squares.fit import Widen, fit_exactly
 from streamreg.estimators.least_squares.instrumented import fit_instrumented
 from streamreg.estimators.least_squares.sharing import wideners
 from streamreg.estimators.newton import fit_by_newton
+from streamreg.estimators.raw_products import check_resolution
 from streamreg.estimators.separation import refuse_perfect_separation
 from streamreg.estimators.task import Task
 from streamreg.model import scoring
@@ -93,7 +94,7 @@ def _train(task: Task, widen: Widen | None) -> Plan[Fit]:
     if filled:
         values = count_of(sum(filled.values()), "missing value")
         notes.append(f"Filled {values} with the column's mean: {by_column(filled)}.")
-    return fit.noting(*notes)
+    return check_resolution(fit).noting(*notes)
 
 
 def _means(task: Task, recipe: Recipe) -> Plan[tuple[dict[str, float], dict[str, int]]]:

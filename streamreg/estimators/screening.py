@@ -1,15 +1,17 @@
 """The first pass of an exact fit that has no closed form: which terms to fit, and in what basis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.least_squares.fit import first_pass, needs_second_pass, second_pass
-from streamreg.estimators.least_squares.solution import solve, term_variances
+from streamreg.estimators.least_squares.solution import Frame, solve, term_variances
 from streamreg.estimators.least_squares.sums import Sums
+from streamreg.estimators.likelihood import saturated_sums
 from streamreg.estimators.multinomial import for_classes
 from streamreg.estimators.objective import Objective
+from streamreg.estimators.raw_products import unresolved_columns
 from streamreg.estimators.task import Survey, Task
 from streamreg.kernels.compiler import Array
 from streamreg.passes.plan import Feed, Plan
@@ -46,9 +48,14 @@ class Screening:
         return self.products.diagonal()
 
     def nearest(self, beta: Array) -> Array:
-        """The coefficients at `places` whose scores are nearest to those of `beta` on the basis."""
-        own = self.products[self.places]
-        return solver_for(own[:, self.places])(own @ beta)
+        """The coefficients on the fitted terms alone whose scores are nearest to those of `beta`.
+
+        Both are on the whole basis: a vector, or a matrix with a column for each score.
+        """
+        own, nearest = self.products[self.places], np.zeros_like(beta)
+        solve = solver_for(own[:, self.places])
+        nearest[self.places] = np.apply_along_axis(solve, 0, own @ beta)
+        return nearest
 
     @property
     def feed(self) -> Feed | Rows:
@@ -57,8 +64,10 @@ class Screening:
 
 
 def screen(task: Task) -> Plan[tuple[Objective, Screening]]:
-    settings = task.settings
-    sums, survey = yield from first_pass(task, task.for_iterating(sample=True))
+    settings, loss, starts = task.settings, task.loss, task.for_iterating(sample=True)
+    if loss.has_saturated and not (loss.has_dispersion or settings.penalized):
+        starts = {**starts, loss.name: saturated_sums(loss)}
+    sums, survey = yield from first_pass(task, starts)
     check_data(task, sums.tally, sums.moments, sums.levels)
     # Least squares says which terms are independent, and for that any ridge will do.
     linear = settings.replace(penalty="ridge", alpha=1.0) if settings.penalized else settings
@@ -68,16 +77,23 @@ def screen(task: Task) -> Plan[tuple[Objective, Screening]]:
         solution = solve(sums, linear)
     terms = Terms(task.design, sums.levels, settings)
     places = terms.places[solution.kept]
-    shift = sums.gram.shift * terms.movable(places, raw_products=settings.penalized)
+    # A penalty is on the raw products. They are used as they are, unless that loses too much.
+    far = settings.penalized and unresolved_columns(task.design, sums.moments, settings, False)
+    shift = sums.gram.shift * terms.movable(places, raw_products=settings.penalized and not far)
     space = Space(terms.design, terms.sizes, shift)
     objective = Objective.of(space, places, term_variances(sums.gram, terms), settings)
+    if far:
+        frame = Frame(terms, shift, places, settings.intercept)
+        raw_terms = frame.to_basis(places, np.eye(len(places))[None])[0, places]
+        objective = replace(objective, axes=raw_terms)
     (gram := sums.gram.copy()).rebase(shift)
     products = gram.matrix()[0] / gram.weight
 
-    inflation, sparse = _inflation(products[np.ix_(places, places)]), places >= terms.design.width
+    own = objective.project_products(products)
+    inflation, sparse = _inflation(own), places >= terms.design.width
     if settings.penalized:  # Every level is then a term, so each block is collinear by design.
         inflation[sparse] = 1.0
-    scale = products.diagonal()[places] / inflation
+    scale = own.diagonal() / inflation
     if inflation.max(initial=1.0) > _MOST_INFLATION and not settings.penalized:
         objective, scale = objective.orthonormal(gram), np.ones(len(places))
     row_ridge = np.where(sparse, 1.0, scale * (places != 0))

@@ -53,13 +53,13 @@ def pure_level_start(objective: Objective, screening: Screening) -> Array:
     Its best coefficient is infinite, and each of Newton's steps would add only one to it.
     """
     if isinstance(objective, ClassObjective):
-        return objective.theta(
-            _CERTAIN * empty_cells(screening.terms, objective, screening.products)
-        )
-    scores = _pure_levels_sides(objective.loss, screening) * _CERTAIN / objective.loss.tail_rate
-    if objective.axes is not None or not scores.any():
-        return objective.theta(scores)
-    return screening.nearest(scores)  # A reference level is no term, but others add up to it.
+        sides = -1.0 * empty_cells(screening.terms, objective.counts)
+        sides = sides - sides[:, :1]
+    else:
+        sides = _pure_levels_sides(objective.loss, screening)
+    if objective.axes is None and sides.any():
+        sides = screening.nearest(sides)  # A reference level is no term, but others add up to it.
+    return objective.theta(sides.ravel()) * _CERTAIN / objective.loss.tail_rate
 
 
 def _pure_levels_sides(loss: Family, screening: Screening) -> Array:

@@ -47,6 +47,7 @@ class Family(msgspec.Struct, frozen=True):
 
     has_corner: ClassVar[bool] = False  # The cost is two straight lines that meet at the target.
     has_dispersion: ClassVar[bool] = False  # The variance has a factor to estimate.
+    has_saturated: ClassVar[bool] = False  # It gives `saturated`, for its log-likelihood.
     log_link: ClassVar[bool] = False  # The prediction is exp(score), so exp(coef) is a ratio.
     classifies: ClassVar[bool] = False  # The target is a label, coded as 0, 1 and so on.
     per_class: ClassVar[bool] = False  # Scores and slopes have a row for each class.
@@ -134,6 +135,10 @@ class Family(msgspec.Struct, frozen=True):
     def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
         """From the rows' summed cost, and the sum of the logarithms of their weights."""
         return None
+
+    def saturated(self, y: Array, weights: Array, dispersion: float) -> Array:
+        """Each row's log-likelihood if its target were the prediction, divided by its weight."""
+        raise NotImplementedError
 
     def statistics(self, mean_cost: float, target_mean: float) -> Figures:
         """Other measures of an exact, unpenalized fit."""

@@ -1,5 +1,8 @@
 """Gamma regression, for positive amounts: the variance grows as the square of the mean."""
 
+import numpy as np
+import scipy
+
 from streamreg.families.log_link import LogLink, above_tangent
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.elementary import exp, log
@@ -15,7 +18,7 @@ def _derivatives(parameter: float, score: float, y: float) -> Triple:
 class Gamma(LogLink, frozen=True):
     title = "Gamma regression"
     derivatives = _derivatives
-    has_dispersion = True
+    has_dispersion = has_saturated = True
     targets = "above 0, as loss: gamma needs; for zeros, use loss: tweedie"
     limits = ()
 
@@ -25,3 +28,10 @@ class Gamma(LogLink, frozen=True):
 
     def accepts(self, y: Array) -> Array:
         return y > 0
+
+    def saturated(self, y: Array, weights: Array, dispersion: float) -> Array:
+        weight = weights if len(weights) else 1.0
+        shape = weight / dispersion
+        peak = shape * (np.log(shape) - 1.0) - scipy.special.gammaln(shape)
+        values: Array = (peak - np.log(y)) / weight
+        return values

@@ -10,8 +10,12 @@ from typing import Self
 import numpy as np
 
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.double import add_matrix
+from streamreg.solvers.orthogonal import orthogonalize
 from streamreg.solvers.quadratic import Penalty, excess_bound, minimize_quadratic, penalty_path
+from streamreg.terms.change_of_basis import doubled, submatrix
 
+WEAK_RIDGE = 1e-8  # On terms that are alike, a float64 solve has an error of 1e-16 over alpha.
 _PATH_LENGTH = 100
 
 
@@ -50,6 +54,23 @@ class Standardized:
         theta, reached = minimize_quadratic(self.xtx, self.xty, penalty, 0 * ones)
         excess = 0.0 if reached else excess_bound(self.xtx, self.xty, penalty, theta)
         return self.residuals(theta[None])[0], excess
+
+    def solve_precisely(self, gram: Array, error: float, alpha: float) -> tuple[Array, bool]:
+        """A ridge's vector r in double-double, and whether the sums could resolve every term.
+
+        `gram` is the double-double form of the matrix, whose entries have this relative error.
+        It is overwritten.
+        """
+        ridge = np.zeros(len(self.mean))
+        ridge[self.kept] = alpha * gram[0, 0, 0] * self.scale**2
+        add_matrix(gram, doubled(np.diag(ridge)), 1.0, 0.0)
+        intercept = np.flatnonzero(self.mean[:1])
+        places = np.concatenate([intercept, self.kept, [len(ridge) - 1]])
+        norm = np.sqrt(gram[0].diagonal()[places].clip(0.0))
+        factor = orthogonalize(submatrix(gram, places), np.zeros_like(norm), error * norm)
+        vector = np.zeros((2, len(ridge)))
+        vector[:, places] = factor.combinations[:, -1]
+        return vector, bool(factor.kept[:-1].all())
 
     def alphas(self, lasso_share: float, rows: int) -> Array:
         """From the penalty that leaves nothing, down to one that changes almost nothing."""

@@ -75,6 +75,9 @@ def test_matches_statsmodels(loss, options):
     assert model.metrics["deviance"] == pytest.approx(expected.deviance / weights.sum())
     bias = np.average(expected.resid_response, weights=weights)
     assert model.evaluate(table)["bias"] == pytest.approx(bias, abs=1e-6)
+    if loss != "tweedie":
+        figures = [model.statistics[name] for name in ("log_likelihood", "aic", "bic")]
+        assert figures == pytest.approx([expected.llf, expected.aic, expected.bic_llf], rel=1e-9)
     if loss == "poisson":
         pearson = expected.pearson_chi2 / expected.df_resid
         assert model.statistics["pearson_dispersion"] == pytest.approx(pearson)
