@@ -189,7 +189,9 @@ class Design:
             cause = (
                 f"Column {name!r} has {sizes[largest]:,} levels or more, which gives too many terms"
             )
-            advice = " To control for a category without listing its levels, name it in absorb."
+            advice = ""
+            if settings.loss in ("squared", "poisson"):
+                advice = " To control for a category without listing its levels, name it in absorb."
             advice += "" if named else f" {identifier_advice(name)}"
             raise TooManyLevelsError(too_many_terms(cause, MAX_EXACT_TERMS) + advice)
         if not named and sizes[largest] > MAX_UNNAMED_LEVELS:

@@ -67,7 +67,8 @@ _LONGEST_SQL = 20_000
 _INSTEAD = {
     **dict.fromkeys(("bs", "cr", "cc", "s", "rcs", "pspline"), "For a curve, write ns(x, 4)."),
     **dict.fromkeys(("cut", "qcut"), "Write bins(x, 4), or bins(x, c(18, 65)) with inner edges."),
-    **dict.fromkeys(("i", "interaction"), "Write a product of columns as a:b."),
+    "interaction": "Write a product of columns as a:b.",
+    "i": "For a category, write C(g) or C(g, Treatment('b')); for its product with x, C(g):x.",
     **dict.fromkeys(("ordered", "as.character"), "For a category, write C(g)."),
     **dict.fromkeys(
         ("scale", "center", "standardize"),
