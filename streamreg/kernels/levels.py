@@ -4,6 +4,7 @@
 
 A slot holds the top half of a label's hash and its code plus one, or zero if it is free. Collisions
 go to the next slot (linear probing), and a match is confirmed on the text, so it is never wrong.
+The latest labels may have no slots yet. `hash_latest` must then come before any search.
 """
 
 import numpy as np
@@ -13,7 +14,8 @@ from streamreg.kernels.hashes import Labels, extent, hash_label, is_plain, last_
 from streamreg.kernels.intrinsics import array_at, prefetch
 
 UNSEEN, MISSING = -2, -1  # The codes that are not levels.
-COUNT, SLOTS, CAPACITY, HEADER = range(4)  # The header: levels held, slots, and the most levels.
+# The header: the levels held, those of them with no slot yet, the slots, and the most levels.
+COUNT, UNHASHED, SLOTS, CAPACITY, HEADER = range(5)
 
 BAND = 64  # Labels whose cache misses are waited for together.
 _CACHED_SLOTS = 1 << 14  # A table this small has no cache misses to wait for.
@@ -114,6 +116,47 @@ def look_up(
                 plain = plain and (code >= 0 or is_plain(labels, which[k]))
             codes[np.uint64(start + k)] = code
     return plain
+
+
+@borrowing_kernel
+def hash_latest(index: Array) -> None:
+    """Give a slot to each label that has none."""
+    slots, known = _parts(index)
+    for code in range(index[COUNT] - index[UNHASHED], index[COUNT]):
+        ahead = min(code + BAND, index[COUNT] - 1)
+        prefetch(slots, hash_label(known, ahead, 0) & (len(slots) - 1))
+        hashed = hash_label(known, code, 0)
+        at = hashed & (len(slots) - 1)
+        while slots[np.uint64(at)]:
+            at = (at + 1) & (len(slots) - 1)
+        slots[np.uint64(at)] = (hashed & ~_CODE) | (code + 1)
+    index[UNHASHED] = 0
+
+
+@borrowing_kernel
+def add_numbers(index: Array, by_number: Array, numbers: Array) -> int:
+    """Each number that is UNSEEN in `by_number` takes the next code, with its digits for a label.
+
+    Returns how many of the numbers it got through before the index was full.
+    """
+    text, offsets = _parts(index)[1]
+    for i in range(len(numbers)):
+        number, ten = np.uint64(numbers[i]), np.uint64(10)
+        if by_number[number] == UNSEEN:
+            code, rest = index[COUNT], number
+            end = offsets[code] + 1
+            while rest >= ten:
+                end, rest = end + 1, rest // ten
+            if code == index[CAPACITY] or end > len(text):
+                return i
+            rest = number
+            for at in range(end - 1, offsets[code] - 1, -1):
+                text[np.uint64(at)], rest = np.uint64(48) + rest % ten, rest // ten
+            offsets[code + 1] = end
+            index[UNHASHED] += 1
+            index[COUNT] = code + 1
+            by_number[number] = code
+    return len(numbers)
 
 
 @borrowing_kernel

@@ -10,9 +10,8 @@ import polars as pl
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.levels import MISSING, UNSEEN
 from streamreg.sources.base import Kind
-from streamreg.sources.values import as_labels
 from streamreg.terms.columns import Cells
-from streamreg.terms.levels import BLANK, Levels, Lookup, cross, split
+from streamreg.terms.levels import BLANK, Levels, Lookup, as_values, cross, split
 from streamreg.terms.marks import Marks
 
 
@@ -83,21 +82,5 @@ def group_table(labels: pl.Series, kinds: dict[str, Kind]) -> pl.DataFrame:
     parts = split(labels) if len(kinds) > 1 and len(labels) else [labels] * len(kinds)
     columns = zip(kinds.items(), parts, strict=True)
     return pl.DataFrame(
-        {name: _typed(part.replace(BLANK, None), kind) for (name, kind), part in columns}
+        {name: as_values(part.replace(BLANK, None), kind) for (name, kind), part in columns}
     )
-
-
-def _typed(labels: pl.Series, kind: Kind) -> pl.Series:
-    """The first type that suits the kind and gives every label back; or else text."""
-    options = []
-    if kind in (Kind.NUMBER, Kind.SINGLE):
-        options = [labels.cast(pl.Int64, strict=False), labels.cast(pl.Float64, strict=False)]
-    elif kind is Kind.BOOLEAN:
-        options = [labels == "true"]
-    elif kind is Kind.DATE:
-        times = labels.str.replace(r"^(\S+)$", "$1 00:00:00")
-        options = [
-            labels.str.to_date("%F", strict=False),
-            times.str.to_datetime("%F %T%.f", strict=False),
-        ]
-    return next((one for one in options if as_labels(one).equals(labels)), labels)

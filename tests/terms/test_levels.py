@@ -87,6 +87,24 @@ def test_sorting_is_by_number_if_all_are_numbers(expected):
     assert list(Levels(expected[::-1]).sorted()) == expected
 
 
+def as_number(label):
+    return pl.Series([label]).cast(pl.Float64, strict=False).fill_nan(None).item()
+
+
+@given(
+    prefix=st.sampled_from(["", "", "é", "a long shared start"]),
+    labels=st.sets(st.text("a\0é", max_size=11) | st.just(BLANK), max_size=30)
+    | st.sets(st.sampled_from(["1", "01", "1.0", "2", "02", "-0", "0", "1e1", "inf", BLANK])),
+)
+def test_sorting_equals_python(prefix, labels):
+    labels = [prefix + label for label in labels]
+    numeric = all(as_number(label) is not None for label in labels if label != BLANK)
+    expected = sorted(labels, key=lambda own: (own == BLANK, numeric and as_number(own), own))
+    levels, codes = Levels(labels).renumbered()
+    assert list(levels) == expected
+    assert codes.tolist() == levels.find(labels).tolist() == [*map(expected.index, labels)]
+
+
 def test_only_usable_rows_add_levels():
     levels = Levels(["b"])
     lookup = levels.look_up(pl.Series([" a", "b", None, "c", "a", "e\u0301", "é"]))
@@ -124,3 +142,23 @@ def test_whole_numbers_get_the_codes_of_their_text():
         lookup.discover(None)
         assert levels.labels_at(lookup.codes).to_list() == numbers[chosen].astype(str).tolist()
         levels.truncate(len(levels) - (top == 9000))
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint32", "int64", "uint64"])
+def test_threads_may_add_the_same_ids_as_numbers_and_as_text(dtype):
+    levels = Levels()
+
+    def work(seed):
+        rng, told = np.random.default_rng(seed), set()
+        for step in range(1, 11):
+            numbers, usable = rng.integers(0, 3000 * step, 2500, dtype), rng.random(2500) < 0.9
+            text = pl.Series(numbers).cast(pl.String)
+            (lookup := levels.look_up(numbers if (seed + step) % 3 else text)).discover(usable)
+            told |= {*zip(text.filter(usable), lookup.codes[usable].tolist(), strict=True)}
+        return told
+
+    with ThreadPoolExecutor(4) as pool:
+        told = set().union(*pool.map(work, range(4)))
+    assert told == {(label, code) for code, label in enumerate(levels)}
+    assert list(levels.sorted()) == sorted(dict(told), key=int)
+    assert len(dict(told)) == len(levels)

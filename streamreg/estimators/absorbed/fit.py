@@ -33,7 +33,6 @@ from streamreg.passes.accumulators.statistics import LevelMoments, Moments, Tall
 from streamreg.passes.plan import Plan
 from streamreg.passes.workers import blas_threads, usable_cores
 from streamreg.terms.design import Block as LevelBlock
-from streamreg.terms.levels import Levels
 
 
 class _Solved(NamedTuple):
@@ -176,7 +175,7 @@ def _with_effects(fit: Fit, panel: Panel, values: list[Array]) -> Fit:
     for place, own, rows in zip(places, values, panel.census.by_level, strict=True):
         kept = np.flatnonzero(rows)
         if len(kept) < len(rows):
-            levels[place] = Levels(levels[place].labels_at(kept))
+            levels[place] = levels[place].at(kept)
         effects.append(Effect(own[kept], rows[kept]))
     return fit.replace(
         predictor=msgspec.structs.replace(fit.predictor, levels=levels, effects=effects)
