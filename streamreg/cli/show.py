@@ -23,19 +23,28 @@ def add_show(commands: Any) -> None:
     parser.add_argument(
         "--format", choices=("text", "markdown", "csv"), help="How to print it (default: text)."
     )
+    parser.add_argument(
+        "--effects", action="store_true", help="Print one model's absorbed effects, as CSV."
+    )
 
 
 def show(options: Options) -> None:
     """Print a model's summary, or several models side by side."""
-    from streamreg.model import side_by_side  # Slow to import, for --help.
+    from streamreg.model import outputs, side_by_side  # Slow to import, for --help.
 
     terms = split_lists(options.terms)
     if options.json and (terms or options.format):
         raise UsageError("--json prints the whole result, so it takes no --terms or --format.")
+    if options.effects and (terms or options.format or options.json or options.models[1:]):
+        raise UsageError("--effects takes one model, and no other option.")
     models = {redact(path): streamreg.load(path, with_state=False) for path in options.models}
     fits = {name: model.record for name, model in models.items()}
     first, *others = models.values()
-    if options.json:
+    if options.effects:
+        effects = first.effects()
+        with outputs.table_writer(sys.stdout.buffer, "", effects.columns) as writer:
+            writer.write(writer.render(effects))
+    elif options.json:
         results = {name: fit.result() for name, fit in fits.items()}
         print(as_json(results if others else first.record.result()))
     elif options.format == "csv" and first.record.predictor.by and not others:

@@ -114,3 +114,10 @@ def test_a_model_for_each_group(show, table):
     rows = rows_of(show("groups.json c.json"))
     assert float(rows["x"][0]) == pytest.approx(slopes["coef"].median(), rel=1e-5)
     assert rows["medians"] == ["over", "g"]
+
+
+def test_absorbed_effects_are_printed_as_csv(show, table):
+    model = streamreg.fit(table, formula="y ~ x | g", output="d.json")
+    assert pl.read_csv(show("d.json --effects").encode()).equals(model.effects())
+    assert "no absorbed effects" in show("a.json --effects", status=2)
+    assert "one model" in show("d.json a.json --effects", status=2)
