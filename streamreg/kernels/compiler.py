@@ -3,17 +3,23 @@
 Full `fastmath` is never used, as it deletes NaN checks and compensated sums.
 """
 
+import gc
 import logging
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zlib import crc32
 
 import numba
 import numpy as np
+from llvmlite import binding as llvm
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -39,12 +45,14 @@ class _Cache:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _base(self) -> Any:
+        """Made on first use: it tries writing to its folder, and a command uses few kernels."""
         from numba.core.caching import FunctionCache
 
-        self._base = FunctionCache(function)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._base, name)
+        return FunctionCache(self._function)
 
     def load_overload(self, *arguments: Any, **options: Any) -> Any:
         with suppress(Exception):
@@ -58,8 +66,6 @@ class _Cache:
             self._save(*arguments, **options)
 
     def _load(self, signature: Any, context: Any) -> Any:
-        from numba.core.runtime import rtsys
-
         saved = self._base._cache_file.load(self._key(signature, context.codegen()))
         if saved is None or saved[0] != _checksum(signature, saved[1]):
             return None
@@ -84,11 +90,54 @@ def _checksum(signature: Any, content: bytes) -> int:
     return crc32(content, crc32(str(signature).encode(), _SOURCES))
 
 
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """One function's LLVM code, compiled without the steps of numba's that gain nothing."""
+
+    _final_module: Any
+
+    def _optimize_functions(self, module: Any) -> None:
+        if _has_python_wrapper(module):  # Optimizing it once, with the final module, is enough.
+            module.data_layout = self._codegen._data_layout
+        else:
+            super()._optimize_functions(module)
+
+    def _optimize_final_module(self) -> None:
+        """Only what Python calls needs machine code: a kernel links in a copy of each helper."""
+        module = self._final_module
+        if _has_python_wrapper(module):
+            super()._optimize_final_module()
+            return
+        for function in module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = "linkonce_odr"  # Several helpers may bring the same one.
+        # numba writes to the variable that points to the function's environment, so that is kept.
+        kept = (str(each) for each in module.global_variables if "NumbaEnv" in each.name)
+        self._shared_module, self._final_module = module, llvm.parse_assembly("\n".join(kept))
+
+
+def _has_python_wrapper(module: Any) -> bool:
+    return any(function.name.startswith("_ZN7cpython") for function in module.functions)
+
+
+class _Compiler(Compiler):  # type: ignore[misc]
+    """Compiles a kernel and all that it calls, numba's own functions too, into `_Library`s."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        rtsys.initialize(self.state.targetctx)  # numba's runtime has no wrapper, yet must run.
+        codegen = self.state.targetctx.codegen()
+        with ExitStack() as undo:
+            undo.callback(setattr, codegen, "_library_class", codegen._library_class)
+            codegen._library_class = _Library
+            if gc.isenabled():  # Searching for cycles would be a tenth of the time.
+                undo.callback(gc.enable)
+                gc.disable()
+            return super().compile_extra(function)
+
+
 def _compile(function: Function, **flags: Any) -> Function:
     flags |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(function, **flags)
-    with suppress(Exception):  # As when no folder is writable: each process compiles for itself.
-        dispatcher._cache = _Cache(function)
+    dispatcher = numba.njit(function, pipeline_class=_Compiler, **flags)
+    dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 

@@ -1,9 +1,11 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
 
 import numba.core.caching
+import numpy as np
 import pytest
 
 from streamreg.kernels import compiler
@@ -83,3 +85,25 @@ def test_an_edit_to_a_family_outdates_the_cache(tmp_path):
         printed = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
         assert printed.strip() == answer
         assert list((tmp_path / "cache").rglob("*.nbc"))
+
+
+def test_a_helper_gets_machine_code_only_within_its_kernels(cache):
+    @compiler.helper
+    def padded(values):
+        if not len(values):
+            raise ValueError("empty")
+        return np.concatenate((np.zeros(1), values))
+
+    total = compiler.kernel(lambda values: padded(values).sum())
+    assert total(np.array([1.0, 2.0])) == 3
+    with pytest.raises(ValueError, match="empty"):
+        total(np.empty(0))
+    (compiled,) = padded.overloads.values()
+    assert not compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def test_a_failed_compilation_leaves_other_code_as_it_was(cache):
+    with pytest.raises(numba.TypingError):
+        compiler.kernel(triple)(None)
+    assert gc.isenabled()
+    assert numba.cfunc("int64(int64)")(triple).ctypes(14) == 42
