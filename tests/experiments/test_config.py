@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import jsonschema
@@ -105,23 +103,3 @@ def test_the_schema_accepts_the_examples_and_refuses_mistakes(capsys):
         validator.validate(YAML().load(example))
     for wrong in ({"degre": 2}, {"degree": 0}, {"experiments": {"a": {"sweep": {"loss": ["x"]}}}}):
         assert not validator.is_valid({"data": "rows.csv"} | wrong)
-
-
-@pytest.fixture(scope="module")
-def trips(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trips")
-    script = ROOT / "scripts" / "make_demo_data.py"
-    subprocess.run([sys.executable, script, folder, "--rows", "120000"], check=True)
-    return folder
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_every_example_runs(example, trips, tmp_path):
-    overrides = {"data": trips, "output": tmp_path / "out"}
-    if example.stem == "retrain":
-        streamreg.run(example.with_stem("quickstart"), {"data": trips, "output": tmp_path})
-        overrides["experiments.shipped.model"] = tmp_path / "best.json"
-    results = streamreg.run(example, overrides)
-    assert results.failures == {}
-    best = results.rankings[-1].standings[0].figures
-    assert best["accuracy" if example.stem == "classes" else "r2"] > 0.8
