@@ -58,7 +58,8 @@ def typed_dict(name: str, bases: str, settings: Collection[str]) -> str:
 
 
 def source() -> str:
-    fitting, later, online = set(FITTING), set(LATER_DATA), set(ONLINE)
+    fitting = set(FITTING) - {"by"}  # `fit` names it, as it decides the type of the result.
+    later, online = set(LATER_DATA), set(ONLINE)
     classes = [
         typed_dict("_Reading", "TypedDict", later & online),
         typed_dict("_Learning", "_Reading", (fitting & online) - later),

@@ -67,7 +67,6 @@ class FitKeywords(_Learning, LaterDataKeywords, total=False):
     absorb: OneOrMore | None
     endogenous: OneOrMore | None
     instruments: OneOrMore | None
-    by: OneOrMore | None
     holdout: float | None
     holdout_where: str | None
     split_by: str | None
