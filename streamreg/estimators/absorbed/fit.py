@@ -20,6 +20,7 @@ from streamreg.estimators.assembly import training_figures
 from streamreg.estimators.covariance import likelihood_figures, needs_sandwich
 from streamreg.estimators.least_squares.columns import Columns
 from streamreg.estimators.least_squares.two_stage import INSTRUMENT
+from streamreg.estimators.likelihood import likelihood_from, saturated_sums
 from streamreg.estimators.task import Task
 from streamreg.families import Figures
 from streamreg.families.base import squared_figures
@@ -137,16 +138,20 @@ def _squared_figures(task: Task, solved: _Solved, terms: int) -> tuple[Figures, 
 
 
 def _count_figures(task: Task, solved: _Solved, terms: int) -> tuple[Figures, Figures]:
-    def measure(block: Block) -> Metrics:
-        (metrics := Metrics(task.loss, solved.point.score)).update(block.rows)
-        return metrics
+    def measure(block: Block) -> Bundle:
+        metrics = partial(Metrics, task.loss, solved.point.score)
+        totals = Bundle({"metrics": metrics, "saturated": saturated_sums(task.loss)})
+        totals.update(block.rows)
+        return totals
 
     within, moments = solved.within, solved.described["moments"]
-    metrics = merged(within.panel.map(measure))
+    totals = merged(within.panel.map(measure))
+    metrics = totals["metrics"]
     statistics: Figures = {"singletons": solved.singletons, "separated": solved.separated}
     statistics["dispersion"] = 1.0
     if metrics.rows > terms:
         statistics["pearson_dispersion"] = within.estimate.residual_squares / (metrics.rows - terms)
+    statistics |= likelihood_from(totals["saturated"], metrics, terms)
     return training_figures(metrics, within.columns.terms, moments), statistics
 
 
