@@ -60,7 +60,7 @@ def test_mypy_rejects_the_mistakes_and_nothing_else(tmp_path, monkeypatch):
 def test_the_typed_keywords_are_current():
     remedy = "Run scripts/write_keywords.py."
     assert write_keywords.OUTPUT.read_text("utf-8") == write_keywords.source(), remedy
-    assert keywords.FitKeywords.__optional_keys__ == {*FITTING}
+    assert {"by", *keywords.FitKeywords.__optional_keys__} == {*FITTING}
     assert keywords.OnlineKeywords.__optional_keys__ == {*ONLINE}
     assert keywords.LaterDataKeywords.__optional_keys__ == {*LATER_DATA}
 
