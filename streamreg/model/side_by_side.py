@@ -8,6 +8,7 @@ import numpy as np
 
 from streamreg.errors import printable
 from streamreg.model import group_tables
+from streamreg.model.effects import effect_names
 from streamreg.model.outputs import csv_lines, table_writer
 from streamreg.model.record import Fit
 from streamreg.model.selection import Selection, select
@@ -114,7 +115,7 @@ def _figures(fits: Mapping[str, Fit]) -> list[list[Value]]:
     """What the models are, then their metrics on each set of rows, then their statistics."""
     sections = [_sections(fit) for fit in fits.values()]
     rows = []
-    for section in ("about", "training", "progressive", "recent", "holdout", "statistics"):
+    for section in ("about", "absorbed", "training", "progressive", "recent", "holdout", "statistics"):
         found = [own.get(section, {}) for own in sections]
         rows += _joined([{name: (value, None) for name, value in own.items()} for own in found])
     return [row for row in rows if any(value is not None for value in row[1:])]
@@ -126,7 +127,9 @@ def _sections(fit: Fit) -> dict[str, Mapping[str, Value]]:
         for basis, figures in figure_sets(fit).items()
     }
     statistics = {label_of(name): value for name, value in fit.statistics.items()}
-    return {"about": _about(fit), **metrics, "statistics": statistics}
+    effects = zip(effect_names(fit.predictor.recipe), fit.predictor.effects, strict=False)
+    absorbed = {f"absorbed {name}": count_of(len(own.values), "level") for name, own in effects}
+    return {"about": _about(fit), "absorbed": absorbed, **metrics, "statistics": statistics}
 
 
 def _about(fit: Fit) -> dict[str, Value]:
@@ -134,6 +137,8 @@ def _about(fit: Fit) -> dict[str, Value]:
     return {
         "target": outcome(fit),
         "loss": settings.loss,
+        "weights": settings.weights,
+        "instruments": ", ".join(settings.instruments) or None,
         "medians over": " and ".join(settings.by) or None,
         "penalty": settings.penalty if settings.penalized else None,
         "alpha": fit.alpha if settings.penalized else None,

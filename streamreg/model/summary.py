@@ -88,7 +88,8 @@ def outcome(fit: Fit) -> str:
 
 def title(fit: Fit) -> str:
     loss, settings = fit.predictor.loss, fit.settings
-    parts = [f"{loss.title.format(loss.parameter)} of {outcome(fit)}"]
+    method = "Two-stage least squares" if settings.endogenous else loss.title.format(loss.parameter)
+    parts = [f"{method} of {outcome(fit)}"]
     if settings.by:
         parts.append(f"for each {' and '.join(settings.by)}")
     if settings.weights:
