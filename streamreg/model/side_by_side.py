@@ -115,7 +115,15 @@ def _figures(fits: Mapping[str, Fit]) -> list[list[Value]]:
     """What the models are, then their metrics on each set of rows, then their statistics."""
     sections = [_sections(fit) for fit in fits.values()]
     rows = []
-    for section in ("about", "absorbed", "training", "progressive", "recent", "holdout", "statistics"):
+    for section in (
+        "about",
+        "absorbed",
+        "training",
+        "progressive",
+        "recent",
+        "holdout",
+        "statistics",
+    ):
         found = [own.get(section, {}) for own in sections]
         rows += _joined([{name: (value, None) for name, value in own.items()} for own in found])
     return [row for row in rows if any(value is not None for value in row[1:])]

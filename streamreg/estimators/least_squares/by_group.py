@@ -81,7 +81,10 @@ def _first_shift(task: Task) -> Array:
 
 
 class _Solver:
-    """In each array the first axis is the group. The frame's last term is the target."""
+    """Solves a batch of groups at once. The frame's last term is the target.
+
+    The group is the last axis of each array, so that numpy's inner loops are long ones.
+    """
 
     def __init__(self, terms: Terms, space: Space, spans_constant: bool) -> None:
         self._terms, self._space, self._centres_r2 = terms, space, spans_constant
@@ -104,67 +107,73 @@ class _Solver:
         return GroupFits(*results)
 
     def _solve(self, table: Array) -> GroupFits:
-        settings, frame, design = self._settings, self._frame, self._terms.design
-        rows, weight = table[:, ROWS], table[:, WEIGHT, None]
+        settings, frame = self._settings, self._frame
+        rows, weight = table[:, ROWS].copy(), table[:, WEIGHT].copy()
         means, comoments = unpacked(table, self._space.size)
-        present = self._present(means)
-        products = frame.T @ comoments @ frame
-        variance = products.diagonal(axis1=1, axis2=2) / weight
-        norms = np.sqrt(comoments.diagonal(axis1=1, axis2=2)) @ np.abs(frame)
-        total = products[:, -1, -1] + weight[:, 0] * (means @ frame[:, -1]) ** 2 * (
-            not self._centres_r2
-        )
+        products = _times(frame.T, frame.T @ comoments)
+        spread = _diagonal(products).copy()  # Each term's sum of squares about its mean.
+        norms = np.abs(frame.T) @ np.sqrt(_diagonal(comoments))  # These bound the rounding.
+        sums = frame.T @ means * np.sqrt(weight)
+        total = spread[-1] if self._centres_r2 else spread[-1] + sums[-1] ** 2
         if not settings.intercept:
-            sums = means @ frame * np.sqrt(weight)
-            products += sums[:, :, None] * sums[:, None]
-            norms += np.abs(means) @ np.abs(frame) * np.sqrt(weight)
+            products += sums[:, None] * sums
+            norms += np.abs(frame.T) @ np.abs(means) * np.sqrt(weight)
 
+        present = self._present(means)
         candidates = self._candidates(present)
-        floors = np.where(candidates, _DEPENDENT * norms[:, :-1] ** 2, np.inf)
-        matrix, varies = products[:, :-1, :-1].copy(), variance[:, :-1] * weight > floors
+        floors = np.where(candidates, _DEPENDENT * norms[:-1] ** 2, np.inf)
+        matrix = products[:-1, :-1].copy()
         if settings.penalized:  # As in any fit, the penalty is on the standardized terms.
-            scale = np.where(varies, variance[:, :-1], 0.0 if settings.intercept else 1.0)
-            np.einsum("gii->gi", matrix)[:] += float(settings.alpha) * weight * scale * candidates
+            scale = np.where(spread[:-1] > floors, spread[:-1], 0 if settings.intercept else weight)
+            _diagonal(matrix)[:] += float(settings.alpha) * scale * candidates
         root = inverse_roots(matrix, floors)
-        kept = root.diagonal(axis1=1, axis2=2) > 0
-        theta = (root @ (products[:, -1:, :-1] @ root).mT)[:, :, 0]
-        residual = np.column_stack([-theta, np.ones(len(table))])
-        squares = np.einsum("gi,gij,gj->g", residual, products, residual)
-        squares[squares <= _EXACT * np.einsum("gi,gi->g", np.abs(residual), norms) ** 2] = 0.0
+        kept = _diagonal(root) > 0
+        theta = np.einsum("ijg,jg->ig", root, np.einsum("ig,ijg->jg", products[-1, :-1], root))
+        residual = np.vstack([-theta, np.ones(len(table))])
+        squares = (np.einsum("ijg,jg->ig", products, residual) * residual).sum(axis=0)
+        squares[squares <= _EXACT * (np.abs(residual) * norms).sum(axis=0) ** 2] = 0.0
 
-        beta, root = -residual @ frame.T, frame[:, :-1] @ root
-        if settings.intercept:
-            beta[:, 0] -= np.einsum("gi,gi->g", beta, means)
-            root[:, 0] -= (means[:, None] @ root)[:, 0]
-        beta[:, 0] += self._space.shift[-1]
-        beta[:, design.target] = 0.0
-        spread = ((self._raw @ root) ** 2).sum(axis=2)
-        spread += self._raw[:, 0] ** 2 / weight * settings.intercept
-        df = rows - kept.sum(axis=1) - settings.intercept
-
-        if settings.penalized:
-            reasons = np.where(rows < 2, TOO_SMALL, FITTED)
-        else:
-            lost = (~kept & (self._slopes < design.width)).any(axis=1)
-            small = (df < 1) | (lost & (rows <= candidates.sum(axis=1) + settings.intercept))
-            reasons = np.select([small, lost], [TOO_SMALL, DEGENERATE], FITTED)
+        df = rows - kept.sum(axis=0) - settings.intercept
+        reasons = self._reasons(rows, df, candidates, kept)
         blank = np.where(reasons == FITTED, 0.0, np.nan)
-        has_value = np.ones((len(table), len(self._raw)), bool)
-        has_value[:, self._terms.places != 0] = kept
-        values = np.where(has_value, beta @ self._raw.T, np.nan) + blank[:, None]
+        beta, variances = self._coefficients(residual, root, means, weight)
+        values = self._raw @ beta + blank
+        values[self._terms.places != 0] += np.where(kept, 0.0, np.nan)
         with np.errstate(divide="ignore", invalid="ignore"):
-            errors = np.sqrt(spread * (squares / df)[:, None]) + 0 * values
+            errors = np.sqrt(variances * (squares / df))
             r2 = np.where(total > 0, 1 - squares / total, np.nan) + blank
-        errors += np.nan if settings.penalized else 0.0
-        beta = np.where(present, beta, np.nan) + blank[:, None]
-        mse = squares / weight[:, 0] + blank
-        return GroupFits(rows, reasons.astype(np.int64), beta, values, errors, mse, r2)
+        errors[np.isnan(values) | settings.penalized] = np.nan
+        beta = np.where(present, beta, np.nan) + blank
+        return GroupFits(rows, reasons, beta.T, values.T, errors.T, squares / weight + blank, r2)
+
+    def _coefficients(
+        self, residual: Array, root: Array, means: Array, weight: Array
+    ) -> tuple[Array, Array]:
+        """Those of the basis, and the variances of the raw ones for a residual variance of one."""
+        beta, root = self._frame @ -residual, _times(self._frame[:, :-1], root)
+        of_mean = 0.0
+        if self._settings.intercept:
+            beta[0] -= (beta * means).sum(axis=0)
+            root[0] -= np.einsum("ig,ijg->jg", means, root)
+            of_mean = self._raw[:, :1] ** 2 / weight
+        beta[0] += self._space.shift[-1]
+        beta[self._terms.design.target] = 0.0
+        root = _times(self._raw, root)
+        return beta, np.einsum("ijg,ijg->ig", root, root) + of_mean
+
+    def _reasons(self, rows: Array, df: Array, candidates: Array, kept: Array) -> Array:
+        """Why each group has no model, or else FITTED."""
+        if self._settings.penalized:
+            return np.where(rows < 2, TOO_SMALL, FITTED)
+        lost = ~kept[self._slopes < self._terms.design.width].all(axis=0)
+        small = (df < 1) | (lost & (rows <= candidates.sum(axis=0) + self._settings.intercept))
+        return np.select([small, lost], [TOO_SMALL, DEGENERATE], FITTED)
 
     def _present(self, means: Array) -> Array:
         """Which terms of the basis each group has: all but those of the levels that it lacks."""
         present, terms = np.ones(means.shape, bool), self._terms
         for block in terms.design.blocks:
-            present[:, terms.span(block)] = means[:, terms.span(block._replace(multiplier=0))] > 0
+            present[terms.span(block)] = means[terms.span(block._replace(multiplier=0))] > 0
         return present
 
     def _candidates(self, present: Array) -> Array:
@@ -172,10 +181,22 @@ class _Solver:
         candidates, terms = present.copy(), self._terms
         for block in terms.wanted_blocks:
             if len(terms.design.factors[block.factor]) == 1 and terms.contrasted(block):
-                levels = candidates[:, terms.span(block)]
-                lacking = np.flatnonzero(~levels[:, terms.references[block.factor]])
-                levels[lacking, levels[lacking].argmax(axis=1)] = False
-        return candidates[:, self._slopes]
+                levels = candidates[terms.span(block)]
+                lacking = np.flatnonzero(~levels[terms.references[block.factor]])
+                levels[levels[:, lacking].argmax(axis=0), lacking] = False
+        return candidates[self._slopes]
+
+
+def _times(matrix: Array, stack: Array) -> Array:
+    """The product of one matrix with each group's."""
+    product: Array = np.tensordot(matrix, stack, 1)
+    return product
+
+
+def _diagonal(stack: Array) -> Array:
+    """A view of the diagonal of each group's matrix."""
+    diagonal: Array = np.einsum("iig->ig", stack)
+    return diagonal
 
 
 def _pooled_figures(table: Array, mse: Array, space: Space) -> Figures:
@@ -192,7 +213,7 @@ def fit_of_group(fit: Fit, group: int) -> Fit:
     """The ordinary fit on one group's rows, from the sums in the state."""
     whole, shift, terms = fit.predictor.recipe, fit.predictor.shift, fit.terms
     design, own = Design(whole.replace(by=())), fit.private_state["comoments"][group]
-    (means,), (comoments,) = unpacked(own[None], terms.size)
+    means, comoments = (part[..., 0] for part in unpacked(own[None], terms.size))
     comoments[0, 0] = own[WEIGHT]
     others = np.arange(1, terms.size)
     uncentre = ChangeOfBasis(others, 0 * others, doubled(means[1:]))
@@ -205,7 +226,7 @@ def fit_of_group(fit: Fit, group: int) -> Fit:
         *(terms.span(b).start + present[b.factor] for b in design.blocks),
     ]
     levels = [
-        Levels(own.labels_at(present[f])) if f in present else own
+        own.at(present[f]) if f in present else own
         for f, own in enumerate(fit.predictor.levels[: len(design.factors)])
     ]
     matrix = submatrix(matrix, np.concatenate(places))

@@ -12,6 +12,9 @@ from streamreg.passes.accumulators.base import Accumulator, State
 from streamreg.terms.design import Design
 from streamreg.terms.rows import Rows
 
+# A kernel for just this number of terms is twice as fast, but takes a second to compile.
+_UNROLLED_TERMS, _UNROLLED_ROWS = 12, 50_000
+
 
 def table_width(size: int) -> int:
     """The length of a group's row, for a basis of this many terms."""
@@ -55,7 +58,7 @@ class Comoments(Accumulator):
         if len(other._table):
             self._reserve(list(map(max, self.sizes, other.sizes)))
             other._reserve(self.sizes)
-            kernels.add_groups(other._table[: other._groups], self._size, self._table)
+            kernels.add_groups(other._table[: other._groups], self._size - 1, self._table)
 
     def recode(self, maps: Sequence[Array]) -> None:
         self._flush()
@@ -80,9 +83,12 @@ class Comoments(Accumulator):
         for rows in waiting:
             self._reserve(list(map(max, self.sizes, (rows.codes.max(axis=1) + 1).tolist())))
             basis, blocks = self._design.basis(self._shift), self._design.block_table(self.sizes)
-            view, (groups,) = rows.numbers.view, rows.group_codes
+            view, (groups,), terms = rows.numbers.view, rows.group_codes, self._size - 1
+            length = (
+                (0,) * terms if terms <= _UNROLLED_TERMS and len(rows) >= _UNROLLED_ROWS else ()
+            )
             kernels.add_rows(
-                view, rows.codes, basis, blocks, rows.weights, groups, self._size, self._table
+                view, rows.codes, basis, blocks, rows.weights, groups, terms, self._table, length
             )
 
     def _reserve(self, sizes: list[int]) -> None:
@@ -114,13 +120,13 @@ def columns_of(term: int, size: int) -> tuple[int, int]:
 
 
 def unpacked(table: Array, size: int) -> tuple[Array, Array]:
-    """Each group's means, and its matrix of co-moments. The constant is among the terms again."""
-    means = table[:, MEANS - 1 : MEANS + size - 1].copy()
-    means[:, 0] = 1.0
+    """The means and the matrix of co-moments, with the constant term, and groups on a last axis."""
+    columns = table.T.copy()
+    means = columns[MEANS - 1 : MEANS + size - 1]
     a, b = np.indices((size, size)) - 1
-    columns = MEANS + size - 1 + _packed(np.maximum(a, b), np.minimum(a, b))
-    comoments = table.take(columns, axis=1, mode="clip")
-    comoments[:, 0] = comoments[:, :, 0] = 0.0
+    places = MEANS + size - 1 + _packed(np.maximum(a, b), np.minimum(a, b))
+    comoments = columns.take(places, axis=0, mode="clip")
+    means[0], comoments[0], comoments[:, 0] = 1.0, 0.0, 0.0
     return means, comoments
 
 

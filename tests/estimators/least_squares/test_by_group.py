@@ -39,6 +39,21 @@ CHOICES = {
 }
 
 
+def test_long_chunks_give_the_sums_of_short_ones():
+    """They have a kernel of their own, which is compiled for their number of terms."""
+    table, options = sales(70_000), PLAIN | {"weights": "w", "features": ["x", "z", "day"]}
+    long, short = (
+        streamreg.fit(table, by="store", chunk_rows=rows, **options).table()
+        for rows in (len(table), 10_000)
+    )
+    assert_allclose(long[:, 3:], short[:, 3:], rtol=1e-9, atol=1e-12)
+    north = table.filter(store="north")
+    design = north.select(1, "x", "z", b=pl.col("day") == "b", c=pl.col("day") == "c")
+    expected = sm.WLS(north["y"].to_numpy(), design.to_numpy(), north["w"].to_numpy()).fit()
+    assert_allclose(long.filter(store="north")["coef"], expected.params, rtol=1e-9)
+    assert_allclose(long.filter(store="north")["std_error"], expected.bse, rtol=1e-9)
+
+
 @settings(max_examples=40)
 @given(st.fixed_dictionaries({}, optional=CHOICES))
 def test_each_group_gets_the_fit_on_its_own_rows(options):
