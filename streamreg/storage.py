@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
@@ -174,7 +174,7 @@ def move(source: str, target: str) -> None:
 
 
 def remove(path: str) -> None:
-    """Remove a file if it is there, and its folder if that leaves it empty."""
+    """Remove a file if it is there."""
     if not exists(path):
         return
     with storage_errors(f"remove {redact(path)}"):
@@ -183,8 +183,6 @@ def remove(path: str) -> None:
             with_retries(lambda: system.delete_file(key))
         else:
             os.remove(local_path(path))
-            with suppress(OSError):
-                os.rmdir(folder_of(path))
 
 
 def refuse_overwrite(output: AnyPath, inputs: Iterable[AnyPath]) -> None:

@@ -26,7 +26,7 @@ from streamreg.kernels.elementary import exp
 
 @summing_kernel
 def descend(
-    paces: Array,
+    class_rates: Array,
     rule: Rule,
     rows: Item,
     terms: Array,
@@ -35,9 +35,9 @@ def descend(
     touched: Array,
     trace: Array,
 ) -> None:
-    """Learn from rows in order. Each class's rate is multiplied by its pace."""
+    """Learn from rows in order. `class_rates` multiply the rate, for each class."""
     dense, (starts, slots, values), y, weights, _ = rows
-    width, classes, slope = dense.shape[1], len(paces), np.empty(len(paces))
+    width, classes, slope = dense.shape[1], len(class_rates), np.empty(len(class_rates))
     theta, gradient = state[THETA].reshape(-1, classes), state[GRADIENT].reshape(-1, classes)
     seen, filled, count = clock[SEEN], clock[FILLED], clock[TOUCHED]
     position, parts_per_row = seen % rule.epoch_rows, trace.shape[1] / rule.epoch_rows
@@ -58,15 +58,15 @@ def descend(
         part = int(position * parts_per_row)
         trace[0, part] += weight * cost
         trace[1, part] += weight
-        force = weight
+        damped_weight = weight
         if rule.optimizer == AUTO and cost > 0:  # No row's step goes past where its cost would end.
             speed = 0.0
             for k in range(classes):
-                speed += paces[k] * slope[k] ** 2
-            force /= 1.0 + weight * reach * speed / cost
+                speed += class_rates[k] * slope[k] ** 2
+            damped_weight /= 1.0 + weight * reach * speed / cost
         for j in range(width):
             for k in range(classes):
-                gradient[j, k] += force * dense[i, j] * slope[k]
+                gradient[j, k] += damped_weight * dense[i, j] * slope[k]
         for entry in range(starts[i], starts[i + 1]):
             slot, value = np.uint32(slots[entry]), values[entry]
             if terms[MASS, slot * classes] > 0:
@@ -75,7 +75,7 @@ def descend(
                     count += 1
                 state[PRESENCE, slot] += weight * value**2 + 1e-300
                 for k in range(classes):
-                    gradient[slot, k] += force * value * slope[k]
+                    gradient[slot, k] += damped_weight * value * slope[k]
         seen, filled, position = seen + 1, filled + 1, position + 1
         if filled < rule.batch_size and position < rule.epoch_rows:
             continue
@@ -83,18 +83,21 @@ def descend(
         for j in range(width):
             if rule.penalized or rule.optimizer == ADAGRAD:
                 for k in range(classes):
-                    move(rule, state, terms, j * classes + k, rate * paces[k], filled, 1.0)
+                    move(rule, state, terms, j * classes + k, rate * class_rates[k], filled, 1.0)
             else:
                 step = rate if rule.optimizer == AUTO else rate / filled
                 for k in range(classes):
-                    theta[j, k] -= step * paces[k] * gradient[j, k]
+                    theta[j, k] -= step * class_rates[k] * gradient[j, k]
                     gradient[j, k] = 0.0
         for t in range(count):
             level = touched[t]
             mass = terms[MASS, level * classes]
-            dose, own = state[PRESENCE, level] / (filled * mass), rate_at(rule, seen - filled, mass)
+            repeats, own = (
+                state[PRESENCE, level] / (filled * mass),
+                rate_at(rule, seen - filled, mass),
+            )
             for k in range(classes):
-                move(rule, state, terms, level * classes + k, own * paces[k], filled, dose)
+                move(rule, state, terms, level * classes + k, own * class_rates[k], filled, repeats)
             state[PRESENCE, level] = 0.0
         filled = count = 0
     clock[SEEN], clock[FILLED], clock[TOUCHED] = seen, filled, count

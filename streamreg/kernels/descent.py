@@ -18,7 +18,9 @@ _TILE = 36 * LANES  # Rows scaled at a time. At a power of two, terms would shar
 PLAIN, ADAGRAD, AUTO = range(3)
 SEEN, FILLED, TOUCHED = range(3)  # The clock: rows so far, rows and levels in the open batch.
 THETA, GRADIENT, SQUARES, PRESENCE = range(4)  # The rows of the state, a column for each term.
-MASS, L1, L2 = range(3)  # The rows of the terms' constants. A level with no mass stays at zero.
+# The rows of the terms' constants. A term's mass is its mean square, which for a level is its share
+# of the rows. A level with no mass stays at zero.
+MASS, L1, L2 = range(3)
 
 
 Item = tuple[Array, Sparse, Array, Array, Array]
@@ -59,18 +61,18 @@ def curvature_ahead(cost: float, slope: float, curvature: float) -> float:
 
 @helper
 def move(
-    rule: Rule, state: Array, terms: Array, j: int, rate: float, rows: float, dose: float
+    rule: Rule, state: Array, terms: Array, j: int, rate: float, rows: float, repeats: float
 ) -> None:
-    """Step term j by its gradient, summed over `rows` rows, with `dose` times its penalty."""
-    slope = state[GRADIENT, j] / rows + dose * terms[L2, j] * state[THETA, j]
+    """Step term j by its gradient, summed over `rows` rows, with `repeats` times its penalty."""
+    slope = state[GRADIENT, j] / rows + repeats * terms[L2, j] * state[THETA, j]
     if rule.optimizer == AUTO:
-        rate = min(rate * rows, 1.0 / (dose * terms[L2, j]))
+        rate = min(rate * rows, 1.0 / (repeats * terms[L2, j]))
     elif rule.optimizer == ADAGRAD:
         state[SQUARES, j] += slope * slope
         rate = rate / np.sqrt(state[SQUARES, j]) if state[SQUARES, j] > 0 else 0.0
     moved = state[THETA, j] - rate * slope
     if terms[L1, j] > 0 and np.isfinite(moved):
-        moved = soft_threshold(moved, rate * dose * terms[L1, j])
+        moved = soft_threshold(moved, rate * repeats * terms[L1, j])
     state[THETA, j], state[GRADIENT, j] = moved, 0.0
 
 
@@ -150,7 +152,7 @@ def descend(
             score += row[j] * theta[j]
             length += row[j] * row[j]
         rate = rate_at(rule, seen - filled, 1.0)
-        reach = rate * length
+        reach = rate * length  # How far a step would move this row's score, for a slope of one.
         for k in range(starts[i], starts[i + 1]):
             slot, value = slots[k], values[k]
             if terms[MASS, slot] > 0:
@@ -192,8 +194,8 @@ def descend(
         for t in range(count):  # A level takes its penalty when it occurs, scaled up to match.
             slot = touched[t]
             mass = terms[MASS, slot]
-            dose = state[PRESENCE, slot] / (filled * mass)
-            move(rule, state, terms, slot, rate_at(rule, seen - filled, mass), filled, dose)
+            repeats = state[PRESENCE, slot] / (filled * mass)
+            move(rule, state, terms, slot, rate_at(rule, seen - filled, mass), filled, repeats)
             state[PRESENCE, slot] = 0.0
         filled = count = 0
     clock[SEEN], clock[FILLED], clock[TOUCHED] = seen, filled, count

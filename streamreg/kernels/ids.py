@@ -1,4 +1,4 @@
-"""An epoch over many ids: each level is shrunk by what it has shown, in time for a row's own terms.
+"""An epoch over many ids: each level is shrunk toward zero, the less the more rows it has had.
 
 A level keeps a precision, the curvature of its rows so far, and its evidence. Its effect is
 evidence / (precision + prior): a Kalman filter with a diagonal covariance, as in the online

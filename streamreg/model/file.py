@@ -6,6 +6,7 @@ Loading either file runs no code.
 """
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -83,8 +84,12 @@ def save(fit: Fit, path: AnyPath) -> None:
 
 
 def remove(path: str) -> None:
+    """A run's model, its state, and its folder if that leaves it empty."""
     for file in (_state_path(path, pending=True), _state_path(path), path):
         storage.remove(file)
+    if not storage.is_remote(path):
+        with suppress(OSError):
+            os.rmdir(storage.folder_of(path))
 
 
 def load(path: AnyPath, with_state: bool = True) -> Fit:

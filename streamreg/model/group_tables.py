@@ -69,7 +69,7 @@ def digest(fit: Fit, terms: Collection[str]) -> list[str]:
     for reason in np.setdiff1d(own.reasons, [FITTED]).astype(int).tolist():
         failed = np.flatnonzero(own.reasons == reason)
         labels = fit.predictor.levels[-1].labels_at(failed[:5]).str.replace_all(JOIN, "/")
-        examples = listed([*labels, *[""] * (len(failed) - len(labels))], 5)
+        examples = listed(labels.to_list(), 5, len(failed))
         lines.append(
             f"No model for {count_of(len(failed), 'group')} ({REASONS[reason]}): {examples}."
         )

@@ -27,6 +27,7 @@ from streamreg.model.tables import estimates
 Value = str | int | float | None
 Column = dict[str, tuple[Value, Value]]  # By the row's name: a value, and any standard error.
 
+_SECTIONS = ("about", "absorbed", "training", "progressive", "recent", "holdout", "statistics")
 # An underscore inside a word is plain text, and so are = ^ ( ) and the rest.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
@@ -115,15 +116,7 @@ def _figures(fits: Mapping[str, Fit]) -> list[list[Value]]:
     """What the models are, then their metrics on each set of rows, then their statistics."""
     sections = [_sections(fit) for fit in fits.values()]
     rows = []
-    for section in (
-        "about",
-        "absorbed",
-        "training",
-        "progressive",
-        "recent",
-        "holdout",
-        "statistics",
-    ):
+    for section in _SECTIONS:
         found = [own.get(section, {}) for own in sections]
         rows += _joined([{name: (value, None) for name, value in own.items()} for own in found])
     return [row for row in rows if any(value is not None for value in row[1:])]

@@ -66,9 +66,10 @@ def by_column(counts: Mapping[str, int]) -> str:
     return listed([f"{name} {count:,}" for name, count in ranked])
 
 
-def listed(names: Sequence[str], most: int = 20) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def listed(names: Sequence[str], most: int = 20, out_of: int = 0) -> str:
+    """The first few names, and a count of the others. They may be the first `out_of` more."""
+    others = max(len(names), out_of) - most
+    return ", ".join(names[:most]) + (f" and {others:,} more" if others > 0 else "")
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -159,9 +160,8 @@ def remarks(fit: Fit) -> Iterator[str]:
     dropped = np.flatnonzero(np.isnan(fit.values))
     # Most of a hash table may be empty, and each group has coefficients of its own.
     if len(dropped) and not (fit.settings.hash_bits or fit.predictor.by):
-        more = f" and {len(dropped) - 20:,} more" * (len(dropped) > 20)
-        names = listed(fit.terms.names_at(dropped[:20]))
-        yield f"Dropped, as constant or dependent on earlier terms: {names}{more}."
+        names = listed(fit.terms.names_at(dropped[:20]), 20, len(dropped))
+        yield f"Dropped, as constant or dependent on earlier terms: {names}."
     if fit.rows_skipped:
         causes = f"; missing values: {by_column(fit.missing)}" if fit.missing else ""
         yield f"Skipped {count_of(fit.rows_skipped, 'row')}{causes}."

@@ -42,16 +42,17 @@ def class_curvatures(objective: ClassObjective, sample: Rows, theta: Array) -> t
     """Each row's curvature, summed over its scores, and each class's share of them all."""
     beta, by_row, by_class = objective.beta(theta), [], np.zeros(objective.space.scores)
     for rows in bands(sample, len(by_class)):
-        curvature = objective.loss.evaluate(objective.space.times(rows, beta), rows.y, UNWEIGHTED)[
-            2
-        ]
+        scores = objective.space.times(rows, beta)
+        _, _, curvature = objective.loss.evaluate(scores, rows.y, UNWEIGHTED)
         by_row.append(curvature.sum(axis=0))
         by_class += curvature @ rows.full_weights
     by_class = by_class / (by_class.sum() or 1.0) + 0.01 * objective.shares
     return np.concatenate(by_row), by_class / by_class.sum()
 
 
-def spread(objective: Objective, moments: Curvature, shares: Array | None = None) -> Curvature:
+def across_classes(
+    objective: Objective, moments: Curvature, shares: Array | None = None
+) -> Curvature:
     """From the terms' mean products, the shape of the Hessian in θ.
 
     `shares` is each class's part of the curvature; by default, its part of the rows.

@@ -6,9 +6,10 @@ from streamreg.estimators.assembly import assemble, training_figures
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.cross_validation import with_choice
 from streamreg.estimators.descent.classes import of_one_class
+from streamreg.estimators.descent.first_epoch import rows_needed
 from streamreg.estimators.descent.profile import Profile, profilers
 from streamreg.estimators.descent.references import against_references
-from streamreg.estimators.descent.self_tuning import descend_by_itself, rows_needed
+from streamreg.estimators.descent.self_tuning import descend_by_itself
 from streamreg.estimators.descent.textbook import descend_as_told
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.separation import check_by_term
@@ -49,7 +50,7 @@ def fit_by_descent(task: Task) -> Plan[Fit]:
 
 
 def _as_shrunk(fit: Fit, levels: int) -> Fit:
-    """Most later rows will have some new id, which is only the rarest of levels."""
+    """Most later rows will have some new id, so by default such a row still gets a prediction."""
     unseen = fit.settings.unseen or "average"
     fit = fit.replace(settings=fit.settings.replace(unseen=unseen))
     new = ", and a new one gets the average effect" * (unseen == "average")

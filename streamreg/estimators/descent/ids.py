@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from streamreg.estimators.descent.profile import Profile
-from streamreg.estimators.descent.stochastic import Pacing, Scaling, sweep, trace_of
+from streamreg.estimators.descent.stochastic import Epoch, Scaling, Trace, sweep, trace_of
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
 from streamreg.kernels import ids
@@ -58,7 +58,7 @@ def first_priors(
     return blocks
 
 
-class _Epoch(Pacing):
+class _IdEpoch(Epoch):
     def __init__(
         self, rule: Rule, flat_curvature: float, dense: Array, fitted: Array, blocks: Array
     ) -> None:
@@ -83,7 +83,7 @@ def learn_ids(
     start: Array,
     curvature: float,
     wanted: int | None,
-) -> Plan[tuple[Objective, Array, list[tuple[float, float]]]]:
+) -> Plan[tuple[Objective, Array, Trace]]:
     """One epoch, from the dense terms of `start`: its objective, coefficients and trace.
 
     Without a penalty, that objective has the priors that were learned as its ridge.
@@ -91,7 +91,7 @@ def learn_ids(
     space, width = objective.space, objective.space.design.width
     dense = scaling.weights(objective.beta(start))[:width].copy()
     flat = curvature * objective.loss.has_corner
-    begin = partial(_Epoch, rule, flat, dense, scaling.factor > 0, blocks)
+    begin = partial(_IdEpoch, rule, flat, dense, scaling.factor > 0, blocks)
     epoch = yield from sweep(objective, scaling, survey, settings, begin, 0, wanted)
     lengths = np.diff([*space.starts, space.size])
     prior, threshold = epoch.blocks[:, [ids.PRIOR, ids.THRESHOLD]].T.repeat(lengths, axis=1)

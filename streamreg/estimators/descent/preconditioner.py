@@ -8,9 +8,9 @@ import numpy as np
 
 from streamreg.estimators.class_objective import ClassObjective
 from streamreg.estimators.descent.classes import (
+    across_classes,
     class_curvatures,
     of_one_class,
-    spread,
     with_sample_hessian,
 )
 from streamreg.estimators.descent.profile import Profile
@@ -29,7 +29,9 @@ from streamreg.terms.rows import UNWEIGHTED, Rows
 from streamreg.terms.space import Space
 
 _CORE_TERMS = 800  # The most terms whose correlations are corrected; others get only a scale.
-_WILD = 10.0  # A value is wild at this many times the distance that holds 99% of its column.
+_OUTLYING = (
+    10.0  # A value is an outlier at this many times the distance that holds 99% of its column.
+)
 _LARGEST_SCORE = 330.0  # The log of the largest target that a fit accepts, and a margin.
 
 
@@ -104,7 +106,7 @@ def row_curvatures(objective: Objective, sample: Rows, theta: Array) -> Array:
     if isinstance(objective, ClassObjective):
         return class_curvatures(objective, sample, theta)[0]
     loss, score = objective.loss, objective.scores(sample, theta)
-    if loss.log_link:  # The actual one grows with the target, whose tail a sample cannot judge.
+    if loss.log_link:  # The observed curvature grows with the target, whose tail a sample may miss.
         return loss.expected_curvature(score.clip(-_LARGEST_SCORE, _LARGEST_SCORE), UNWEIGHTED)
     return loss.evaluate(score, sample.y, UNWEIGHTED)[2]
 
@@ -135,13 +137,14 @@ def second_moments(
     core, mass = core_of(objective), profile.mass(space)
     factors = np.ones(len(sample)) if curvature is None else curvature
     if not quadratic:
-        factors = factors * _tameness(sample)
+        factors = factors * _outlier_weights(sample)
     matrix, seen = _mean_products(space, places[core], sample, factors)
-    # Fill in only what the sample has barely seen. It may have missed a number's wild values,
+    # Fill in only what the sample has barely seen. It may have missed a number's outliers,
     # which are sure to add curvature only if the loss is quadratic.
     true, level = mass[places[core]], places[core] >= space.design.width
     lacking = seen <= np.where(level, 0.25, 1e-6 * quadratic) * true
-    # In the sample, the levels that it has add up to the constant. In the data they fall short.
+    # The levels in the sample add up to the constant term, which would make the matrix singular.
+    # In the data they leave room for the missing levels, so that much is added to the diagonal.
     plain = profile.terms.indicators[places[core]]
     ridge = 1e-13 + plain * (true - seen)[lacking & plain].sum()
     matrix += np.diag(np.where(lacking, true - seen, ridge * matrix.diagonal()))
@@ -167,9 +170,8 @@ def hessian_at(
         curvatures = row_curvatures(objective, sample, theta)
     mean = _mean_of(curvatures, sample, loss)
     relative = np.maximum(curvatures / mean, 1e-12 if loss.log_link else 1e-4)
-    hessian = spread(objective, second_moments(each, sample, profile, relative), shares).scaled(
-        mean
-    )
+    moments = second_moments(each, sample, profile, relative)
+    hessian = across_classes(objective, moments, shares).scaled(mean)
     if isinstance(objective, ClassObjective) and hessian.complete:
         return with_sample_hessian(objective, hessian, sample, theta)
     return hessian
@@ -194,8 +196,11 @@ def log_link_hessian(
 
 
 def _weighted_by_curvature(space: Space, loss: Family, beta: Array, rows: Rows) -> Rows:
-    """Halfway to that at the target, so that no level's step is more than two. At the minimum a
-    level's slopes cancel, and leave its expected curvature."""
+    """Each row's weight becomes the mean of its curvature here and its curvature at its target.
+
+    That limits a level's Newton step to two. At the minimum a level's slopes cancel, so its rows
+    then add up to its expected curvature.
+    """
     score = scores_of(space, beta, rows)
     slope = loss.evaluate(score, rows.y, rows.weights)[1]
     return rows.weighted(loss.expected_curvature(score, rows.weights) - 0.5 * slope)
@@ -216,8 +221,8 @@ def negligible_cost(objective: Objective, sample: Rows, columns: Moments, theta:
     return 1e-10 * variance * mean_curvature(objective, sample, theta)
 
 
-def _tameness(sample: Rows) -> Array:
-    """A weight for each row, which takes a wild value's square down to that of the limit.
+def _outlier_weights(sample: Rows) -> Array:
+    """A weight for each row, which takes an outlier's square down to that of the limit.
 
     Such a row's curvature vanishes once the score moves a little, so it is no guide to a step.
     """
@@ -225,7 +230,7 @@ def _tameness(sample: Rows) -> Array:
     for column in sample.numbers.matrix[:-1]:
         distance = np.abs(column - np.median(column[::step]))
         if len(usual := distance[::step][distance[::step] > 0]):
-            limit = _WILD * np.quantile(usual, 0.99, method="lower")
+            limit = _OUTLYING * np.quantile(usual, 0.99, method="lower")
             farthest = np.maximum(farthest, distance / limit)
     return farthest**-2.0
 

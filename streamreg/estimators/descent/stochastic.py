@@ -22,6 +22,8 @@ from streamreg.terms.rows import Rows
 
 TRACE_POINTS = 20
 
+Trace = list[tuple[float, float]]  # Points of a learning curve: epochs so far, and the cost there.
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -65,7 +67,7 @@ class Scaling:
         return vector.reshape(len(self.factor), -1).copy()
 
 
-class Pacing(Sink[Item]):
+class Epoch(Sink[Item]):
     """An epoch's place in its rows, and their costs so far. Its public attributes are its state."""
 
     def __init__(self, rule: descent.Rule, seen: int) -> None:
@@ -85,7 +87,7 @@ class Pacing(Sink[Item]):
         vars(self).update(state)
 
 
-Epoch = TypeVar("Epoch", bound=Pacing)
+OwnEpoch = TypeVar("OwnEpoch", bound=Epoch)
 
 
 def sweep(
@@ -93,10 +95,10 @@ def sweep(
     scaling: Scaling,
     survey: Survey,
     settings: Settings,
-    start: Callable[[], Epoch],
+    start: Callable[[], OwnEpoch],
     done: int,
     wanted: int | None,
-) -> Plan[Epoch]:
+) -> Plan[OwnEpoch]:
     """Give the rows to the epoch that follows `done` others: all of them, or about `wanted`."""
     feed = survey.again
     if settings.shuffle:
@@ -106,13 +108,13 @@ def sweep(
     return (yield from drain(feed, start, f"Epoch {done + 1}", prepare))
 
 
-def trace_of(costs: Array, done: int, penalty: float) -> list[tuple[float, float]]:
+def trace_of(costs: Array, done: int, penalty: float) -> Trace:
     """The mean cost in each part of the epoch that followed `done` others."""
     ends = done + np.arange(1, costs.shape[1] + 1) / costs.shape[1]
     return list(zip(ends.tolist(), (costs[0] / costs[1] + penalty).tolist(), strict=True))
 
 
-class _Steps(Pacing):
+class _Steps(Epoch):
     def __init__(
         self,
         kernel: Callable[..., None],
@@ -133,7 +135,7 @@ class _Steps(Pacing):
 class Descender:
     """A descent's state from one epoch to the next.
 
-    `mass` is each basis term's mean square. With classes, `paces` multiply their rates.
+    `mass` is each basis term's mean square. With classes, `class_rates` multiply the rate.
     A level's rate is divided by its `curvatures`, its rows' mean as a multiple of all rows'.
     """
 
@@ -144,7 +146,7 @@ class Descender:
         rule: descent.Rule,
         mass: Array,
         start: Array,
-        paces: Array | None = None,
+        class_rates: Array | None = None,
         curvatures: Array | float = 1.0,
     ) -> None:
         self._objective, self._scaling, self._rule = objective, scaling, rule
@@ -152,15 +154,17 @@ class Descender:
         self._kernel: Callable[..., None] = descent.descend
         if objective.loss.per_class:
             self._kernel = partial(
-                class_descent.descend, np.ones(scores) if paces is None else paces
+                class_descent.descend, np.ones(scores) if class_rates is None else class_rates
             )
         factor, (l1, l2) = scaling.factor.repeat(scores), map(objective.beta, objective.penalty)
         self._terms = np.stack([mass.repeat(scores) * factor**2, l1 * factor, l2 * factor**2])
-        self._terms *= curvatures  # A penalty is dosed by the inverse of the mass, so it stays.
+        self._terms *= (
+            curvatures  # The kernel divides a level's penalty by its mass, so both scale.
+        )
         self._state = np.zeros((4, len(factor)))
         self._state[descent.THETA] = scaling.weights(objective.beta(start))
         self.epochs = 0
-        self.trace: list[tuple[float, float]] = []
+        self.trace: Trace = []
 
     @property
     def theta(self) -> Array:

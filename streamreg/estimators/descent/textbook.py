@@ -8,17 +8,22 @@ import numpy as np
 
 from streamreg.errors import FitError
 from streamreg.estimators.cross_validation import Choice, cross_validate
-from streamreg.estimators.descent.classes import for_classes, spread
+from streamreg.estimators.descent.classes import across_classes, for_classes
 from streamreg.estimators.descent.preconditioner import (
     hessian_at,
     negligible_cost,
     null_fit,
     raked,
     rough_fit,
-    row_curvatures,
     second_moments,
 )
 from streamreg.estimators.descent.profile import Profile
+from streamreg.estimators.descent.rates import (
+    curved_length,
+    safe_rate,
+    scaled_space,
+    scaled_squares,
+)
 from streamreg.estimators.descent.stochastic import Descender, Scaling, rule_for
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.task import Survey
@@ -30,7 +35,6 @@ from streamreg.solvers.lbfgs import lbfgs
 from streamreg.solvers.search import Outcome, Point
 from streamreg.terms.classes import score_count
 from streamreg.terms.rows import UNWEIGHTED, Rows
-from streamreg.terms.space import Space
 
 DEFAULT_EPOCHS = 100
 _DEFAULT_TOL = 1e-6  # On an epoch's change in the cost, which stops the descent.
@@ -57,44 +61,24 @@ class Descended(NamedTuple):
 
 def descend_as_told(profile: Profile, kept: Array, survey: Survey) -> Plan[Descended]:
     settings, places = profile.terms.settings, profile.terms.places[kept]
-    space, scaling = _scaled_space(profile, places)
+    space, scaling = scaled_space(profile, places)
     each = Objective.of(space, places, profile.variance, settings)
     objective, sample, choice = for_classes(each, survey), survey.sample(), None
     loss, start = objective.loss, np.zeros(len(objective.places))
-    length = float(_scaled_squares(objective, scaling, profile).sum())
+    length = float(scaled_squares(objective, scaling, profile).sum())
     if loss.needs_scale or loss.log_link or settings.cross_validated:
-        moments = spread(objective, second_moments(each, sample, profile))
+        moments = across_classes(objective, second_moments(each, sample, profile))
         null = null_fit(objective, sample, profile, moments)
-        if (
-            loss.needs_scale or loss.log_link
-        ):  # A fit on the sample sets its parameter, or the rate.
+        if loss.needs_scale or loss.log_link:  # A rough fit sets its parameter, or the rate.
             objective, rough = yield from rough_fit(objective, sample, moments, null, settings)
         if loss.log_link:
-            start, length = null, _curved_length(objective, scaling, sample, rough, settings)
+            start, length = null, curved_length(objective, scaling, sample, rough, settings)
         if settings.cross_validated:
             choice = yield from cross_validate(objective, survey, sample, moments, null, settings)
             objective = objective.penalized_by(choice.alpha)
-    safe = _safe_rate(objective, scaling, profile, length)
+    safe = safe_rate(objective, scaling, profile, length)
     found = yield from _descend(objective, scaling, profile, survey, sample, start, safe)
     return found._replace(choice=choice)
-
-
-def _scaled_space(profile: Profile, places: Array) -> tuple[Space, Scaling]:
-    """The scaling that the settings ask for, and a space whose columns are centred if possible."""
-    terms = profile.terms
-    settings, width = terms.settings, terms.design.width
-    centre, unit = np.zeros(width), np.ones(width)
-    if settings.scale == "standard":
-        centre, unit = profile.mean[:width], np.sqrt(profile.variance[:width])
-    elif settings.scale == "minmax":
-        centre, unit = profile.dense[2], profile.dense[3] - profile.dense[2]
-    fitted = np.bincount(places, minlength=terms.size) > 0
-    centre = np.where(fitted[:width] & (unit > 0) & settings.intercept, centre, 0.0)
-    columns = len(terms.design.recipe.numbers)
-    shift = np.append(profile.columns.centre[:-1], 0.0) * terms.movable(places, raw_products=True)
-    centre[1 : 1 + columns] -= shift[:-1]
-    factor = fitted / np.where(unit > 0, unit, 1.0)[terms.multipliers]
-    return Space(terms.design, terms.sizes, shift), Scaling(centre, factor)
 
 
 def _descend(
@@ -107,7 +91,7 @@ def _descend(
     safe: float,
 ) -> Plan[Descended]:
     settings, penalty = profile.terms.settings, objective.penalty
-    squares = _scaled_squares(objective, scaling, profile)
+    squares = scaled_squares(objective, scaling, profile)
     rule = rule_for(settings, objective, survey, settings.learning_rate or safe)
     mass = profile.variance + profile.mean**2
     descender = Descender(objective, scaling, rule, mass, start)
@@ -152,16 +136,18 @@ def _descend(
     # Tiny steps change the cost as little as arriving does, so the distance is measured apart.
     outcome = yield from _judged(objective, profile, sample, point, max(tol, _NEAR), change)
     stopped = "epochs" if not change < tol else "tol" if outcome.converged else "stalled"
-    few = sample.take(
-        np.arange(
-            min(len(sample), _NOISE_SCORES // score_count(objective.loss, objective.space.design))
-        )
-    )
-    slope = objective.loss.evaluate(objective.scores(few, point.theta), few.y, UNWEIGHTED)[1]
-    slope_square = float(np.average(slope**2, axis=-1, weights=few.full_weights).mean())
-    noise = descender.noise(slope_square, squares) * settings.stochastic
+    noise = 0.0
+    if settings.stochastic:
+        noise = descender.noise(_mean_square_slope(objective, sample, point.theta), squares)
     advice = _advice(settings, costs, outcome, noise)
     return Descended(objective, outcome, Descent(costs[1:], descender.trace, stopped), advice)
+
+
+def _mean_square_slope(objective: Objective, sample: Rows, theta: Array) -> float:
+    most = _NOISE_SCORES // score_count(objective.loss, objective.space.design)
+    few = sample.take(np.arange(min(len(sample), most)))
+    _, slope, _ = objective.loss.evaluate(objective.scores(few, theta), few.y, UNWEIGHTED)
+    return float(np.average(slope**2, axis=-1, weights=few.full_weights).mean())
 
 
 def _judged(
@@ -181,9 +167,9 @@ def _advice(settings: Settings, costs: list[float], outcome: Outcome, noise: flo
     recent, left = costs[len(costs) // 2 - 1 :], min(outcome.gap, 1.0) * costs[-1]
     noisy = noise > max(outcome.tolerance * costs[-1], 0.1 * left)
     if noisy or (not settings.stochastic and (np.diff(recent) > 0).any()):
-        remedy = "a lower learning_rate" + " or schedule: inverse" * (
-            settings.schedule == "constant"
-        )
+        remedy = "a lower learning_rate"
+        if settings.schedule == "constant":
+            remedy += " or schedule: inverse"
         return f"The steps are too large for the cost to settle. Use {remedy}, or optimizer: auto."
     if recent[0] - recent[-1] > 0.1 * left:
         return "The cost was still falling. Allow more epochs, or use optimizer: auto."
@@ -204,41 +190,3 @@ def _cost_at_zero(objective: Objective, profile: Profile) -> float:
     columns = profile.columns
     y = np.clip(columns.root_mean_square[-1] * np.array([-1, 1]), columns.low[-1], columns.high[-1])
     return float(objective.loss.evaluate(np.zeros(2), y, np.empty(0))[0].max())
-
-
-def _scaled_squares(objective: Objective, scaling: Scaling, profile: Profile) -> Array:
-    """The mean square of each scaled term of the basis."""
-    offset = np.zeros(len(scaling.factor))
-    offset[: len(scaling.centre)] = scaling.centre
-    offset[1 : len(objective.space.shift)] += objective.space.shift[:-1]
-    squares: Array = (profile.variance + (profile.mean - offset) ** 2) * scaling.factor**2
-    return squares
-
-
-def _curved_length(
-    objective: Objective, scaling: Scaling, sample: Rows, theta: Array, settings: Settings
-) -> float:
-    """The mean of a scaled row's squared length times its curvature, which a log link spreads.
-
-    A small batch must also bear the rows in which that product is largest.
-    """
-    space, width = objective.space, len(scaling.centre)
-    dense = (space.dense(sample).T - scaling.centre) * scaling.factor[:width]
-    lengths = (dense**2).sum(axis=1) + space.sparse(sample).squared().times(scaling.factor**2)
-    lengths *= row_curvatures(objective, sample, theta)
-    size = {"batch": np.inf, "minibatch": settings.batch_size, "sgd": 1}[settings.solver]
-    mean = np.average(lengths, weights=sample.full_weights)
-    return float(mean + np.average(lengths, weights=lengths * sample.full_weights + 1e-300) / size)
-
-
-def _safe_rate(objective: Objective, scaling: Scaling, profile: Profile, length: float) -> float:
-    """A rate that cannot diverge on typical rows: the inverse of a scaled row's squared length."""
-    settings, size = profile.terms.settings, float(profile.columns.root_mean_square[-1]) or 1.0
-    if objective.loss.log_link or objective.loss.per_class:  # Their scores have no unit.
-        size = 0.5 / math.sqrt(max(1.0, _scaled_squares(objective, scaling, profile).max()))
-    if settings.optimizer == "adagrad":  # Its steps are in the coefficients' own units.
-        return 0.5 * size
-    factor = scaling.factor.repeat(scores := score_count(objective.loss, objective.space.design))
-    length += objective.penalty.l2 @ factor[objective.places] ** 2 / scores
-    rate = {"batch": 1.0, "minibatch": 0.5, "sgd": 0.05}[settings.solver] / (float(length) or 1.0)
-    return rate * (0.1 * size if objective.loss.has_corner else 1.0)

@@ -31,7 +31,6 @@ from streamreg.passes.workers import blas_threads, usable_cores
 from streamreg.sources.base import Reading
 from streamreg.terms.change_of_basis import ChangeOfBasis, doubled, submatrix
 from streamreg.terms.design import Design
-from streamreg.terms.levels import Levels
 from streamreg.terms.names import Terms
 from streamreg.terms.space import Space
 
@@ -163,11 +162,12 @@ class _Solver:
 
     def _reasons(self, rows: Array, df: Array, candidates: Array, kept: Array) -> Array:
         """Why each group has no model, or else FITTED."""
-        if self._settings.penalized:
-            return np.where(rows < 2, TOO_SMALL, FITTED)
-        lost = ~kept[self._slopes < self._terms.design.width].all(axis=0)
-        small = (df < 1) | (lost & (rows <= candidates.sum(axis=0) + self._settings.intercept))
-        return np.select([small, lost], [TOO_SMALL, DEGENERATE], FITTED)
+        small, lost = rows < 2, np.zeros(len(rows), bool)
+        if not self._settings.penalized:
+            lost = ~kept[self._slopes < self._terms.design.width].all(axis=0)
+            small = (df < 1) | (lost & (rows <= candidates.sum(axis=0) + self._settings.intercept))
+        reasons: Array = np.select([small, lost], [TOO_SMALL, DEGENERATE], FITTED)
+        return reasons
 
     def _present(self, means: Array) -> Array:
         """Which terms of the basis each group has: all but those of the levels that it lacks."""

@@ -274,7 +274,7 @@ def test_a_full_disk_is_a_clear_error(table, monkeypatch):
 
 
 def test_the_first_epoch_ends_once_tol_is_within_reach(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamreg.estimators.descent.self_tuning._FEWEST_ROWS", 0)
+    monkeypatch.setattr("streamreg.estimators.descent.first_epoch._FEWEST_ROWS", 0)
     table = correlated(60_000, 3, 100).sort("y")
     table.write_csv(tmp_path / "data.csv")
     options = {"target": "y", "solver": "sgd", "tol": 5e-3}
