@@ -184,7 +184,8 @@ class _Solver:
                 levels = candidates[terms.span(block)]
                 lacking = np.flatnonzero(~levels[terms.references[block.factor]])
                 levels[levels[:, lacking].argmax(axis=0), lacking] = False
-        return candidates[self._slopes]
+        among_slopes: Array = candidates[self._slopes]
+        return among_slopes
 
 
 def _times(matrix: Array, stack: Array) -> Array:
