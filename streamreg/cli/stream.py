@@ -22,6 +22,6 @@ def add_commands(commands: Any) -> None:
 
 def stream(options: Options) -> None:
     """Predict each NDJSON, CSV or svmlight record on standard input, then learn from it."""
-    from streamreg.online.stream import serve  # Here, so that --help loads no numba or polars.
+    from streamreg.online.stream.loop import serve  # Here, so that --help loads no numba or polars.
 
     serve(options.model, split_lists(options.keep), options.metrics, given_settings(options))

@@ -40,6 +40,7 @@ ACTION, PLACE, LINE, STEP_FIELDS = range(4)
     UNMATCHED,  # The line is a label that has no record.
     ACTIONS,
 ) = range(8)
+EXPIRIES = (EXPIRE, CROWD_OUT)
 
 
 @borrowing_kernel

@@ -9,7 +9,7 @@ from streamreg.settings import GROUPS, LOSSES, ONLINE, TEXT_FILES, Settings, con
 from streamreg.sources.base import find_column
 
 _CHANGEABLE = (*GROUPS["Online"], "memory", *TEXT_FILES)
-_LAYOUT = ("format", "header", "separator", "encoding")  # Never carried to the next input.
+_LAYOUT = ("format", "header", "separator", "encoding")  # Not inherited: the next input may differ.
 
 
 def parse(values: Mapping[str, Any]) -> Settings:
@@ -30,6 +30,16 @@ def parse(values: Mapping[str, Any]) -> Settings:
     return _checked(settings)
 
 
+def id_and_time(settings: Settings) -> list[str]:
+    """The names of those two columns, as far as they are set."""
+    return [name for name in (settings.id, settings.time) if name]
+
+
+def require_target(settings: Settings) -> None:
+    if settings.target is None:
+        raise UsageError("Give y, or name the column that holds it with target.", "target")
+
+
 def refuse_panels(settings: Settings, owner: str) -> None:
     for name in ("by", "absorb", "endogenous"):
         if getattr(settings, name):
@@ -46,14 +56,15 @@ def converted(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def inherited(settings: Settings, solver: str) -> Settings:
     """The part of a saved model's settings that a learner goes on with."""
-    # A learner cannot compute these errors, but they tell it not to give classical ones instead.
+    # A learner has no robust or clustered errors. It keeps `se` and `cluster` only so that it
+    # gives no classical errors in their place.
     names = (*ONLINE, "unseen", *(("se", "cluster") if solver == "exact" else ()))
     kept = {name: getattr(settings, name) for name in names if name not in _LAYOUT}
     return Settings(**kept).replace(solver=solver)
 
 
 def resumed(saved: Settings, features: tuple[str, ...], values: Mapping[str, Any]) -> Settings:
-    """`saved` with a user's `values`, which may repeat it, or name the `features` that it found."""
+    """`saved` with a user's `values`. Those that cannot change must agree with it."""
     given = converted(values)
     for name in sorted(given.keys() - {*_CHANGEABLE}):
         value, settled = given[name], features if name == "features" else getattr(saved, name)
@@ -68,7 +79,7 @@ def resumed(saved: Settings, features: tuple[str, ...], values: Mapping[str, Any
             )
     changes = {name: given[name] for name in _CHANGEABLE if name in given}
     online = {name: getattr(saved, name) for name in GROUPS["Online"]}
-    Settings.parse(online | changes)  # Which refuses those that do not go together.
+    Settings.parse(online | changes)  # This refuses settings that do not go together.
     return _checked(saved.replace(**changes))
 
 
@@ -88,5 +99,5 @@ def _checked(settings: Settings) -> Settings:
             raise UsageError(
                 "Online, memory has no effect without id or loss: multinomial.", "memory"
             )
-        Budget(settings.memory)  # Which refuses one that is too small.
+        Budget(settings.memory)  # This refuses a budget that is too small.
     return settings

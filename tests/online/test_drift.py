@@ -6,7 +6,7 @@ import pytest
 
 from streamreg import OnlineRegressor
 from streamreg.model import file
-from streamreg.online.drift import Detector
+from streamreg.online.intake.drift import Detector
 
 NOISES = {
     "normal": lambda rng, rows: rng.normal(size=rows),

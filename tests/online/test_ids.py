@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import streamreg
 from streamreg import DataError, OnlineRegressor, UsageError
+from streamreg.online.live import LiveModel
 from tests.tables import tagged
 
 FEATURES = ["x", "g", "firm", "tags", "amounts"]
@@ -53,8 +54,8 @@ def test_one_at_a_time_is_the_same_as_many(hash_bits, monkeypatch, tmp_path):
     settings = {"target": "y", "features": FEATURES, "categorical": "firm", "hash_bits": hash_bits}
     many, single, slow = OnlineRegressor(**settings), OnlineRegressor(**settings), []
     many.learn_many(table)
-    general = OnlineRegressor._learn_record
-    monkeypatch.setattr(OnlineRegressor, "_learn_record", lambda *own: slow.append(general(*own)))
+    general = LiveModel._learn_line
+    monkeypatch.setattr(LiveModel, "_learn_line", lambda *own: slow.append(general(*own)))
     for at, record in enumerate(records := as_records(table)):
         single.learn_one(record)
         if at == 700:

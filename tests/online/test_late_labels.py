@@ -12,7 +12,7 @@ import pytest
 import streamreg
 from streamreg import OnlineRegressor
 from streamreg.errors import DataError, UsageError
-from streamreg.online import held
+from streamreg.online.intake import held
 
 START = dt.datetime(2025, 3, 1)
 

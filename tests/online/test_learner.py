@@ -6,9 +6,11 @@ import pytest
 import statsmodels.api as sm
 
 from streamreg.online import options
-from streamreg.online.fast_path import FastPath
-from streamreg.online.learner import Learner, Unlearned
-from streamreg.online.snapshot import Snapshot
+from streamreg.online.intake.intake import Intake
+from streamreg.online.learner.learner import Learner
+from streamreg.online.live import LiveModel
+from streamreg.online.saving.snapshot import snapshot
+from streamreg.online.single.fast_path import FastPath
 from streamreg.sources.records import RecordSchema
 
 HOURLY = {"time": "at", "half_life": "1h"}
@@ -30,8 +32,12 @@ def run(learner, records, times=np.nan):
     return batch
 
 
+def live(learner):
+    return LiveModel(learner.settings, False, Intake(learner.settings), learner)
+
+
 def coef(learner):
-    return Snapshot(learner, Unlearned()).fit().coef
+    return snapshot(live(learner))().coef
 
 
 def test_a_duration_is_weighted_least_squares_by_the_clock(table):
@@ -88,7 +94,8 @@ def test_a_served_score_counts_however_it_comes_and_changes_no_coefficient(table
     for record, score, cost in zip(late, scores, later.costs, strict=True):
         assert fast.learn_served(record, None, score)
         assert fast.cost == cost
-    assert linked.metrics() == recalled.metrics() == single.metrics() != fresh.metrics()
+    assert live(linked).metrics == live(recalled).metrics == live(single).metrics
+    assert live(linked).metrics != live(fresh).metrics
     assert coef(linked) == coef(fresh)
 
 
@@ -105,6 +112,6 @@ def test_a_served_score_outlives_a_swap_of_the_classes():
 def test_a_snapshot_stays_as_it_was(table, solver):
     records = table.to_dicts()
     run(learner := planned(records, solver=solver), records[:500])
-    snapshot, expected = Snapshot(learner, Unlearned()), coef(learner)
+    taken, expected = snapshot(live(learner)), coef(learner)
     run(learner, [record | {"h": str(i % 40) + "h"} for i, record in enumerate(records[500:])])
-    assert snapshot.fit().coef == expected != coef(learner)
+    assert taken().coef == expected != coef(learner)

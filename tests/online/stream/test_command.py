@@ -11,7 +11,9 @@ import pytest
 
 import streamreg
 from streamreg import OnlineRegressor
-from streamreg.online.responder import Responder
+from streamreg.online.live import LiveModel
+from streamreg.online.saving.snapshot import snapshot
+from streamreg.online.stream.responder import Responder
 from streamreg.sources.text.lines import LineReader
 
 BAD = [
@@ -62,26 +64,24 @@ def test_it_predicts_before_learning_and_resumes(run, solver, tmp_path):
 @pytest.mark.parametrize("size", [97, 4096, 1 << 22])
 def test_bad_records_and_batching_change_nothing(solver, size):
     def answers(data, size):
-        responder = Responder(target="y", solver=solver)
-        reader = LineReader(responder.settings)
+        live = LiveModel.start({"target": "y", "solver": solver})
+        responder, reader = Responder(live), LineReader(live.settings)
         pieces = [data[start : start + size] for start in range(0, len(data), size)]
         found = []
         for piece in [*pieces, b""]:
             found += responder.answer(reader.read(piece))
             if responder.columns:
                 reader.expect(responder.columns)
-        return found, responder
+        return found, live
 
     bad = BAD if size > 100 else BAD[:-1]
     good = [line(i) + b'{"X": 1, "g": "c"}\n' for i in range(len(bad))]
-    found, responder = answers(
-        b"".join(a + b + b"\r\n" for a, b in zip(good, bad, strict=True)), size
-    )
+    found, live = answers(b"".join(a + b + b"\r\n" for a, b in zip(good, bad, strict=True)), size)
     expected, clean = answers(b"".join(good), 1 << 22)
     assert [answer for answer in found if not isinstance(answer, str)] == expected
     assert all(isinstance(answer, str) for answer in found[2::3])
-    assert (responder.rows, responder.rows_skipped) == (len(bad), len(bad))
-    assert responder.coef == pytest.approx(clean.coef)
+    assert (live.rows, live.counts["bad"]) == (len(bad), len(bad))
+    assert snapshot(live)().coef == pytest.approx(snapshot(clean)().coef)
 
 
 def test_csv(run, tmp_path):

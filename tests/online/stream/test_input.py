@@ -44,7 +44,7 @@ def learned(folder):
 @pytest.fixture(params=["at once", "byte by byte"])
 def pace(request, monkeypatch):
     if request.param == "byte by byte":
-        monkeypatch.setattr("streamreg.online.pipes._READ_BYTES", 1)
+        monkeypatch.setattr("streamreg.online.stream.pipes._READ_BYTES", 1)
 
 
 @pytest.mark.parametrize("case", FILES)

@@ -1,0 +1,1 @@
+"""A live model's files: `snapshot` gives what is saved, and `resume` loads it."""

@@ -1,0 +1,1 @@
+"""The command `streamreg stream`; start at `loop`."""
