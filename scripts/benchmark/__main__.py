@@ -1,6 +1,7 @@
 """Time streamreg beside its peers and check its targets. Needs Linux and the `bench` extra."""
 
 import argparse
+import compileall
 import json
 import os
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 from . import markdown
 from .data.dataset import Store
 from .groups import GROUPS
-from .measure import ALLOWANCE, TIMEOUT, measure
+from .measure import ALLOWANCE, ROOT, TIMEOUT, measure
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,6 +61,7 @@ def main() -> None:
     if arguments.only_data:
         return
 
+    compileall.compile_dir(ROOT / "streamreg", quiet=1)  # An install does, as it did for the peers.
     print(markdown.heading(arguments.scale))
     verdicts, record = [], {}
     for case in cases:

@@ -1,5 +1,7 @@
 """Writers: each stores a recipe's rows at a path, in one format and layout."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -99,3 +101,9 @@ def _regrouped(tables: Iterator[pl.DataFrame], size: int) -> Iterator[pl.DataFra
             rest = rest.slice(size)
     if len(rest):
         yield rest
+
+
+def demo(recipe: Recipe, rows: int, path: Path) -> None:
+    """The demo's taxi trips, which have a script of their own in place of a recipe."""
+    script = Path(__file__).parents[2] / "make_demo_data.py"
+    subprocess.run([sys.executable, script, path, "--rows", str(rows)], check=True)

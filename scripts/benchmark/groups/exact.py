@@ -41,6 +41,7 @@ CASES = [
         [
             faster(4, *LIBRARIES),
             faster(2, "numpy loop"),
+            within(1.25, *DECODING),
             memory(),
             at_most(1, "passes", "passes over well-conditioned data"),
             within(1 + 4, US, who="precision: high"),  # pass two may take four times pass one
@@ -52,14 +53,14 @@ CASES = [
         "The same rows, in Parquet from polars (zstd).",
         ZSTD,
         {US: fit(), **LIBRARIES, **DECODING},
-        [faster(2, *LIBRARIES), memory(), agree(8, *LIBRARIES)],
+        [faster(2, *LIBRARIES), within(1.25, *DECODING), memory(), agree(8, *LIBRARIES)],
     ),
     Case(
         "wide",
         "500 features, in row groups of 50,000. DuckDB would need 126,000 sums and is left out.",
         WIDE,
         {US: fit(), **IN_MEMORY, "glum": LIBRARIES["glum"], **DECODING},
-        [faster(1.7, *IN_MEMORY, "glum"), memory(1024), agree(8, *IN_MEMORY, "glum")],
+        [faster(2, *IN_MEMORY, "glum"), memory(1024), agree(8, *IN_MEMORY, "glum")],
     ),
     Case(
         "csv",
@@ -103,7 +104,7 @@ CASES = [
         [
             whole_command(1.2),
             faster(1, "statsmodels", clock="total"),
-            whole_command(15, who="first run"),
+            whole_command(10, who="first run"),
             at_least(1, "says_compiling", "says that it compiles (1 is yes)", who="first run"),
             agree(10, "statsmodels"),
         ],

@@ -50,15 +50,25 @@ CASES = [
         "clustered",
         "Flights, with standard errors clustered by aircraft.",
         FLIGHTS,
-        {US: fit(), "pyfixest": Contender("peers.pyfixest.clustered")},
+        {US: fit(), "plain": fit(cluster=()), "pyfixest": Contender("peers.pyfixest.clustered")},
         [
             faster(10, "pyfixest"),
+            within(2.2, "plain"),
             memory(),
             at_most(2, "passes", "passes"),
             agree(4, "pyfixest"),
             agree(4, "pyfixest", fact="std_error"),
         ],
         settings={"cluster": "tailnum"},
+    ),
+    Case(
+        "errors",
+        "What robust and clustered errors add to a fit of 20 features.",
+        TALL.but(
+            file="tall_firms.parquet", recipe=recipes.with_categories(TALL.recipe, firm=1_000)
+        ),
+        {"plain": fit(), "robust": fit(se="robust"), "clustered": fit(cluster="firm")},
+        [within(2.2, "plain", who=who) for who in ("robust", "clustered")],
     ),
     Case(
         "million-clusters",

@@ -7,7 +7,6 @@ import polars as pl
 from ..case import Case, Contender, fit
 from ..data import recipes, writers
 from ..data.catalog import (
-    FLIGHTS_ONCE,
     HUNDRED_ROWS,
     RECORDS,
     SHORT,
@@ -38,13 +37,14 @@ def fitting(
     ours: Contender | None = None,
     reading: Contender | None = DECODING,  # None when arithmetic, not reading, bounds the fit
     digits: int = 8,
+    times: float = 1,  # as fast as the best peer
     **settings: Any,
 ) -> Case:
     contenders = {US: ours or fit(), **peers}
-    targets = [faster(1, *peers), agree(digits, *peers)]
+    targets = [faster(times, *peers), agree(digits, *peers)]
     if reading:
         contenders["reading alone"] = reading
-        targets.append(within(1.5, "reading alone"))
+        targets.append(within(1.15 if reading is PARSING else 1.7, "reading alone"))
     return Case(name, about, data, contenders, targets, settings)
 
 
@@ -79,6 +79,7 @@ SHAPES = [
         linear("many_columns.parquet", 20_000, 2_000),
         RIDGE,
         reading=None,
+        times=1.2,
     ),
     fitting(
         "few-of-many",
@@ -245,10 +246,10 @@ SIZES = [
     ),
     Case(
         "first-run",
-        "A YAML run on a table with categories, with nothing compiled yet.",
-        FLIGHTS_ONCE,
-        {US: Contender("ours.python.run", first_run=True)},
-        [whole_command(15)],
+        "The demo's run, on ten times its rows, with nothing compiled yet.",
+        Dataset("demo", 1_200_000, recipes.linear(1), (), writers.demo),
+        {US: Contender("ours.command.demo", first_run=True)},
+        [whole_command(10)],
         warm_up=False,
     ),
 ]

@@ -27,6 +27,13 @@ def apply(job: Job, command: str, output: str | None = None) -> None:
         _call(command, job.output("model.json"), job.path, *destination)
 
 
+def demo(job: Job) -> None:
+    config = Path(__file__).parents[3] / "configs/quickstart.yaml"
+    text = config.read_text().replace("../data/trips", job.path).replace("../runs", job.scratch)
+    Path(job.output(config.name)).write_text(text)
+    _call("run", job.output(config.name))
+
+
 def stream(job: Job, copies: int = 1) -> Facts:
     with subprocess.Popen(["cat", *[job.path] * copies], stdout=subprocess.PIPE) as feed:
         os.dup2(feed.stdout.fileno(), 0)
