@@ -52,7 +52,8 @@ class Marks:
                 continue
             gaps = np.zeros(len(self), bool) if nulls is None else self.pick(nulls)
             if not finite[j]:
-                self.refuse(name, np.isinf(numbers[j]) & ~gaps, "is infinite", numbers[j])
+                reason = "is infinite. Leave such rows out with where"
+                self.refuse(name, np.isinf(numbers[j]) & ~gaps, reason, numbers[j])
                 gaps |= np.isnan(numbers[j])
             if name not in fill:
                 self.mark_gaps(name, gaps)
