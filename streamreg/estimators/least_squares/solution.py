@@ -14,7 +14,7 @@ from streamreg.passes.accumulators.gram import PRECISE_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
 from streamreg.solvers.orthogonal import orthogonalize
-from streamreg.solvers.penalized import Standardized, held_out_errors, variances
+from streamreg.solvers.penalized import WEAK_RIDGE, Standardized, held_out_errors, variances
 from streamreg.sources.base import Kind
 from streamreg.terms.change_of_basis import ChangeOfBasis, submatrix
 from streamreg.terms.names import Terms
@@ -208,15 +208,20 @@ def _penalized(sums: Sums, terms: Terms) -> Solution:
         path = Path(alphas.tolist(), errors.tolist(), std_errors.tolist())
         alpha = float(alphas[errors.argmin()])
 
-    vector, excess = problem.solve(alpha, settings.lasso_share)
-    residual = frame.to_basis(places, vector[None, :, None])
+    if alpha < WEAK_RIDGE and not settings.lasso_share:
+        products, excess = submatrix(frame.products(gram), places), 0.0
+        vector, sure_of_rank = problem.solve_precisely(products, gram.error, alpha)
+    else:
+        vector, excess = problem.solve(alpha, settings.lasso_share)
+        vector, sure_of_rank = vector[None], True
+    residual = frame.to_basis(places, vector[:, :, None])
     squares_left = apply_symmetric(
         gram.matrix(), residual[:, :, 0].copy(), np.zeros((2, terms.size))
     )
     space = Space(terms.design, terms.sizes, gram.shift)
     beta, raw = _coefficients(terms, space, residual)
-    raw[places[1:]] = -vector[1:]  # They are raw already, and the lasso's zeros must stay exact.
+    raw[places[1:]] = -vector[0, 1:]  # They are raw already, and a lasso's zeros must stay exact.
     kept = np.isin(terms.places, [0, *places[problem.kept]])
     solution = Solution(terms, kept, space, beta, raw, max(0.0, squares_left))
     gap = excess and excess / max(excess, solution.residual_squares / (2 * gram.weight))
-    return replace(solution, gap=gap, alpha=alpha, path=path)
+    return replace(solution, sure_of_rank=sure_of_rank, gap=gap, alpha=alpha, path=path)
