@@ -105,8 +105,10 @@ class Encoder:
     def settle(self) -> list[Array]:
         """End discovery: sort the levels, and map the codes used so far to the final ones."""
         arrived, self.discovering = self.levels, False
-        self.levels = arrived[: self._settled] + [own.sorted() for own in arrived[self._settled :]]
-        return list(map(Levels.find, self.levels, arrived))
+        pairs = [(own, np.arange(len(own), dtype=np.int32)) for own in arrived[: self._settled]]
+        pairs += [own.renumbered() for own in arrived[self._settled :]]
+        self.levels = [own for own, _ in pairs]
+        return [codes for _, codes in pairs]
 
     def encode(self, chunk: Chunk) -> Rows:
         """The complete rows that weigh something; for predicting, all the rows."""
