@@ -13,6 +13,10 @@ ADDRESS, STRIDE, TYPE = range(3)  # The stride counts values, and the type is a 
 View = tuple[Array, Array, int]
 """Those three integers for each column; the rows' positions (empty for all); the rows' count."""
 
+Span = tuple[int, int]  # An address, and the bytes from one row to the next.
+
+MEAN, SQUARES, LOW, HIGH, FRACTIONAL = range(5)  # The rows of the table that `describe` returns.
+
 _BAND = 1024  # Rows described at a time, in the first-level cache.
 
 
@@ -102,16 +106,13 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
                 low[j], high[j] = least, most
                 sums[0, j] += first
                 sums[1, j] += second
-                if not fractional[j] and numbers[0][j, TYPE] < 2:
-                    fraction = 0.0
-                    for i in range(len(values)):
-                        fraction += minus(values[i], np.floor(values[i]))
-                    fractional[j] = fraction > 0
+                if not fractional[j]:
+                    fractional[j] = has_fraction(numbers, j, values)
         cancelled = False
         for j in range(width):
             mean[j] += sums[0, j] / weight
             squares[j] = minus(sums[1, j], sums[0, j] * (sums[0, j] / weight))
-            cancelled |= 64 * squares[j] < sums[1, j]
+            cancelled |= has_cancelled(squares[j], sums[1, j])
             squares[j] = 0.0 if squares[j] < 0 else squares[j]
         if not cancelled:
             break
@@ -119,7 +120,33 @@ def describe(numbers: View, weights: Array, weight: float) -> Array:
 
 
 @helper
-def _is_in_place(numbers: View, column: int) -> bool:
+def has_cancelled(squares: float, uncorrected: float) -> bool:
+    """Whether moving a sum of squares to the mean has cost it more than six bits."""
+    return 64 * squares < uncorrected
+
+
+@helper
+def has_fraction(numbers: View, column: int, values: Array) -> bool:
+    """Whether any of these values of a column is not a whole number."""
+    found = False
+    for i in range(len(values) if numbers[0][column, TYPE] < 2 else 0):
+        found |= values[i] != np.floor(values[i])
+    return found
+
+
+@helper
+def locate(numbers: View, column: int, start: int, count: int) -> Span:
+    """Roughly where `count` of a column's rows lie. That is for prefetching, so it may overrun."""
+    table, rows, _ = numbers
+    step = table[column, STRIDE] * (4 if table[column, TYPE] % 2 else 8)
+    if start + count < len(rows):
+        first, last = rows[np.uint64(start)], rows[np.uint64(start + count)]
+        return table[column, ADDRESS] + step * first, int(step * (last - first) / count) + 1
+    return table[column, ADDRESS] + step * start, step
+
+
+@helper
+def is_in_place(numbers: View, column: int) -> bool:
     table, rows, _ = numbers
     return bool(table[column, TYPE] == 0 and table[column, STRIDE] == 1 and not len(rows))
 
@@ -127,7 +154,7 @@ def _is_in_place(numbers: View, column: int) -> bool:
 @helper
 def in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Array) -> Array:
     """A first read waits on memory, and without a copy the arithmetic fits into that wait."""
-    if _is_in_place(numbers, column):
+    if is_in_place(numbers, column):
         return floats_at(numbers[0][column, ADDRESS] + 8 * start, len(room))
     read(numbers, column, start, 0.0, room)
     return room

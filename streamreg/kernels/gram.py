@@ -1,62 +1,29 @@
-"""Sums of products of terms, into double-double totals. `terms` explains the arguments."""
+"""Sums of products of terms, into double-double totals. `terms` explains the arguments.
+
+The usual case, the dense terms in float64, is in `products`.
+"""
 
 import numpy as np
 
 from streamreg.kernels.columns import View, read
-from streamreg.kernels.compiler import Array, kernel, summing_kernel
+from streamreg.kernels.compiler import Array, kernel
 from streamreg.kernels.double import add, add_at, dot, multiply, two_sum
 from streamreg.kernels.simd import LANES, get, put
 from streamreg.kernels.terms import TILE, Basis, expand, expand_precisely
 
 
-@summing_kernel
-def add_products(numbers: View, lead: Array, basis: Basis, total: Array) -> None:
-    """Add the dense terms' products, in 3 × 3 blocks whose nine sums stay in registers."""
-    width = len(basis[1])
-    tile, sums = np.zeros((width + 2, TILE)), np.empty((width, width + 2))
-    for start in range(0, numbers[2], TILE):
-        count = expand(numbers, lead, basis, start, tile)
-        for a in range(0, width - 2, 3):
-            a0, a1, a2 = tile[a], tile[a + 1], tile[a + 2]
-            for b in range(0, a + 1, 3):
-                b0, b1, b2 = tile[b], tile[b + 1], tile[b + 2]
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
-                for i in range(count):
-                    s00, s01, s02 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i]
-                    s10, s11, s12 = s10 + a1[i] * b0[i], s11 + a1[i] * b1[i], s12 + a1[i] * b2[i]
-                    s20, s21, s22 = s20 + a2[i] * b0[i], s21 + a2[i] * b1[i], s22 + a2[i] * b2[i]
-                sums[a, b], sums[a, b + 1], sums[a, b + 2] = s00, s01, s02
-                sums[a + 1, b], sums[a + 1, b + 1], sums[a + 1, b + 2] = s10, s11, s12
-                sums[a + 2, b], sums[a + 2, b + 1], sums[a + 2, b + 2] = s20, s21, s22
-        for a in range(width // 3 * 3, width):  # The one or two terms left over.
-            for b in range(0, a + 1, 3):
-                a0, b0, b1, b2 = tile[a], tile[b], tile[b + 1], tile[b + 2]
-                s00 = s01 = s02 = 0.0
-                for i in range(count):
-                    s00, s01, s02 = s00 + a0[i] * b0[i], s01 + a0[i] * b1[i], s02 + a0[i] * b2[i]
-                sums[a, b], sums[a, b + 1], sums[a, b + 2] = s00, s01, s02
-        add_sums(total, sums, np.bool_(False))
-    _mirror(total)
-
-
 @kernel
-def add_sums(total: Array, sums: Array, whole: bool | np.bool_) -> None:
-    """Add float64 `sums`: the whole matrix, or its lower triangle."""
+def add_sums(total: Array, sums: Array) -> None:
+    """Add a float64 matrix."""
     for a in range(total.shape[1]):
         high, low, row = total[0, a], total[1, a], sums[a]
-        for b in range(len(high) if whole else a + 1):
+        for b in range(len(high)):
             high[b], low[b] = add(high[b], low[b], row[b], 0.0)
 
 
 @kernel
-def _mirror(total: Array) -> None:
-    for a in range(total.shape[1]):
-        for b in range(a):
-            total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
-
-
-@kernel
 def add_products_precisely(numbers: View, weights: Array, basis: Basis, total: Array) -> None:
+    """Add the dense terms' weighted products, with every step in double-double."""
     width = len(basis[1])
     tile, norms = np.empty((2, width, TILE)), np.empty(width)
     for start in range(0, numbers[2], TILE):
@@ -67,7 +34,7 @@ def add_products_precisely(numbers: View, weights: Array, basis: Basis, total: A
             for b in range(a + 1):
                 part, part_low = dot(high, low, tile[0, b], tile[1, b], count, norms[a] * norms[b])
                 total[0, a, b], total[1, a, b] = add(total[0, a, b], total[1, a, b], part, part_low)
-    _mirror(total)
+                total[0, b, a], total[1, b, a] = total[0, a, b], total[1, a, b]
 
 
 @kernel
@@ -105,8 +72,9 @@ def sum_by_level(
 def sum_by_level_precisely(
     numbers: View, weights: Array, basis: Basis, codes: Array, blocks: Array, out: Array
 ) -> None:
+    """As `sum_by_level`, with every step in double-double."""
     width = len(basis[1])
-    tile = np.empty((2, width, TILE + 8))  # An odd length, or a row's terms share one cache set.
+    tile = np.empty((2, width, TILE + 8))
     for start in range(0, numbers[2], TILE + 8):
         for i in range(expand_precisely(numbers, weights, basis, start, tile)):
             for k in range(len(blocks)):

@@ -1,7 +1,7 @@
 """Four float64 values in one register, with the usual arithmetic.
 
-A record has a few dozen terms. On loops that short, the compiler's own vectorizing spends more on
-its overlap checks and remainders than on the work; and with these the order of every sum is fixed.
+On a short loop, such as one over a record's terms, the compiler's own vectorizing spends more on
+overlap checks and remainders than on the work. These have neither, and fix the order of every sum.
 """
 
 import operator
@@ -39,16 +39,23 @@ def _vector(builder: Any, value: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
-    first = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, arguments[1:3])
+    """The arguments begin with an array and an index for each of its axes."""
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    first = cgutils.get_item_pointer(context, builder, kind, array, arguments[1 : 1 + kind.ndim])
     return builder.bitcast(first, _VECTOR.as_pointer())
 
 
-def _get(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.load(_address(context, builder, signature, arguments), align=8)
 
-    return _LANES(matrix, types.intp, types.intp), emit
+
+def _get(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
+    return _LANES(matrix, types.intp, types.intp), _load
+
+
+def _get_from(typing_context: Any, vector: Any, start: Any) -> Any:
+    return _LANES(vector, types.intp), _load
 
 
 def _put(typing_context: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
@@ -95,7 +102,7 @@ def _define(function: Callable[..., Any], instruction: Callable[[Any, Any, Any],
 
 
 def _extremum(name: str) -> Callable[[Any, Any, Any], Any]:
-    """Of finite numbers. A comparison and a choice would become a masked store, which is slow."""
+    """The min or max of finite numbers. An `if` would become a masked store, which is slow."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
         kind = ir.FunctionType(_VECTOR, [_VECTOR] * 2)
@@ -122,6 +129,9 @@ _define(greatest, _extremum("maxnum"))
 
 get: Callable[[Array, int, int], Any] = intrinsic(_get)
 """matrix[row, column : column + LANES], unchecked."""
+
+get_from: Callable[[Array, int], Any] = intrinsic(_get_from)
+"""vector[start : start + LANES], unchecked."""
 
 put: Callable[[Array, int, int, Any], None] = intrinsic(_put)
 split: Callable[[Any], tuple[float, ...]] = intrinsic(_split)

@@ -13,7 +13,9 @@ from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel, 
 from streamreg.kernels.double import multiply, square_root, two_sum
 from streamreg.kernels.levels import UNSEEN
 
-TILE = 256  # Rows expanded at a time: they stay in cache, and short sums round little.
+# Rows expanded at a time: they stay in cache, and short sums round little. Loops that go across a
+# row's terms add 8, as with a power of two those would compete for one place in the cache.
+TILE = 256
 
 Basis = tuple[Array, Array, Array]  # shift, parent, factor
 
@@ -26,20 +28,27 @@ def expand(numbers: View, lead: Array, basis: Basis, start: int, tile: Array) ->
     """
     shift, parent, factor = basis
     count = min(tile.shape[1], numbers[2] - start)
+    for m in range(1, len(parent)):
+        if parent[m] == 0:
+            read(numbers, factor[m], start, shift[factor[m]], tile[m, :count])
+    multiply_out(lead, basis, start, count, tile)
+    return int(count)
+
+
+@borrowing_kernel
+def multiply_out(lead: Array, basis: Basis, start: int, count: int, tile: Array) -> None:
+    """Finish a tile that holds the shifted columns: the constant, the products, and the `lead`."""
+    _, parent, factor = basis
     tile[0] = 1.0
     for m in range(1, len(parent)):
-        term = tile[m, :count]
-        if parent[m] == 0:
-            read(numbers, factor[m], start, shift[factor[m]], term)
-        else:
-            lower, column = tile[parent[m]], tile[1 + factor[m]]
+        if parent[m]:
+            term, lower, column = tile[m], tile[parent[m]], tile[1 + factor[m]]
             for i in range(count):
                 term[i] = lower[i] * column[i]
     for m in range(len(parent) if len(lead) else 0):
         term, leading = tile[m], lead[start:]
         for i in range(count):
             term[i] *= leading[i]
-    return int(count)
 
 
 @kernel

@@ -58,11 +58,14 @@ def fold_chunks(
     sharing: dict[ChunkEncoder | None, list[int]] = {}
     for at, job in enumerate(jobs):
         sharing.setdefault(job.encoder, []).append(at)
-    measured = False
+    seen = 0  # `enumerate` would hold on to each chunk while the next is read.
     for chunk in chunks:
-        inputs = {}
+        inputs, seen = {}, seen + 1
         for encoder, positions in sharing.items():
-            rows = encoder.encode(chunk) if encoder else chunk
+            if isinstance(encoder, Encoder) and positions[0] in parts:
+                rows = encoder.encode(chunk, parts[positions[0]].preview)
+            else:
+                rows = encoder.encode(chunk) if encoder else chunk
             if gauge:  # Before the accumulators make room for new levels.
                 gauge.check()
             for at in positions:
@@ -70,9 +73,9 @@ def fold_chunks(
                     inputs[at] = prepare(rows)
                 else:
                     parts[at].update(rows)
-        if gauge and not (measured and isinstance(chunk, Rows)):  # A spool's runs are all alike.
+        # Measuring is slow, so it is done ever more rarely. A spool's runs are all alike.
+        if gauge and (seen == 1 if isinstance(chunk, Rows) else seen.bit_count() == 1):
             gauge.measure(chunk, parts, inputs, _backlog(jobs))
-            measured = True
         advance(len(chunk) if isinstance(chunk, Rows) else chunk.rows)
         del rows, chunk  # The next chunk then reuses this memory, which is still in the cache.
         if inputs:

@@ -22,7 +22,7 @@ from streamreg.terms.expressions import Expression
 from streamreg.terms.groups import Grouping
 from streamreg.terms.hashing import Hasher
 from streamreg.terms.levels import BLANK, Levels, Lookup, cross
-from streamreg.terms.marks import Marks
+from streamreg.terms.marks import Marks, Preview
 from streamreg.terms.numbers import readable
 from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Draw, LeftOut, Rows, uniform
 
@@ -110,9 +110,9 @@ class Encoder:
         self.levels = [own for own, _ in pairs]
         return [codes for _, codes in pairs]
 
-    def encode(self, chunk: Chunk) -> Rows:
+    def encode(self, chunk: Chunk, preview: Preview | None = None) -> Rows:
         """The complete rows that weigh something; for predicting, all the rows."""
-        marked, labelled = self.mark(chunk), self.part != "unlabelled"
+        marked, labelled = self.mark(chunk, preview), self.part != "unlabelled"
         marks, weights = marked.marks, marked.rows.weights
         incomplete = marks.lacking(marks.gaps)
         if marks.gaps and labelled and self.settings.missing == "error":
@@ -138,7 +138,7 @@ class Encoder:
         left_out = LeftOut(skipped, marks.missing, marks.unseen, lost - skipped, chunk.notes)
         return replace(rows, left_out=left_out, kept=self._kept(chunk, marks.chosen))
 
-    def mark(self, chunk: Chunk) -> Marked:
+    def mark(self, chunk: Chunk, preview: Preview | None = None) -> Marked:
         """Read the rows of this part, and mark their gaps. This changes nothing."""
         recipe, cells = self.design.recipe, Cells(self._columns, chunk)
         first = (chunk.file << FILE_BIT) + chunk.first_row
@@ -164,7 +164,8 @@ class Encoder:
         if self.gapless:
             numbers = marks.unchecked_numbers(columns)
         else:
-            numbers = marks.numbers(columns, recipe.fill or {}, self.part == "unlabelled", weights)
+            fill, keep_gaps = recipe.fill or {}, self.part == "unlabelled"
+            numbers = marks.numbers(columns, fill, keep_gaps, weights, preview)
         if self.part != "unlabelled" and self._family.targets != Family.targets:
             wrong = ~(self._family.accepts(numbers[-1]) | marks.lacking([recipe.target]))
             marks.refuse(recipe.target, wrong, f"is not {self._family.targets}", numbers[-1])

@@ -1,15 +1,18 @@
 """The chosen rows of one chunk, and what is wrong with them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from streamreg.errors import DataError
+from streamreg.kernels.columns import SQUARES
 from streamreg.kernels.compiler import Array
 from streamreg.sources.base import Chunk, Column
 from streamreg.sources.values import nulls_of
 from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import UNWEIGHTED
+
+Preview = Callable[[Numbers, Array], None]  # As `Accumulator.preview`.
 
 
 class Marks:
@@ -37,17 +40,21 @@ class Marks:
         fill: Mapping[str, float],
         blank: bool,
         weights: Array = UNWEIGHTED,
+        preview: Preview | None = None,
     ) -> Numbers:
         """The chosen rows of these columns, with the gaps marked that `fill` does not cover.
 
         With `blank` those gaps hold NaN. Without, they hold anything, and their rows must go.
+        `preview` is shown the numbers before the search, unless they are known to have gaps.
         """
         numbers = self.unchecked_numbers(columns)
         if not numbers.rows:
             return numbers
-        finite = np.isfinite(numbers.describe(weights)[1]).tolist()
-        for j, (name, column) in enumerate(columns.items()):
-            nulls = nulls_of(column)
+        all_nulls = list(map(nulls_of, columns.values()))
+        if preview and not self.gaps and all(nulls is None for nulls in all_nulls):
+            preview(numbers, weights)
+        finite = np.isfinite(numbers.describe(weights)[SQUARES]).tolist()
+        for j, (name, nulls) in enumerate(zip(columns, all_nulls, strict=True)):
             if nulls is None and finite[j]:
                 continue
             gaps = np.zeros(len(self), bool) if nulls is None else self.pick(nulls)

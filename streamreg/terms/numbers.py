@@ -1,5 +1,6 @@
 """Numeric columns that stay in their reader's memory, as copying them costs as much as XᵀX."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,6 +10,8 @@ import pyarrow as pa
 
 from streamreg.kernels import columns as kernels
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.products import sum_products
+from streamreg.kernels.terms import Basis
 from streamreg.sources.base import Column
 from streamreg.sources.values import as_floats, as_series, bits_of
 
@@ -96,12 +99,29 @@ class Numbers:
         kernels.deal(self.view, np.concatenate(hands).astype(np.uint32), starts, flat)
         return [self.of(part.reshape(width, -1)) for part in np.split(flat, width * starts[1:-1])]
 
+    def is_described(self, weights: Array) -> bool:
+        return self._described is not None and self._described[0] is weights
+
     def describe(self, weights: Array) -> Array:
         """See `kernels.columns.describe`. The search for gaps and the statistics share one read."""
-        if self._described is None or self._described[0] is not weights:
-            weight = float(weights.sum()) if len(weights) else float(self.rows)
-            self._described = weights, kernels.describe(self.view, weights, weight)
+        if not self.is_described(weights):
+            self._described = weights, self._description(weights)
+        assert self._described
         return self._described[1]
+
+    def products(self, weights: Array, basis: Basis) -> Array:
+        """The weighted sums of products of the dense terms. The same read serves `describe`."""
+        products, table = sum_products(self.view, np.sqrt(weights), basis)
+        if not self.is_described(weights):
+            squares = enumerate(table[kernels.SQUARES].tolist())
+            if unknown := [j for j, value in squares if not math.isfinite(value)]:
+                table[:, unknown] = self.select(unknown)._description(weights)
+            self._described = weights, table
+        return products
+
+    def _description(self, weights: Array) -> Array:
+        weight = float(weights.sum()) if len(weights) else float(self.rows)
+        return kernels.describe(self.view, weights, weight)
 
 
 def readable(column: Any) -> Column:

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamreg.kernels import gram
+from streamreg.kernels.products import sum_products
 from tests.kernels.designs import LENGTHS, NONE, Example
 from tests.kernels.exact import assert_digits, fractions, value_of
 
@@ -14,10 +15,10 @@ def test_sums_in_float64(rows, columns, weighted):
     example = Example(rows, columns)
     lead, weights = (np.sqrt(example.weights), example.weights) if weighted else (NONE, 1)
     dense, levels = example.matrices()
-    total, by_level = np.ones((2, len(dense), len(dense))), np.empty((2, len(levels), len(dense)))
-    gram.add_products(example.view, lead, example.basis, total)
+    total, _ = sum_products(example.view, lead, example.basis)
+    by_level = np.empty((2, len(levels), len(dense)))
     gram.sum_by_level(example.view, lead, example.basis, example.codes, example.blocks, by_level)
-    assert_allclose(total.sum(0), 2 + (dense * weights) @ dense.T, 1e-13, 1e-11)
+    assert_allclose(total.sum(0), (dense * weights) @ dense.T, 1e-13, 1e-11)
     assert_allclose(by_level.sum(0), (levels * weights) @ dense.T, 1e-13, 1e-11)
 
 
@@ -49,8 +50,7 @@ def test_add_cross_sums(rows, columns, weighted):
     assert_digits(total, (levels[:3] * values) @ levels[3:5].T, 29)
 
 
-@pytest.mark.parametrize("whole", [False, True])
-def test_add_sums_loses_nothing(whole):
+def test_add_sums_loses_nothing():
     total, sums = np.array([np.ones((3, 3)), np.zeros((3, 3))]), 1e-20 * np.arange(9).reshape(3, 3)
-    gram.add_sums(total, sums, whole)
-    assert (value_of(total) == 1 + fractions(sums if whole else np.tril(sums))).all()
+    gram.add_sums(total, sums)
+    assert (value_of(total) == 1 + fractions(sums)).all()

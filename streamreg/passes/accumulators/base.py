@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from streamreg.kernels.compiler import Array
+from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import Draw, Rows, uniform
 
 State = dict[str, Any]
@@ -23,6 +24,13 @@ class Accumulator(ABC):
     @abstractmethod
     def merge(self, other: Self) -> None:
         """Take in the accumulator of later rows, which is spent."""
+
+    def preview(self, numbers: Numbers, weights: Array) -> None:  # noqa: B027 (it is optional)
+        """See a chunk's numbers before the encoder searches them for gaps. It changes no sums.
+
+        An accumulator that reads them all can work ahead here, and the search then needs no read
+        of its own. `update` must check that its rows have these very numbers and weights.
+        """
 
     def recode(self, maps: Sequence[Array]) -> None:  # noqa: B027 (most hold no levels)
         """Renumber each factor's levels: old code c becomes maps[factor][c]."""
@@ -47,6 +55,10 @@ class Bundle(Accumulator):
 
     def __getitem__(self, name: str) -> Any:
         return self.parts[name]
+
+    def preview(self, numbers: Numbers, weights: Array) -> None:
+        for part in self.parts.values():
+            part.preview(numbers, weights)
 
     def update(self, rows: Rows) -> None:
         for part in self.parts.values():
@@ -77,6 +89,9 @@ class Folds(Bundle):
         super().__init__(dict.fromkeys(map(str, range(count)), start))
         self._seed, self._split_by = seed, split_by
 
+    def preview(self, numbers: Numbers, weights: Array) -> None:
+        """The parts will be fed other rows."""
+
     def update(self, rows: Rows) -> None:
         keys = rows.groups[self._split_by] if self._split_by else rows.identity
         draws = uniform(keys, self._seed, Draw.FOLD)
@@ -92,6 +107,9 @@ class Mapped(Bundle):
     def __init__(self, function: Callable[[Rows], Rows], starts: Starts) -> None:
         super().__init__(starts)
         self._function = function
+
+    def preview(self, numbers: Numbers, weights: Array) -> None:
+        """The parts will be fed other rows."""
 
     def update(self, rows: Rows) -> None:
         super().update(self._function(rows))

@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,9 +24,18 @@ from streamreg.terms.rows import UNWEIGHTED, Rows
 FAST_ERROR = 2.0**-51
 PRECISE_ERROR = 2.0**-93
 
-_BLAS_WIDTH = 64  # From here on, BLAS beats the register-blocked kernel.
+_BLAS_WIDTH = 100  # From this many dense terms on, BLAS beats our own kernel.
 _BLAS_ROWS = 2048
 _SHIFT_ROWS = 63
+
+
+class _Preview(NamedTuple):
+    """The dense products of a chunk, from before it was known to have no gaps."""
+
+    numbers: Numbers
+    weights: Array
+    shift: Array
+    products: Array
 
 
 class Gram(Accumulator):
@@ -51,6 +60,7 @@ class Gram(Accumulator):
         self.dense = np.zeros((2, design.width, design.width))
         self.sums = [np.zeros((2, 0, design.width)) for _ in design.blocks]
         self.cross = [np.zeros((2, 0, 0)) for _ in self.design.pairs]
+        self._preview: _Preview | None = None
 
     @property
     def weight(self) -> float:
@@ -66,42 +76,57 @@ class Gram(Accumulator):
         weights: Array = self.sums[self.design.blocks.index(Block(factor, 0))][0, :, 0]
         return weights
 
+    def preview(self, numbers: Numbers, weights: Array) -> None:
+        is_tiled = self.error == FAST_ERROR and self.design.width < _BLAS_WIDTH
+        if is_tiled and not numbers.is_described(weights):
+            shift = self._shift_for(numbers)
+            products = numbers.products(weights, self.design.basis(shift))
+            self._preview = _Preview(numbers, weights, shift, products)
+
     def update(self, rows: Rows) -> None:
+        preview, self._preview = self._preview, None
         if not len(rows):
             return
-        if not len(self.shift):
-            self.shift = _round_median(rows.numbers.at(np.arange(min(len(rows), _SHIFT_ROWS))))
-        if self.error == PRECISE_ERROR:
-            basis = self.design.basis(self.shift)
-            kernels.add_products_precisely(rows.numbers.view, rows.weights, basis, self.dense)
-            self._add_levels(rows, rows.weights, kernels.sum_by_level_precisely)
+        if preview and preview.numbers is rows.numbers and preview.weights is rows.weights:
+            self.shift = preview.shift
+            add_matrix(self.dense, preview.products, 1.0, 0.0)
         else:
-            self._add_dense(rows.numbers, lead := np.sqrt(rows.weights))
-            self._add_levels(rows, lead, kernels.sum_by_level)
+            self.shift = self._shift_for(rows.numbers)
+            self._add_dense(rows.numbers, rows.weights)
+        if self.design.first_bag:
+            self._add_levels(rows)
         if rows.bags:
             self._add_bags(rows)
 
-    def _add_dense(self, numbers: Numbers, lead: Array) -> None:
-        basis = self.design.basis(self.shift)
-        if self.design.width < _BLAS_WIDTH:
-            kernels.add_products(numbers.view, lead, basis, self.dense)
-            return
-        band = math.ceil(numbers.rows / max(1, round(numbers.rows / _BLAS_ROWS)))
-        tile = np.empty((self.design.width, band))
-        for start in range(0, numbers.rows, band):
-            terms = tile[:, : expand(numbers.view, lead, basis, start, tile)]
-            with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
-                kernels.add_sums(self.dense, terms @ terms.T, True)
+    def _shift_for(self, numbers: Numbers) -> Array:
+        if len(self.shift):
+            return self.shift
+        return _round_median(numbers.at(np.arange(min(numbers.rows, _SHIFT_ROWS))))
 
-    def _add_levels(self, rows: Rows, lead: Array, sum_by_level: Callable[..., None]) -> None:
-        design, numbers = self.design, rows.numbers.view
-        if not design.first_bag:
-            return
+    def _add_dense(self, numbers: Numbers, weights: Array) -> None:
+        basis = self.design.basis(self.shift)
+        if self.error == PRECISE_ERROR:
+            kernels.add_products_precisely(numbers.view, weights, basis, self.dense)
+        elif self.design.width < _BLAS_WIDTH:
+            add_matrix(self.dense, numbers.products(weights, basis), 1.0, 0.0)
+        else:
+            band = math.ceil(numbers.rows / max(1, round(numbers.rows / _BLAS_ROWS)))
+            tile, lead = np.empty((self.design.width, band)), np.sqrt(weights)
+            for start in range(0, numbers.rows, band):
+                terms = tile[:, : expand(numbers.view, lead, basis, start, tile)]
+                with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
+                    kernels.add_sums(self.dense, terms @ terms.T)
+
+    def _add_levels(self, rows: Rows) -> None:
+        design, numbers, basis = self.design, rows.numbers.view, self.design.basis(self.shift)
         self.reserve(sizes := (rows.codes.max(axis=1) + 1).tolist() + [0] * len(rows.bags))
         starts = np.subtract(design.offsets(sizes), design.width)
         new = np.zeros((2, starts[-1], design.width))
         blocks = design.block_table(sizes)[: len(design.blocks) - len(rows.bags)]
-        sum_by_level(numbers, lead, design.basis(self.shift), rows.codes, blocks, new)
+        if self.error == PRECISE_ERROR:
+            kernels.sum_by_level_precisely(numbers, rows.weights, basis, rows.codes, blocks, new)
+        else:
+            kernels.sum_by_level(numbers, np.sqrt(rows.weights), basis, rows.codes, blocks, new)
         for sums, (start, end) in zip(self.sums, pairwise(starts), strict=True):
             add_matrix(sums, new[:, start:end].copy(), 1.0, 0.0)
         for pair, cross in zip(design.pairs, self.cross, strict=True):

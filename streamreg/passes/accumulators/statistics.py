@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class Tally(Accumulator):
         self.notes: list[str] = []
 
     def update(self, rows: Rows) -> None:
-        self._add(len(rows), rows.left_out, float(np.log(rows.weights).sum()))
+        self._add(len(rows), rows.left_out, _sum_of_logs(rows.weights))
 
     def merge(self, other: Self) -> None:
         self._add(other.rows, other, other.log_weight)
@@ -44,6 +45,14 @@ class Tally(Accumulator):
             self.unseen = dict(Counter(self.unseen) + Counter(lost.unseen))
         self.log_weight += log_weight
         self.notes = list(dict.fromkeys([*self.notes, *lost.notes]))[:_MOST_NOTES]
+
+
+def _sum_of_logs(values: Array) -> float:
+    """A logarithm is slow, so it is taken of products of sixteen, if those stay within range."""
+    if whole := len(values) // 16 * 16:
+        with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+            values = np.append(values[:whole].reshape(16, -1).prod(axis=0), values[whole:])
+    return float(np.log(values).sum())
 
 
 class Moments(Accumulator):

@@ -34,8 +34,9 @@ from streamreg.sources.typed import (
 )
 from streamreg.storage import storage_errors
 
-# Without a buffer size, pyarrow reads each column's whole chunk into memory.
-_BUFFER_BYTES = 2**16
+# Without a buffer size, pyarrow reads each column's whole chunk into memory. What it buffers is
+# copied once more, so the buffer holds only what it reads to find a page's header.
+_BUFFER_BYTES = 2**14
 # An open column holds a page and a dictionary, about 2 MB, so a wide group is read in bands.
 _OPEN_COLUMN_BYTES = 2**21
 _FEW_COLUMNS = 28
