@@ -6,7 +6,7 @@ holdout: 0.2
 output: ../runs/counts
 experiments:
   passengers: {target: passengers, loss: poisson}
-  gamma: &pace
+  gamma: &pace  # "&pace" names these settings, and "<<: *pace" below copies them.
     target: minutes
     loss: gamma
     features: [borough, distance]
