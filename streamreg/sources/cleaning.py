@@ -13,7 +13,7 @@ import polars as pl
 from streamreg.errors import DataError, UsageError
 from streamreg.settings import Settings
 from streamreg.sources import dates
-from streamreg.sources.base import Kind, OddCells, Reading
+from streamreg.sources.base import Kind, OddCells, Reading, find_column
 
 Place = Callable[[int], str]
 
@@ -51,6 +51,7 @@ class Notation:
     na_values: tuple[str, ...] = ()
     date_format: str | None = None
     day_first: bool | None = None
+    time: str | None = None  # The column of a learner's clock, which cannot be a category.
     odd: list[OddCells] | None = field(default=None, compare=False)  # See `for_chunk`.
 
     @classmethod
@@ -58,11 +59,14 @@ class Notation:
         """The user's settings, and where they are silent, what a sample of cells shows."""
         decimal, grouped = (settings.decimal, True) if settings.decimal else _marks(sample)
         na_values = tuple(value.strip() for value in settings.na_values)
-        return cls(decimal, grouped, na_values, settings.date_format)
+        return cls(decimal, grouped, na_values, settings.date_format, time=settings.time)
 
     def for_chunk(self, reading: Reading) -> Self:
         """For a lenient reading, a copy that lists the cells that do not fit in `odd`."""
         return replace(self, odd=[]) if reading.lenient else self
+
+    def is_time(self, column: str) -> bool:
+        return self.time is not None and find_column(self.time, [column]) is not None
 
     def reject(self, column: str, cells: int, error: DataError) -> None:
         """Raise the error about the first of these cells, unless odd cells are being listed."""
@@ -198,6 +202,8 @@ def _why_no_number(cell: str, column: str, notation: Notation) -> str:
         )
     if is_number(cell):
         return "is not written with the file's decimal mark. Set decimal to '.' or ','."
+    if notation.is_time(column):
+        return _NO_TIME
     if cell.casefold() == column.casefold():
         return (
             "repeats the header, so a second table starts here. Save each table as a file of its "
@@ -295,7 +301,8 @@ def _dates(cells: pl.Series, notation: Notation, place: Place) -> pl.Series:
         else:  # All that fail in the same way go together, so that the loop soon ends.
             failed = texts.filter(found.is_null()).unique()
             alike = [cell for cell in failed if dates.format_of(cell, bool(day_first)) == format]
-            reject(rows.filter(texts.is_in(alike)), _NO_DATE)
+            reason = _NO_TIME if notation.is_time(cells.name) else _NO_DATE
+            reject(rows.filter(texts.is_in(alike)), reason)
     return parsed
 
 
@@ -329,6 +336,10 @@ def _no_date(cells: pl.Series, row: int, place: Place, reason: str) -> DataError
 _AMBIGUOUS_DATE = (
     "is ambiguous: the day or the month may come first. "
     "Set date_format, such as %d/%m/%Y or %m/%d/%Y."
+)
+_NO_TIME = (
+    "is not a timestamp like the others. Give a date and time, such as 2025-03-01T12:00:00, or a "
+    "number of seconds; or set date_format. If it means a missing value, list it in na_values."
 )
 _NO_DATE = (
     "is not a date like the others. Set date_format; or list the cell in na_values if it means "
