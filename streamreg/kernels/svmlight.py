@@ -2,25 +2,13 @@
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
-from streamreg.kernels.records import count_bits, equal_mask
+from streamreg.kernels.bytes import byte_at, equal_mask
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 
 DONE, NO_PAIR, MULTILABEL = range(3)  # Why `split_lines` stopped.
 
-_FEED, _SPACE, _HASH, _COLON, _COMMA, _POINT, _PLUS, _MINUS, _ZERO, _NINE = b"\n #:,.+-09"
+_FEED, _SPACE, _HASH, _COLON, _COMMA, _QUOTE = b'\n #:,"'
 _Q, _I, _D = b"qid"
-_MOST_DIGITS = 18  # Which cannot overflow.
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)])
-
-
-@kernel
-def count_byte(data: Array, byte: int) -> int:
-    count, whole = 0, len(data) // 64 * 64
-    for start in range(0, whole, 64):
-        count += count_bits(equal_mask(data, start, byte))
-    for at in range(whole, len(data)):
-        count += data[at] == byte
-    return count
 
 
 @borrowing_kernel
@@ -41,16 +29,14 @@ def split_lines(
     labels: tuple[Array, Array],
     offsets: Array,
     keys: tuple[Array, Array],
-    values: Array,
-    deferred: tuple[Array, Array],
-) -> tuple[int, int, int, int]:
-    """Returns why it stopped, and by then the rows, the deferred values and the last word's start.
+    values: tuple[Array, Array],
+) -> tuple[int, int, int]:
+    """Returns why it stopped, the rows by then, and the last word's start.
 
-    `data` ends in LF, which stops every loop. `labels`, `keys` and `deferred` are Arrow strings:
-    offsets and bytes. A value that one division cannot round correctly is NaN, and its text is
-    deferred.
+    `data` ends in LF, which stops every loop. `labels` and `keys` are Arrow strings: offsets and
+    bytes. `values` gets the offsets before and after each value's text.
     """
-    at = row = entry = waiting = 0
+    at = row = entry = 0
     while at < len(data):
         at = _past_blanks(data, at)
         if _ends_row(data[at]):
@@ -60,70 +46,35 @@ def split_lines(
         if _holds(data, start, end, _COLON):
             end = start  # The row has no label.
         elif _holds(data, start, end, _COMMA):
-            return MULTILABEL, row, waiting, start
+            return MULTILABEL, row, start
         _append(labels[0], labels[1], row, data, start, end)
         at = _past_blanks(data, end)
-        while not _ends_row(data[_index(at)]):
-            start, size = at, keys[0][_index(entry)]
-            while data[_index(at)] != _COLON and not _ends_word(data[_index(at)]):
-                keys[1][_index(size)] = data[_index(at)]
+        while not _ends_row(byte_at(data, at)):
+            start, size = at, keys[0][np.uint64(entry)]
+            while byte_at(data, at) != _COLON and not _ends_word(byte_at(data, at)):
+                keys[1][np.uint64(size)] = byte_at(data, at)
                 at, size = at + 1, size + 1
-            if at == start or data[_index(at)] != _COLON or _ends_word(data[_index(at + 1)]):
-                return NO_PAIR, row, waiting, start
+            if at == start or byte_at(data, at) != _COLON or _ends_word(byte_at(data, at + 1)):
+                return NO_PAIR, row, start
+            if byte_at(data, at + 1) == _QUOTE:  # The reader of cells would drop the quotes.
+                return NO_PAIR, row, start
             if _is_qid(data, start, at):
                 at = _past_blanks(data, _word_end(data, at))
                 continue
-            keys[0][_index(entry + 1)] = size
-            value, end = _decimal(data, at + 1)
-            if np.isnan(value):
-                end = _word_end(data, end)
-                _append(deferred[0], deferred[1], waiting, data, at + 1, end)
-                waiting += 1
-            values[_index(entry)] = value
+            keys[0][np.uint64(entry + 1)] = size
+            end = _word_end(data, at + 1)
+            values[0][np.uint64(entry)], values[1][np.uint64(entry)] = at, end
             at, entry = _past_blanks(data, end), entry + 1
         at, row = _next_line(data, at), row + 1
         offsets[row] = entry
-    return DONE, row, waiting, at
-
-
-@helper
-def _index(at: int) -> np.uint64:
-    """Unsigned, so that numba does not test it for counting from the end."""
-    return np.uint64(at)
-
-
-@helper
-def _decimal(data: Array, start: int) -> tuple[float, int]:
-    """A word such as -1.25, and its end. The quotient of two exact floats is correctly rounded.
-
-    See Clinger, "How to read floating point numbers accurately" (1990). Other words give NaN.
-    """
-    sign = data[_index(start)]
-    start += sign in (_MINUS, _PLUS)
-    mantissa, at = _digits(data, start, 0)
-    digits, decimals = at - start, 0
-    if data[_index(at)] == _POINT:
-        mantissa, end = _digits(data, at + 1, mantissa)
-        decimals, at = end - at - 1, end
-    if 0 < digits + decimals <= _MOST_DIGITS and mantissa <= 2**53 and _ends_word(data[_index(at)]):
-        size = mantissa / _POWERS_OF_TEN[_index(decimals)]
-        return -size if sign == _MINUS else size, at
-    return np.nan, at
-
-
-@helper
-def _digits(data: Array, at: int, number: int) -> tuple[int, int]:
-    """`number` with the digits at `at` written after it, and their end."""
-    while _ZERO <= data[_index(at)] <= _NINE:
-        number, at = 10 * number + int(np.int64(data[_index(at)])) - _ZERO, at + 1
-    return number, at
+    return DONE, row, at
 
 
 @helper
 def _append(offsets: Array, text: Array, count: int, data: Array, start: int, end: int) -> None:
     size = offsets[count]
     for i in range(end - start):
-        text[_index(size + i)] = data[_index(start + i)]
+        text[np.uint64(size + i)] = byte_at(data, start + i)
     offsets[count + 1] = size + end - start
 
 
@@ -151,20 +102,20 @@ def _ends_word(byte: int) -> bool:
 
 @helper
 def _word_end(data: Array, at: int) -> int:
-    while not _ends_word(data[_index(at)]):
+    while not _ends_word(byte_at(data, at)):
         at += 1
     return at
 
 
 @helper
 def _past_blanks(data: Array, at: int) -> int:
-    while data[_index(at)] <= _SPACE and data[_index(at)] != _FEED:
+    while byte_at(data, at) <= _SPACE and byte_at(data, at) != _FEED:
         at += 1
     return at
 
 
 @helper
 def _next_line(data: Array, at: int) -> int:
-    while data[_index(at)] != _FEED:
+    while byte_at(data, at) != _FEED:
         at += 1
     return at + 1

@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
@@ -19,10 +20,20 @@ from streamreg.sources.base import Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation, is_number
 from streamreg.sources.file import File
 from streamreg.sources.text import dialect, totals
+from streamreg.sources.text.cells import Cells, repays_compiling
 from streamreg.sources.text.dialect import BLANKS, LOOKAHEAD, Record, records
-from streamreg.sources.text.reader import HEAD_ROWS, KERNEL_BYTES, Block, Cut, Syntax, TextReader
+from streamreg.sources.text.reader import (
+    HEAD_ROWS,
+    KERNEL_BYTES,
+    Block,
+    Cut,
+    Parsed,
+    Syntax,
+    TextReader,
+)
 from streamreg.sources.text.unpacking import decode
 from streamreg.sources.typed import Header
+from streamreg.sources.values import as_series
 
 _WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
 _SHORT_RUN_BYTES = 2**12
@@ -140,17 +151,19 @@ class CsvSyntax(Syntax):
             f"list {record.label[:200]!r} in na_values."
         )
 
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
-        columns = self._typed_or_text(block, data, numeric)
-        if not self.quotes_labels:
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
+        columns = self._columns(block, data, numeric)
+        if not (self.quotes_labels and any(map(_may_hold_na, columns))):
             return columns
-        if any(c.dtype == pl.String and (c == "NA").any() for c in columns) and b'"NA"' in data:
-            columns = self._typed_or_text(block, dialect.mark_quoted_na(data), numeric)
-        return [_without_bare_na(c) if c.dtype == pl.String else c for c in columns]
+        if b'"NA"' in data:
+            columns = self._columns(block, dialect.mark_quoted_na(data), numeric)
+        return [_without_bare_na(as_series(c)) if _may_hold_na(c) else c for c in columns]
 
-    def _typed_or_text(
-        self, block: Block, data: bytes, numeric: Mapping[int, bool]
-    ) -> list[pl.Series]:
+    def _columns(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
+        if repays_compiling(self.file) and (
+            cells := Cells.of_csv(data, self.separator, len(block.lines), self.width)
+        ):
+            return cells.columns(numeric, self.notation.decimal, self.marker)
         # With a decimal comma polars accepts points too, and would misread 1.234.
         if any(numeric.values()) and (self.notation.decimal == "." or b"." not in data):
             try:
@@ -188,6 +201,12 @@ def _starting_lines(data: np.ndarray) -> np.ndarray:
     breaks = np.flatnonzero(data == ord("\n"))
     quotes_before = np.searchsorted(np.flatnonzero(data == ord('"')), breaks)
     return np.concatenate(([0], np.flatnonzero(quotes_before % 2 == 0)[:-1] + 1))
+
+
+def _may_hold_na(cells: Parsed) -> bool:
+    if isinstance(cells, pl.Series):
+        return cells.dtype == pl.String and cells.str.starts_with("NA").any()
+    return cells.type == pa.large_string() and b"NA" in cells.buffers()[2].to_pybytes()
 
 
 def _without_bare_na(cells: pl.Series) -> pl.Series:
@@ -299,7 +318,9 @@ class CsvReader(TextReader):
             columns = self.syntax.parse(
                 block, block.data or b"", dict.fromkeys(range(width), False)
             )
-            return np.hstack([totals.as_matrix(column, 1, notation) for column in columns])
+            return np.hstack(
+                [totals.as_matrix(as_series(column), 1, notation) for column in columns]
+            )
 
         rows = matrix(self.sample if self.head_is_all else tail)
         if self.head_is_all:

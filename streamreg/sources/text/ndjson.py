@@ -17,18 +17,20 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError
-from streamreg.kernels.records import count_objects, lines_by_colons, split_array
+from streamreg.kernels.objects import count_objects, lines_by_colons, split_array
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Kind, Piece, Reading, find_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File
 from streamreg.sources.records import as_column, kind_of
+from streamreg.sources.text.cells import Cells, repays_compiling
 from streamreg.sources.text.reader import (
     HEAD_ROWS,
     KERNEL_BYTES,
     SEARCHED_BLOCKS,
     Block,
     Cut,
+    Parsed,
     Syntax,
     TextPiece,
     TextReader,
@@ -39,6 +41,7 @@ from streamreg.sources.typed import Header
 _ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
 _MOST_NOTED_KEYS = 5
 _SPACED_LINES = 100
+_OBJECT = msgspec.json.Decoder(dict)
 _NUMBERS_AS_TEXT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 
@@ -87,6 +90,21 @@ def _varied_lines(data: bytes) -> list[bytes]:
     return [data[start : data.find(b"\n", start) + 1 or None] for start in starts]
 
 
+def _parse_flat(data: bytes, rows: int, numeric: Mapping[str, bool]) -> list[Parsed] | None:
+    """The columns of these keys, if the lines are regular enough for the kernels."""
+    first = data[: data.find(b"\n") + 1]
+    try:
+        positions = {key: at for at, key in enumerate(_OBJECT.decode(first))}
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    if b"\\" in first or not numeric.keys() <= positions.keys():
+        return None
+    wanted = {positions[key]: as_number for key, as_number in numeric.items()}
+    as_text = [position for position, as_number in wanted.items() if not as_number]
+    cells = Cells.of_objects(data, rows, len(positions), as_text)
+    return cells.columns(wanted) if cells else None
+
+
 @dataclass(frozen=True)
 class NdjsonSyntax(Syntax):
     file: File
@@ -133,10 +151,14 @@ class NdjsonSyntax(Syntax):
             return Cut(size, rows, range(line, line + rows))
         lines = text[:size].splitlines()
         filled = _numbered(lines, line)
-        return Cut(size, len(lines), list(filled), b"\n".join(filled.values()))
+        return Cut(size, len(lines), list(filled), b"\n".join([*filled.values(), b""]))
 
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[pl.Series]:
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
         keys = [self.keys[position] for position in numeric]
+        if self.decimal == "." and repays_compiling(self.file):
+            wanted = dict(zip(keys, numeric.values(), strict=True))
+            if columns := _parse_flat(data, len(block.lines), wanted):
+                return columns
         typed = [pl.Float64 if plain else pl.String for plain in numeric.values()]
         # As text from polars, JSON's own numbers would have a point among decimal commas.
         for types in (typed, [pl.String] * len(keys)) if self.decimal == "." else ():

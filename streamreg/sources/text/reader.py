@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -19,6 +19,9 @@ from streamreg.sources.cleaning import Notation, clean, infer_kind, is_number
 from streamreg.sources.file import File, Reader
 from streamreg.sources.text.unpacking import Text, open_text
 from streamreg.sources.typed import chunk_rows
+from streamreg.sources.values import as_series
+
+Parsed: TypeAlias = "pl.Series | pa.Array"
 
 BLOCK_BYTES = 2**23
 LONGEST_RECORD = 2**24
@@ -59,11 +62,8 @@ class Syntax(ABC):
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut: ...
 
     @abstractmethod
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Any]:
-        """The columns at these positions: series of text, or of floats if so marked and that works.
-
-        A column that needs no cleaning may be an Arrow array.
-        """
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
+        """The columns at these positions: as text, or as floats if so marked and that works."""
 
     def notes(self, data: bytes) -> tuple[str, ...]:
         """What the user should know about a block."""
@@ -80,6 +80,12 @@ class Field:
     position: int
     notation: Notation
     plain: bool  # Whether it is wanted only as numbers, which a typed parse may give at once.
+
+    def is_clean(self, cells: Parsed, kind: Kind) -> bool:
+        """Whether they can go into a chunk as they are, which spares text two copies."""
+        if not isinstance(cells, pa.Array) or self.notation.na_values:
+            return False
+        return kind in (Kind.TEXT, Kind.RAW) or cells.type != pa.large_string()
 
 
 @dataclass(frozen=True)
@@ -105,10 +111,10 @@ class TextPiece:
         columns, odd = {}, list[OddCells]()
         for name, kind in self.reading.columns:
             field = self.fields[name]
-            series = cells[field.position]
-            if isinstance(series, pa.Array):
-                columns[name, kind] = series
+            if field.is_clean(cells[field.position], kind):
+                columns[name, kind] = cells[field.position]
                 continue
+            series = as_series(cells[field.position])
             if series.dtype == pl.String:
                 notation = field.notation.for_chunk(self.reading)
                 series = clean(series.alias(name), kind, notation, self._place_in(lines))
@@ -204,7 +210,7 @@ class TextReader(Reader):
     def _all_cells(self, position: int) -> Iterator[pl.Series]:
         for block in self.blocks():
             assert block.data is not None
-            yield self.syntax.parse(block, block.data, {position: False})[0]
+            yield as_series(self.syntax.parse(block, block.data, {position: False})[0])
 
     def kind(self, column: str) -> Kind | None:
         position = self.header.position(column)

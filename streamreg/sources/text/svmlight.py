@@ -13,12 +13,14 @@ import pyarrow as pa
 
 from streamreg.errors import DataError
 from streamreg.kernels import svmlight as kernels
+from streamreg.kernels.bytes import count_byte
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
-from streamreg.sources.bags import FEATURES, as_arrow, bags_of, parts_of
+from streamreg.sources.bags import FEATURES, bags_of, parts_of
 from streamreg.sources.base import Kind, Reading
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File
+from streamreg.sources.text.cells import Cells
 from streamreg.sources.text.reader import HEAD_ROWS, Block, Cut, Field, Syntax, TextReader
 from streamreg.sources.typed import Header
 
@@ -56,7 +58,7 @@ def _terminated(text: bytes) -> Array:
 def _are_rows(text: bytes) -> Array:
     """For each line, whether it is neither blank nor a comment."""
     data = _terminated(text)
-    is_row = np.empty(kernels.count_byte(data, ord("\n")), bool)
+    is_row = np.empty(count_byte(data, ord("\n")), bool)
     kernels.mark_rows(data, is_row)
     return is_row
 
@@ -64,25 +66,45 @@ def _are_rows(text: bytes) -> Array:
 def _parse(text: bytes) -> tuple[pl.Series, pa.LargeListArray]:
     """The labels and the bags. Keys stay text, even if they are numbers, as levels are."""
     data = _terminated(text)
-    lines, colons = (kernels.count_byte(data, byte) for byte in b"\n:")
-    labels, keys, deferred = (_Strings(count, len(data)) for count in (lines, colons, colons))
-    offsets, values = np.zeros(lines + 1, np.int64), np.empty(colons)
-    status, rows, waiting, at = kernels.split_lines(
-        data, labels.buffers, offsets, keys.buffers, values, deferred.buffers
+    lines, colons = (count_byte(data, byte) for byte in b"\n:")
+    labels, keys = (_Strings(count, len(data)) for count in (lines, colons))
+    offsets, (before, after) = np.zeros(lines + 1, np.int64), np.empty((2, colons), np.int32)
+    status, rows, at = kernels.split_lines(
+        data, labels.buffers, offsets, keys.buffers, (before, after)
     )
     if status != kernels.DONE:
         raise _Malformed(rows, _WORD.findall(text[at : at + 60])[0], _REASONS[status])
-    offsets, values = offsets[: rows + 1], values[: offsets[rows]]
-    if waiting:
-        entries = np.flatnonzero(np.isnan(values))
-        words = deferred.array(waiting, np.searchsorted(entries, offsets))
-        numbers = pl.Series(words).cast(pl.Float64, strict=False)
-        for index in numbers.is_null().arg_true().head(1):
-            row = _row_of(entries[index], offsets)
-            raise _Malformed(row, words[index].as_py().encode(), "is a value, but not a number.")
-        values[entries] = numbers.to_numpy()
+    offsets, entries = offsets[: rows + 1], offsets[rows]
     cells = pl.Series(labels.array(rows, np.arange(rows + 1)))
-    return cells, bags_of(offsets, keys.array(len(values), offsets), as_arrow(values))
+    values = Cells(data, before[:entries].reshape(-1, 1), after[:entries].reshape(-1, 1))
+    return cells, bags_of(offsets, keys.array(entries, offsets), _numbers(values, offsets))
+
+
+def _numbers(values: Cells, offsets: Array) -> pa.Array:
+    """polars reads them if one is beyond the kernel, as inf is."""
+    (plain,) = values.numbers([0])
+    if plain is not None and not plain.null_count:
+        return plain
+    words = _decoded(values.binary(0), offsets)
+    numbers = pl.Series(words).cast(pl.Float64, strict=False)
+    for index in numbers.is_null().arg_true().head(1):
+        word = words[index].as_py().encode()
+        raise _Malformed(_row_of(index, offsets), word, "is a value, but not a number.")
+    return numbers.to_arrow()
+
+
+def _decoded(words: pa.Array, offsets: Array) -> pa.Array:
+    """Binary words as text. `offsets` has the first word of each row."""
+    text = words.view(pa.large_string())
+    try:
+        if np.frombuffer(words.buffers()[2], np.uint8).max(initial=0) >= 128:
+            text.validate(full=True)
+    except pa.ArrowInvalid:
+        raw = enumerate(words.to_pylist())
+        index, word = next((i, w) for i, w in raw if w.decode(errors="ignore").encode() != w)
+        reason = "is not UTF-8. Set encoding, such as cp1252 or latin-1."
+        raise _Malformed(_row_of(index, offsets), word, reason) from None
+    return text
 
 
 def _row_of(entry: int, offsets: Array) -> int:
@@ -98,17 +120,8 @@ class _Strings:
 
     def array(self, count: int, row_offsets: Array) -> pa.Array:
         offsets = self.offsets[: count + 1]
-        text = self.text[: offsets[-1]]
-        words = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(text))
-        try:
-            if text.max(initial=0) >= 128:
-                words.validate(full=True)
-        except pa.ArrowInvalid:
-            raw = enumerate(words.view(pa.large_binary()).to_pylist())
-            index, word = next((i, w) for i, w in raw if w.decode(errors="ignore").encode() != w)
-            reason = "is not UTF-8. Set encoding, such as cp1252 or latin-1."
-            raise _Malformed(_row_of(index, row_offsets), word, reason) from None
-        return words
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.text[: offsets[-1]])]
+        return _decoded(pa.Array.from_buffers(pa.large_binary(), count, buffers), row_offsets)
 
 
 @dataclass(frozen=True)

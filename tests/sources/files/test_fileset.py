@@ -17,7 +17,7 @@ from polars.testing import assert_frame_equal
 
 import streamreg
 from streamreg.errors import DataError
-from streamreg.kernels.records import count_objects
+from streamreg.kernels.objects import count_objects
 from streamreg.settings import Settings
 from streamreg.sources import Kind, Reading, open_source
 
