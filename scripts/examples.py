@@ -25,6 +25,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from scripts.make_demo_data import write_trips
+from scripts.make_example_data import write_all
 from streamreg import cli
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +44,7 @@ _PLAIN_COMMAND = re.compile(r"streamreg (?!stream\b)[^|&;<>$`*?#]*(#.*)?")
 def prepare(folder: Path) -> None:
     """Give a folder what a reader's clone has after scripts/demo has written its data."""
     write_trips(folder / "data/trips")
+    write_all(folder / "data")
     shutil.copytree(ROOT / "configs", folder / "configs")
 
 
