@@ -12,6 +12,9 @@ from streamreg.kernels import simd
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 
 Factor = tuple[Array, int]  # The rows' codes, and where its levels start among all the levels.
+Factors = tuple[Factor, ...]  # A kernel is compiled for each number of them, to unroll its loops.
+
+_BAND = 256  # Rows that stay in the cache while each column visits them.
 
 
 @helper
@@ -41,26 +44,43 @@ def order_by(keys: Array, size: int) -> tuple[Array, Array]:
 
 
 @borrowing_kernel
-def count_levels(factor: Factor, counts: Array) -> None:
-    for i in range(len(factor[0])):
-        counts[_slot(factor, i)] += 1
+def take(source: Array, chosen: Array, out: Array) -> None:
+    """out = source[:, chosen], whichever way each of them lies in memory."""
+    for start in range(0, len(chosen), _BAND):
+        band = chosen[start : start + _BAND]
+        for j in range(len(source)):
+            for i in range(len(band)):
+                out[j, np.uint64(start + i)] = source[j, band[i]]
 
 
 @borrowing_kernel
-def keep_marked(factor: Factor, marked: Array, kept: Array) -> None:
-    """Clear `kept` for each row whose level is not `marked`."""
+def count_levels(factors: Factors, kept: Array, counts: Array) -> None:
     for i in range(len(kept)):
-        kept[i] &= marked[_slot(factor, i)]
+        for factor in factors:
+            counts[_slot(factor, i)] += kept[i]
 
 
 @borrowing_kernel
-def add_partners(factor: Factor, partner: Factor, partners: Array, column: int) -> None:
-    """XOR each row's slot of `partner` into a column of `partners`, at its level of `factor`.
+def keep_marked(factors: Factors, marked: Array, kept: Array) -> None:
+    """Clear `kept` for each row that has a level that is not `marked`."""
+    for i in range(len(kept)):
+        for factor in factors:
+            kept[i] &= marked[_slot(factor, i)]
+
+
+@borrowing_kernel
+def add_partners(factors: Factors, kept: Array, marks: Array, partners: Array) -> None:
+    """XOR the slots of each row that is `kept`, and then its mark, into each of its levels.
 
     A level that has one row then holds just that row's.
     """
-    for i in range(len(factor[0])):
-        partners[_slot(factor, i), np.uint64(column)] ^= np.int32(_slot(partner, i))
+    for i in range(len(kept)):
+        if kept[i]:
+            for factor in factors:
+                level = _slot(factor, i)
+                for column in range(len(factors)):
+                    partners[level, column] ^= np.int32(_slot(factors[column], i))
+                partners[level, len(factors)] ^= np.int32(marks[i])
 
 
 @kernel
@@ -134,12 +154,11 @@ def add_by_level(values: Array, weights: Array, factor: Factor, sums: Array) -> 
 
 @borrowing_kernel
 def add_product(
-    factors: tuple[Factor, ...], starts: Array, weights: Array, vectors: Array, sums: Array
+    factors: Factors, starts: Array, weights: Array, vectors: Array, sums: Array
 ) -> None:
     """Add S·vectors to `sums`, for four vectors at once. They have a row for each level.
 
     That is D·vectors, less its mean in each group, summed by level. Rows in no group have no mean.
-    It is compiled for each number of factors, so that the loops over them are unrolled.
     """
     groups = len(starts) - 1
     for g in range(max(groups, 1)):
@@ -158,7 +177,7 @@ def add_product(
 
 
 @helper
-def _row(factors: tuple[Factor, ...], i: int, vectors: Array) -> Any:
+def _row(factors: Factors, i: int, vectors: Array) -> Any:
     """Row i of D·vectors."""
     total = simd.get(vectors, _slot(factors[0], i), 0)
     for f in range(1, len(factors)):

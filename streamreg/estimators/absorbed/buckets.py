@@ -1,67 +1,104 @@
-"""The first half of sorting rows on disk: dealing them into buckets that each fit in memory."""
+"""The first half of sorting rows on disk: dividing them into buckets that each fit in memory."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from itertools import takewhile
 
 import numpy as np
 
-from streamreg.estimators.absorbed.reading import Copy
-from streamreg.estimators.absorbed.singletons import Census
+from streamreg.estimators.absorbed.storage import Run, Stored, Table
 from streamreg.kernels import panels
 from streamreg.kernels.compiler import Array
 from streamreg.passes.spool_file import SpoolFile
-from streamreg.passes.spool_layout import Layout
-from streamreg.terms.rows import Rows
 
 _BUCKETS_PER_RUN, _MOST_RUNS = 256, 16  # Many buckets take larger batches, or reads would be tiny.
-_IN_PLACE = -1
+MOST_STRETCHES = 16
 
 
-class Buckets:
-    """Each batch of the copy's runs is sorted by bucket, and written to a scratch file.
+class Buckets(ABC):
+    @abstractmethod
+    def read(self, bucket: int, limit: int | None) -> Iterator[Table]:
+        """A bucket's rows in order, whole or about `limit` at a time. It is read only once."""
 
-    A batch that is in order already and has few buckets, as in a sorted file, stays in place.
-    `bucket_of` gives the bucket of each level in the row of codes `key`.
-    """
+
+def divide(runs: list[Run], key: int, bucket_of: Array, pool: Executor) -> Buckets:
+    """`bucket_of` gives the bucket of each level in the row of codes `key`. It empties `runs`."""
+
+    def buckets_in(codes: Array) -> Array:
+        return bucket_of.take(codes[key], mode="clip")
+
+    def stretches_in(run: Run) -> list[tuple[int, slice]]:
+        """Those of rows in one bucket; or none, if they are too many to read one by one."""
+        buckets = buckets_in(run.codes.load())
+        ends = np.flatnonzero(buckets[1:] != buckets[:-1]) + 1
+        if len(ends) >= MOST_STRETCHES:
+            return []
+        spans = map(slice, [0, *ends], [*ends, len(buckets)])
+        return [(int(buckets[span.start]), span) for span in spans]
+
+    stretches = list(takewhile(len, pool.map(stretches_in, runs)))
+    if len(stretches) == len(runs):
+        return _InPlace(runs, stretches)
+    return _Dealt(runs, buckets_in, int(bucket_of.max()) + 1, pool)
+
+
+class _InPlace(Buckets):
+    """Rows that lie together by bucket already, as in a sorted file, stay where they are."""
+
+    def __init__(self, runs: list[Run], stretches: list[list[tuple[int, slice]]]) -> None:
+        self._parts = defaultdict[int, list[tuple[Run, slice]]](list)
+        for run, own in zip(runs, stretches, strict=True):
+            for bucket, span in own:
+                self._parts[bucket].append((run, span))
+        runs.clear()
+
+    def read(self, bucket: int, limit: int | None) -> Iterator[Table]:
+        parts = self._parts.pop(bucket, [])
+        for share in _shares(np.array([span.stop - span.start for _, span in parts], int), limit):
+            chosen = (parts[at] for at in share)
+            yield Table.joined(
+                [Table(*(own[:, span] for own in run.load())) for run, span in chosen]
+            )
+
+
+class _Dealt(Buckets):
+    """Each batch of runs is sorted by bucket, and written with each row's values together."""
 
     def __init__(
-        self, copy: Copy, census: Census, key: int, bucket_of: Array, layout: Layout, pool: Executor
+        self, runs: list[Run], buckets_in: Callable[[Array], Array], count: int, pool: Executor
     ) -> None:
-        self._spool, self._census, self._layout = copy.spool, census, layout
-        self._file, count = SpoolFile(), int(bucket_of[-1]) + 1
-        self._step = min(count // _BUCKETS_PER_RUN + 1, _MOST_RUNS)
+        step, file = min(count // _BUCKETS_PER_RUN + 1, _MOST_RUNS), SpoolFile()
+        batches = {at: runs[at : at + step] for at in range(0, len(runs), step)}
+        runs.clear()
 
-        def deal(batch: int) -> tuple[int, Array]:
-            rows = self._batch(batch)
-            buckets = bucket_of.take(rows.codes[key])
-            order, starts = panels.order_by(buckets, count)
-            if (buckets[1:] >= buckets[:-1]).all() and np.count_nonzero(np.diff(starts)) <= 2:
-                return _IN_PLACE, starts
-            return self._file.append(layout.as_records(rows, order)), starts
+        def deal(batch: int) -> tuple[Stored, Stored, Array]:
+            table = Table.joined([run.load() for run in batches.pop(batch)])
+            order, starts = panels.order_by(buckets_in(table.codes), count)
+            floats, codes = (Stored.of(own.T, file) for own in table.take(order, "F"))
+            return floats, codes, starts.astype(np.int32)
 
-        dealt = pool.map(deal, range(-(-len(copy.spool.runs) // self._step)))
-        self._positions, self._starts = map(np.array, zip(*dealt, strict=True))
+        *matrices, starts = zip(*pool.map(deal, list(batches)), strict=True)
+        self._starts = np.array(starts)
+        # For the floats and for the codes: the first batch's, and where each batch's are.
+        self._stored = [(own[0], np.array([one.position for one in own])) for own in matrices]
 
-    def read(self, bucket: int, limit: int | None) -> Iterator[Rows]:
-        """A bucket's rows: all at once, or about `limit` at a time."""
-        first, end = self._starts[:, bucket : bucket + 2].T
-        size, counts, in_place = 8 * self._layout.words, end - first, self._positions == _IN_PLACE
-        spans = np.column_stack([self._positions + size * first, size * counts])
-        shares = counts.cumsum() // (limit or counts.sum() + 1)
-        for share in np.unique(shares[counts > 0]):
-            chosen = (shares == share) & (counts > 0)
-            parts = [
-                self._batch(batch).at(np.arange(first[batch], end[batch]))
-                for batch in np.flatnonzero(chosen & in_place).tolist()
-            ]
-            if written := spans[chosen & ~in_place].tolist():
-                parts.append(self._layout.from_records(self._file.read(written)))
-            yield _joined(parts)
+    def read(self, bucket: int, limit: int | None) -> Iterator[Table]:
+        first, end = self._starts[:, bucket : bucket + 2].T.astype(np.int64)
 
-    def _batch(self, batch: int) -> Rows:
-        runs = self._spool.runs[batch * self._step : (batch + 1) * self._step]
-        return _joined([self._census.kept(self._spool.read_run(run)) for run in runs])
+        def matrix(like: Stored, positions: Array, batches: Array) -> Array:
+            size = like.row_bytes
+            spans = np.column_stack([positions + size * first, size * (end - first)])[batches]
+            return like.file.read(spans.tolist()).view(like.dtype).reshape(-1, like.shape[1]).T
+
+        for batches in _shares(end - first, limit):
+            floats, codes = (matrix(*own, batches) for own in self._stored)
+            yield Table(floats, np.ascontiguousarray(codes))
 
 
-def _joined(parts: list[Rows]) -> Rows:
-    return parts[0] if len(parts) == 1 else Rows.concatenate(parts)
+def _shares(counts: Array, limit: int | None) -> list[Array]:
+    """The positions of the parts that have rows, in shares of about `limit` rows or else in one."""
+    filled = np.flatnonzero(counts)
+    shares = counts[filled].cumsum() // (limit or counts.sum() + 1)
+    return [filled[shares == share] for share in np.unique(shares)]

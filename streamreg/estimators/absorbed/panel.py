@@ -14,13 +14,13 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from streamreg.estimators.absorbed.buckets import Buckets
+from streamreg.estimators.absorbed.buckets import divide
 from streamreg.estimators.absorbed.reading import Copy
 from streamreg.estimators.absorbed.singletons import Census
+from streamreg.estimators.absorbed.storage import Run, Stored
 from streamreg.kernels import panels
 from streamreg.kernels.compiler import Array
 from streamreg.passes.spool_file import SpoolFile
-from streamreg.passes.spool_layout import Layout
 from streamreg.terms.numbers import allocate
 from streamreg.terms.rows import Rows
 
@@ -33,27 +33,11 @@ _ROWS_PER_SUM = 16  # Each share of the blocks has its own sums, and this many r
 _NO_GROUPS = np.zeros(1, np.int64)
 
 
-class Stored(NamedTuple):
-    """An array in a scratch file. The file goes when the last of its arrays does."""
-
-    file: SpoolFile
-    position: int
-    shape: tuple[int, ...]
-
-    @classmethod
-    def of(cls, array: Array, file: SpoolFile) -> Self:
-        return cls(file, file.append(array), array.shape)
-
-    def load(self) -> Array:
-        content = self.file.mapped(self.position, 8 * self.shape[0] * self.shape[1])
-        return content.view(np.float64).reshape(self.shape)
-
-
 class Block(NamedTuple):
     """`kernels.panels` explains `starts`. `first` is the level of the first group."""
 
     rows: Rows
-    factors: tuple[panels.Factor, ...]  # Those that have slots.
+    factors: panels.Factors  # Those that have slots.
     starts: Array
     first: int
     working: Array | None = None  # In one of Newton's steps: the weights, the target and the score.
@@ -81,7 +65,7 @@ class Block(NamedTuple):
 class _Shelved(NamedTuple):
     """A block as it is between uses."""
 
-    rows: Stored
+    rows: Run
     first_slots: dict[int, int]  # By row of codes.
     starts: Array
     first: int
@@ -97,7 +81,6 @@ class Panel:
     spans: dict[int, slice]  # The slots of each other factor, by its row of codes.
     oversized: Array  # The levels of the largest factor that have the last slots.
     slots: int
-    layout: Layout
     blocks: Sequence[_Shelved] = ()
 
     def map(self, function: Callable[[Block], Result]) -> Iterator[Result]:
@@ -139,16 +122,19 @@ class Panel:
         return [of_groups if span is None else of_slots[span] for span in spans]
 
     def _load(self, block: _Shelved) -> Block:
-        rows, working = self.layout.from_columns(block.rows.load()), block.working
+        rows, working = block.rows.load().rows(self.copy.spool.layout), block.working
         factors = tuple((rows.codes[row], slot) for row, slot in block.first_slots.items())
         return Block(rows, factors, block.starts, block.first, working and working.load())
 
 
 def arrange(copy: Copy, census: Census, columns: int, pool: Executor) -> Panel:
-    """Sort the rows that the census keeps: first into buckets of levels, and then each bucket."""
+    """Sort the rows that the census keeps: first into buckets of levels, and then each bucket.
+
+    That empties the copy's spool.
+    """
     limit = min(BLOCK_ROWS, max(_BLOCK_VALUES // columns, _FEWEST_ROWS))
     largest = int(np.argmax(list(map(np.count_nonzero, census.by_level))))
-    counts, key = census.by_level[largest], copy.absorbed[largest]
+    counts, key = census.read[largest], copy.absorbed[largest]
     others = [row for row in copy.absorbed if row != key]
     ends = list(accumulate((copy.sizes[row] for row in others), initial=0))
     first_slots = dict(zip(others, ends, strict=False))
@@ -157,23 +143,26 @@ def arrange(copy: Copy, census: Census, columns: int, pool: Executor) -> Panel:
     oversized = np.flatnonzero(is_oversized)
     opens = np.diff((counts.cumsum() - counts) // limit, prepend=-1).astype(bool) | is_oversized
     firsts = [*np.flatnonzero(opens).tolist(), len(counts)]
-    layout, file = Layout.of(next(iter(copy.spool))), SpoolFile()
-    buckets = Buckets(copy, census, key, opens.cumsum(dtype=np.int32) - 1, layout, pool)
+    bucket_of = (opens.cumsum(dtype=np.int32) - 1).take(copy.maps[key])
+    buckets, file = divide(copy.spool.runs, key, bucket_of, pool), SpoolFile()
 
     def shelve(bucket: int) -> list[_Shelved]:
         first, end = firsts[bucket : bucket + 2]
         shelved = []
-        for rows in buckets.read(bucket, limit if is_oversized[first] else None):
+        for table in buckets.read(bucket, limit if is_oversized[first] else None):
+            dropped, table = census.dropped(table.codes), table.recoded(copy.maps)
+            groups = table.codes[key] - np.int32(first)
+            groups[dropped] = end - first  # They are sorted to the end, and cut off.
+            order, starts = panels.order_by(groups, end - first + 1)
+            order, starts, own = order[: starts[-2]], starts[:-1], first_slots
             if is_oversized[first]:
                 slot = ends[-1] + int(np.searchsorted(oversized, first))
                 own, starts = first_slots | {key: slot - first}, _NO_GROUPS
-            else:
-                order, starts = panels.order_by(rows.codes[key] - np.int32(first), end - first)
-                rows, own = rows.at(order), first_slots
-            shelved.append(_Shelved(Stored.of(layout.as_columns(rows), file), own, starts, first))
+            if len(order):
+                shelved.append(_Shelved(table.take(order).stored(file), own, starts, first))
         return shelved
 
     blocks = [block for some in pool.map(shelve, range(len(firsts) - 1)) for block in some]
     spans = dict(zip(others, starmap(slice, pairwise(ends)), strict=True))
     slots = ends[-1] + len(oversized)
-    return Panel(copy, census, pool, largest, spans, oversized, slots, layout, blocks)
+    return Panel(copy, census, pool, largest, spans, oversized, slots, blocks)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamreg.estimators.absorbed.panel import Block, Panel
-from streamreg.estimators.absorbed.reading import PanelSpool
+from streamreg.estimators.absorbed.storage import PanelSpool
 from streamreg.estimators.absorbed.within import Within, merged
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.statistics import Moments

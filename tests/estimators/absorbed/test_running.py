@@ -17,7 +17,7 @@ MODELS = [
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamreg.passes.spool._RUN_BYTES", 3000)
+    monkeypatch.setattr("streamreg.estimators.absorbed.storage.RUN_BYTES", 3000)
     (folder := tmp_path / "wages").mkdir()
     for at, part in enumerate(wages(300, 20).iter_slices(200)):
         part.write_parquet(folder / f"{at}.parquet")
