@@ -27,7 +27,8 @@ def divide(runs: list[Run], key: int, bucket_of: Array, pool: Executor) -> Bucke
     """`bucket_of` gives the bucket of each level in the row of codes `key`. It empties `runs`."""
 
     def buckets_in(codes: Array) -> Array:
-        return bucket_of.take(codes[key], mode="clip")
+        buckets: Array = bucket_of.take(codes[key], mode="clip")
+        return buckets
 
     def stretches_in(run: Run) -> list[tuple[int, slice]]:
         """Those of rows in one bucket; or none, if they are too many to read one by one."""
