@@ -73,6 +73,16 @@ def _split(typing_context: Any, value: Any) -> Any:
     return types.UniTuple(types.float64, LANES)(_LANES), emit
 
 
+def _join(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = _VECTOR(None)
+        for lane, value in enumerate(arguments):
+            vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+        return vector
+
+    return _LANES(*[types.float64] * LANES), emit
+
+
 def _fused(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
@@ -135,6 +145,7 @@ get_from: Callable[[Array, int], Any] = intrinsic(_get_from)
 
 put: Callable[[Array, int, int, Any], None] = intrinsic(_put)
 split: Callable[[Any], tuple[float, ...]] = intrinsic(_split)
+join: Callable[[float, float, float, float], Any] = intrinsic(_join)
 zeros: Callable[[], Any] = intrinsic(_zeros)
 
 fused: Callable[[Any, Any, Any], Any] = intrinsic(_fused)
