@@ -12,6 +12,7 @@ from streamreg.errors import DataError
 from streamreg.estimators.task import Survey, Task
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.double import apply_symmetric
 from streamreg.model.curves import curves_of
 from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
 from streamreg.model.selection import tested_together
@@ -25,17 +26,19 @@ from streamreg.passes.accumulators.clusters import (
     Meat,
     keyed_by,
 )
-from streamreg.passes.accumulators.gram import Gram
+from streamreg.passes.accumulators.gram import FAST_ERROR, Gram
 from streamreg.passes.plan import Feed, Plan, Replay, fold
 from streamreg.passes.spool import Spool
 from streamreg.settings import Settings
-from streamreg.solvers.quadratic import solver_for
 from streamreg.solvers.search import Point
+from streamreg.terms.change_of_basis import doubled
 from streamreg.terms.classes import ClassSpace, score_count
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
 NO_DEGREES_OF_FREEDOM = "There are no more rows than terms, so there are no standard errors."
 _ROUNDING = 1e-13  # Of a prediction under the log link, as a share of it.
+_TOLERANCE = 1e-10  # The share of a robust variance that rounding may cost.
+_DEPENDENT = 1e-13  # A coefficient with less of an error of its own has none, but for rounding.
 _MAX_TESTED_TERMS = 2000  # A joint test of more would take longer than the fit.
 _MOST_LISTED = 1 << 16  # Listing more clusters would cost more than spooling their rows.
 
@@ -63,12 +66,8 @@ def with_errors(
     exact = bool(fit.inference and fit.inference.exact)
 
     def test(root: Array, coef: Array) -> JointTest | None:
-        if not 0 < len(coef) <= min(rank, _MAX_TESTED_TERMS) or exact or not root.any(axis=1).all():
-            return None
-        matrix = (root * covariance.signs) @ root.T
-        if (covariance.signs < 0).any() and np.linalg.eigvalsh(matrix)[0] <= 0:
-            return None
-        return JointTest(float(coef @ solver_for(matrix)(coef)) / len(coef), len(coef))
+        testable = 0 < len(coef) <= min(rank, _MAX_TESTED_TERMS, root.shape[1]) and not exact
+        return _wald_test(coef, root, covariance.signs) if testable else None
 
     coef = np.array(list(fit.coef.values()))
     categories, splines = (
@@ -87,6 +86,24 @@ def with_errors(
             f"{listed(negative)}. That happens with few clusters; cluster by one column instead."
         )
     return fit
+
+
+def _wald_test(coef: Array, root: Array, signs: Array) -> JointTest | None:
+    """None unless the coefficients' covariance, root·diag(signs)·rootᵀ, is positive definite.
+
+    It is factored by QR of the root, as forming it would square the condition number.
+    """
+    lower = np.transpose(np.linalg.qr(root.T, mode="r"))
+    if (np.abs(lower.diagonal()) <= _DEPENDENT * np.linalg.norm(lower, axis=1)).any():
+        return None
+    whitened = weighted = np.linalg.solve(lower, coef)
+    if (signs < 0).any():
+        rotation = np.linalg.solve(lower, root)
+        middle = (rotation * signs) @ rotation.T
+        if np.linalg.eigvalsh(middle)[0] <= 0:
+            return None
+        weighted = np.linalg.solve(middle, whitened)
+    return JointTest(float(whitened @ weighted) / len(coef), len(coef))
 
 
 def with_likelihood_errors(
@@ -169,58 +186,80 @@ def cluster_correction(column: str, clusters: int, rows: int, terms: int) -> flo
 
 def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
     """Robust or clustered errors. bread·breadᵀ is the inverse of the summed Hessian."""
-    meat = yield from filling(task, survey, fit.predictor, fit.rows, len(fit.kept))
-    covariance = factored(bread, bread.T @ meat.matrix @ bread)
-    return with_errors(fit, covariance, meat.method, meat.df, meat.rank)
+    meat = yield from filling(task, survey, fit.predictor, fit.rows, len(fit.kept), bread)
+    return with_errors(fit, factored(bread, meat.matrix), meat.method, meat.df, meat.rank)
 
 
 def filling(
-    task: Task, survey: Survey, predictor: Predictor, rows: int, terms: int
+    task: Task,
+    survey: Survey,
+    predictor: Predictor,
+    rows: int,
+    terms: int,
+    directions: Array | None = None,
 ) -> Plan[Filling]:
-    """In the predictor's basis."""
+    """From the gradients along `directions`, which are columns in the predictor's basis."""
     settings, space = task.settings, predictor.space
-    scored = partial(_weighted_by_slope, predictor)
+    directions = np.eye(space.size) if directions is None else directions
     if not settings.cluster:
-        squares = yield from _squared_gradients(survey.again, predictor)
+        precise = settings.precision == "high"
+        squares = yield from _squared_gradients(survey.again, predictor, directions, precise)
         return Filling.robust(task, squares, rows, terms)
 
+    scored, new_meat = partial(_weighted_by_slope, predictor), partial(Meat, space, directions)
     tables, spools = dict[str, Any](), dict[str, Any]()
     for name, ways in _ways(settings).items():
-        clusters, keyed = survey.totals[name].levels, partial(Mapped, partial(keyed_by, ways))
-        if len(clusters) > _table_rows(space.size):
+        clusters, keyed = survey.totals[name], partial(Mapped, partial(keyed_by, ways))
+        if clusters.count > _table_rows(space.size):
             spools[name] = partial(keyed, {"sums": partial(Spool, task.spool_file(), 0)})
         else:
             tables[name] = partial(keyed, {"sums": partial(ClusterSums, space, clusters)})
     # Spooled rows are scored when they are read back, as they may have a slope for each class.
     starts = spools | ({"tables": partial(Mapped, scored, tables)} if tables else {})
     totals = yield from fold(survey.feed, partial(Bundle, starts), "Clustered errors")
-    meat, counts = np.zeros((space.size, space.size)), list[int]()
+    meat, counts = new_meat().matrix, list[int]()
     for name in _ways(settings):
         sums = (totals if name in spools else totals["tables"])[name]["sums"]
         if isinstance(sums, Spool):
             sums.flush()
-            start = partial(Mapped, scored, {"meat": partial(Meat, space)})
+            start = partial(Mapped, scored, {"meat": new_meat})
             part = (yield from fold(Feed(Replay(sums, (0, 0))), start, "Summing clusters"))["meat"]
         else:
-            (part := Meat(space)).add(sums.sums)
+            (part := new_meat()).add(sums.sums)
         factor = cluster_correction(_ways(settings)[name][0], part.count, rows, terms)
         meat += part.matrix * (-factor if name == "both" else factor)
         counts.append(part.count)
     return Filling.clustered(task, meat, counts)
 
 
-def _squared_gradients(feed: Feed, predictor: Predictor) -> Plan[Array]:
-    """Σ g·gᵀ over the rows' gradients g."""
+def _squared_gradients(
+    feed: Feed, predictor: Predictor, directions: Array, precise: bool
+) -> Plan[Array]:
+    """Σ g·gᵀ, where g is directionsᵀ·(a row's gradient).
+
+    Terms that are nearly dependent cancel in it. If that leaves too few digits of sums that were
+    taken in float64, they are taken again in double-double.
+    """
     space = predictor.space
     if isinstance(space, ClassSpace):
         products = partial(ClassGram, space, partial(_slopes, predictor))
-        return (yield from fold(feed, products, "Robust errors")).matrix()
+        by_class = (yield from fold(feed, products, "Robust errors")).matrix()
+        return np.asarray(directions.T @ by_class @ directions)
     squared = partial(_weighted_by_slope, predictor, power=2)
-    start = partial(Mapped, squared, {"gram": partial(Gram, space.design, shift=space.shift)})
+    start = partial(Mapped, squared, {"gram": partial(Gram, space.design, precise, space.shift)})
     gram: Gram = (yield from fold(feed, start, "Robust errors"))["gram"]
     gram.reserve(space.sizes)
-    sums: Array = gram.matrix()[0]
-    return sums
+    sums = gram.matrix()
+    squares: Array = directions.T @ sums[0] @ directions
+    uncancelled = (sums[0].diagonal() @ directions**2).sum()
+    if FAST_ERROR * uncancelled <= _TOLERANCE * squares.trace():
+        return squares
+    if not precise:
+        return (yield from _squared_gradients(feed, predictor, directions, precise=True))
+    halfway = np.zeros((directions.shape[1], 2, space.size))
+    for direction, product in zip(directions.T, halfway, strict=True):
+        apply_symmetric(sums, doubled(direction), product)
+    return np.asarray(halfway[:, 0] @ directions)
 
 
 def _table_rows(terms: int) -> int:

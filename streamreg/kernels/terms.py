@@ -144,27 +144,3 @@ def add_transposed(
         for k in range(len(blocks)):
             levels = codes[blocks[k, 0], start:]
             _add_by_level(total[blocks[k, 2] :], levels, tile[blocks[k, 1]], count)
-
-
-@kernel
-def add_by_cluster(
-    numbers: View,
-    codes: Array,
-    basis: Basis,
-    blocks: Array,
-    vector: Array,
-    clusters: Array,
-    total: Array,
-) -> None:
-    """As `add_transposed`, with each row going to its cluster's row of `total`."""
-    tile = np.empty((len(basis[1]), TILE + 8))
-    for start in range(0, len(vector), TILE + 8):
-        count, places = expand(numbers, vector, basis, start, tile), clusters[start:]
-        # Short loops with no branches let the processor wait for many rows of `total` at once.
-        for m in range(len(tile) - 1):
-            for i in range(count):
-                total[places[i], m] += tile[m, i]
-        for k in range(len(blocks)):
-            levels, term, offset = codes[blocks[k, 0], start:], tile[blocks[k, 1]], blocks[k, 2]
-            for i in range(count):
-                total[places[i], np.uint64(offset + levels[i])] += term[i]

@@ -57,6 +57,19 @@ def test_clustered(table, cluster, spill, monkeypatch, tmp_path):
     assert_allclose(streamreg.load(tmp_path / "model.json").covariance, expected.cov_params(), 1e-7)
 
 
+@pytest.mark.parametrize("options", [{"se": "robust"}, {"cluster": "firm"}])
+@pytest.mark.parametrize("gap", [1e-4, 1e-8])
+def test_errors_of_nearly_equal_features(table, options, gap):
+    """With b = a + d, the coefficient of b beside a is that of d beside a, which is easy."""
+    a, noise = table["x"], np.random.default_rng(1).standard_normal(len(table))
+    table = table.with_columns(a=a, b=a + gap * noise).with_columns(d=pl.col("b") - a)
+    hard, easy = (streamreg.fit(table, target="y", features=["a", n], **options) for n in "bd")
+    assert hard.std_error["b"] == pytest.approx(easy.std_error["d"], rel=1e-14 / gap)
+    tests = [model.record.inference.overall.f for model in (hard, easy)]
+    assert tests[0] == pytest.approx(tests[1], rel=1e-13 / gap)
+    assert easy.passes == 2
+
+
 def test_one_cluster_is_refused(table):
     with pytest.raises(streamreg.DataError, match="two clusters or more, and 'one' has one"):
         streamreg.fit(table.with_columns(one=1), target="y", features="x", cluster="one")

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from streamreg.kernels import terms
+from streamreg.kernels.clusters import add_by_cluster
 from streamreg.kernels.levels import MISSING, UNSEEN
 from tests.kernels.designs import LENGTHS, NONE, Example
 from tests.kernels.exact import assert_digits, fractions, value_of
@@ -50,10 +51,10 @@ def test_add_transposed(rows):
 
 @pytest.mark.parametrize("count", [1, 3, 100])
 def test_add_by_cluster(rows, count):
-    example, rng = Example(rows), np.random.default_rng(count)
+    example, rng = Example(rows, 5), np.random.default_rng(count)
     which, matrix = rng.integers(0, count, rows), np.vstack(example.matrices())
     matrix[example.width - 1] = 0  # The target has no coefficient.
     total = np.ones((count, len(matrix)))
     arguments = example.view, example.codes, example.basis, example.blocks, example.weights
-    terms.add_by_cluster(*arguments, which.astype(np.int32), total)
+    add_by_cluster(*arguments, which.astype(np.int32), total)
     assert_allclose(total, 1 + ((which == np.c_[:count]) * example.weights) @ matrix.T, 1e-11)

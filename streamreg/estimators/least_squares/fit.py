@@ -11,6 +11,7 @@ from streamreg.errors import StreamregError
 from streamreg.estimators.assembly import assemble, spans_constant
 from streamreg.estimators.checks import check_data
 from streamreg.estimators.covariance import (
+    NO_DEGREES_OF_FREEDOM,
     as_exact,
     cluster_finders,
     likelihood_figures,
@@ -96,6 +97,7 @@ def _sums(grams: Accumulator, levels: list[Levels], moments: Moments, tally: Tal
 def _own(task: Task, survey: Survey, sums: Sums) -> Survey:
     """The survey with a feed of the task's own design, in case it was made with a wider one."""
     encoder = Encoder(task.source, task.design, task.settings, "training", sums.levels)
+    encoder.gapless = not sums.tally.missing and task.design.recipe.fill is None
     return replace(survey, levels=sums.levels, feed=Feed(task.source, encoder))
 
 
@@ -139,7 +141,7 @@ def least_squares_fit(sums: Sums, solution: Solution) -> Fit:
 
     rows, df = tally.rows, tally.rows - len(fit.kept)
     if df <= 0:
-        return fit.noting("There are no more rows than terms, so there are no standard errors.")
+        return fit.noting(NO_DEGREES_OF_FREEDOM)
     likelihood = None
     if not solution.exact:
         likelihood = loss.log_likelihood(solution.residual_squares / 2, rows, tally.log_weight)

@@ -1,4 +1,4 @@
-"""Sums of scores within clusters: the middle of a sandwich covariance."""
+"""Sums of the rows' gradients within clusters: the middle of a sandwich covariance."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from streamreg.errors import DataError
+from streamreg.kernels.clusters import add_by_cluster, number_keys
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.hashes import scramble
-from streamreg.kernels.terms import add_by_cluster
 from streamreg.passes.accumulators.base import Accumulator, State
-from streamreg.terms.levels import Levels, keys_as_labels
+from streamreg.terms.classes import ClassSpace
 from streamreg.terms.rows import Draw, Rows
 from streamreg.terms.space import Space
 
@@ -30,51 +30,68 @@ class Clusters(Accumulator):
     """Numbers the clusters of these columns. It gives up when there are more than `limit`."""
 
     def __init__(self, columns: Sequence[str], limit: int) -> None:
-        self._columns, self._limit = columns, limit
-        self.levels = Levels()
+        self._columns, self.count = columns, 0
+        self._keys = np.empty(limit, np.uint64)
+        self._slots = np.full(1 << (3 * limit // 2).bit_length(), -1, np.int32)
 
     def update(self, rows: Rows) -> None:
-        if len(self.levels) <= self._limit:
-            self.levels.add(keys_as_labels(keyed_by(self._columns, rows).identity))
+        self._add(keyed_by(self._columns, rows).identity)
 
     def merge(self, other: Self) -> None:
-        if len(self.levels) <= self._limit:
-            self.levels.add(other.levels)
+        self.restore(other.state())
 
     def state(self) -> State:
-        return {"keys": self.levels.text.view(np.uint64)}
+        return {"keys": self._keys[: self.count], "count": self.count}
 
     def restore(self, state: State) -> None:
-        self.levels = Levels(keys_as_labels(state["keys"]))
+        self._add(state["keys"])
+        self.count = max(self.count, state.get("count", 0))
+
+    def codes(self, keys: Array) -> Array:
+        """The numbers of clusters that are all known."""
+        codes, known = np.empty(len(keys), np.int32), self._keys[: self.count]
+        if number_keys(keys, self._slots, known, self.count, codes) > self.count:
+            raise DataError("The data changed between two passes. Run the command again.")
+        return codes
+
+    def _add(self, keys: Array) -> None:
+        if self.count <= len(self._keys):
+            codes = np.empty(len(keys), np.int32)
+            self.count = number_keys(keys, self._slots, self._keys, self.count, codes)
 
 
 class ClusterSums(Accumulator):
-    """Xᵀ·score for each cluster, from rows whose weight is their score and identity their key."""
+    """Each cluster's gradient, from rows whose weight is their slope and identity their key.
+
+    sums[k, cluster] is the part for class k. Most losses have only one.
+    """
 
     saved = ("sums",)
 
-    def __init__(self, space: Space, clusters: Levels) -> None:
+    def __init__(self, space: Space, clusters: Clusters) -> None:
         self._space, self._clusters = space, clusters
-        self.sums = np.zeros((len(clusters), space.size))
+        self.sums = _no_sums(space, clusters.count)
 
     def update(self, rows: Rows) -> None:
-        codes = self._clusters.find(keys_as_labels(rows.identity))
-        if codes.min(initial=0) < 0:
-            raise DataError("The data changed between two passes. Run the command again.")
-        _add_by_cluster(self._space, rows, codes, self.sums)
+        _add_by_cluster(self._space, rows, self._clusters.codes(rows.identity), self.sums)
 
     def merge(self, other: Self) -> None:
         self.sums += other.sums
 
 
 class Meat(Accumulator):
-    """Σ s·sᵀ over clusters' sums s, from chunks in which each cluster is whole and contiguous."""
+    """Σ s·sᵀ, where s is directionsᵀ·(a cluster's gradient).
+
+    It takes rows as `ClusterSums` does, but each cluster must be whole and contiguous in its chunk.
+    Terms that are nearly dependent cancel in s. Had they been squared first, twice as many digits
+    would be lost.
+    """
 
     saved = ("matrix", "count")
 
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        self.matrix, self.count = np.zeros((space.size, space.size)), 0
+    def __init__(self, space: Space, directions: Array) -> None:
+        self._space, self._directions = space, directions
+        self.matrix, self.count = np.zeros((directions.shape[1],) * 2), 0
 
     def update(self, rows: Rows) -> None:
         changes = np.append(False, rows.identity[1:] != rows.identity[:-1])
@@ -82,25 +99,30 @@ class Meat(Accumulator):
         count, step = codes.max(initial=-1) + 1, max(1, TABLE_BYTES // (8 * self._space.size))
         for first in range(0, count, step):
             chosen = np.arange(*np.searchsorted(codes, [first, first + step]))
-            sums = np.zeros((min(step, count - first), self._space.size))
+            sums = _no_sums(self._space, min(step, count - first))
             _add_by_cluster(self._space, rows.at(chosen), codes[chosen] - first, sums)
             self.add(sums)
 
     def add(self, sums: Array) -> None:
-        self.matrix = self.matrix + sums.T @ sums
-        self.count += len(sums)
+        """Take in the `sums` of a `ClusterSums`."""
+        along = sums.transpose(1, 2, 0).reshape(-1, self._space.size) @ self._directions
+        self.matrix = self.matrix + along.T @ along
+        self.count += len(along)
 
     def merge(self, other: Self) -> None:
         self.matrix = self.matrix + other.matrix
         self.count += other.count
 
 
+def _no_sums(space: Space, clusters: int) -> Array:
+    classes = space.scores if isinstance(space, ClassSpace) else 1
+    return np.zeros((classes, clusters, space.size // classes))
+
+
 def _add_by_cluster(space: Space, rows: Rows, codes: Array, sums: Array) -> None:
     numbers, basis = rows.numbers.view, space.design.basis(space.shift)
-    clusters = codes.view(np.uint32)
-    by_score = np.atleast_2d(rows.weights)
-    for slope, own in zip(by_score, sums.reshape(len(sums), -1, len(by_score)).T, strict=True):
-        add_by_cluster(numbers, rows.codes, basis, space.blocks, slope, clusters, own.T)
+    for slope, own in zip(np.atleast_2d(rows.weights), sums, strict=True):
+        add_by_cluster(numbers, rows.codes, basis, space.blocks, slope, codes.view(np.uint32), own)
         for bag, start in zip(rows.bags, space.bag_starts, strict=True):
             places = codes.repeat(bag.counts), start + bag.codes
-            np.add.at(own.T, places, slope.repeat(bag.counts) * bag.values)
+            np.add.at(own, places, slope.repeat(bag.counts) * bag.values)

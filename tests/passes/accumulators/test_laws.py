@@ -43,7 +43,6 @@ from streamreg.sources import open_source
 from streamreg.terms.classes import ClassSpace
 from streamreg.terms.design import Design
 from streamreg.terms.factors import Category, Power
-from streamreg.terms.levels import Levels, keys_as_labels
 from streamreg.terms.recipe import Recipe, compile_terms
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
@@ -85,6 +84,11 @@ def scores(rows):
 
 def doubled(rows):
     return rows.weighted(2 * rows.weights)
+
+
+def all_firms():
+    (clusters := Clusters(["firm"], len(FIRMS))).update(ROWS)
+    return clusters
 
 
 def by_firm(rows):
@@ -202,13 +206,16 @@ KINDS = {
         settled=True,
     ),
     "cluster sums": Kind(
-        lambda: partial(ClusterSums, SPACE, Levels(keys_as_labels(FIRMS))),
+        lambda: partial(ClusterSums, SPACE, all_firms()),
         lambda a: [a.sums],
         by_firm,
         settled=True,
     ),
     "meat": Kind(
-        lambda: partial(Meat, SPACE), lambda a: [a.matrix, a.count], in_pairs, settled=True
+        lambda: partial(Meat, SPACE, np.tri(SPACE.size, 3)),
+        lambda a: [a.matrix, a.count],
+        in_pairs,
+        settled=True,
     ),
     "point sample": Kind(
         lambda: partial(PointSample, joint_encoder()[0], Lottery(50, 0)),

@@ -1,0 +1,59 @@
+"""Numbering clusters, and summing their rows' gradients. `terms` explains the arguments."""
+
+import numpy as np
+
+from streamreg.kernels.columns import View
+from streamreg.kernels.compiler import Array, borrowing_kernel, kernel
+from streamreg.kernels.simd import LANES, fused, get, join, put
+from streamreg.kernels.terms import TILE, Basis, expand
+
+
+@borrowing_kernel
+def number_keys(keys: Array, slots: Array, known: Array, count: int, codes: Array) -> int:
+    """Find each key among the first `count` of the `known`, or add it there. Returns the new count.
+
+    If there is no room for a key, it stops and returns one more than there is room for. The keys
+    are hashes. `slots` is a hash table of their codes, or -1, and its length is a power of two.
+    """
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(keys)):
+        at = keys[i] & mask
+        while slots[at] >= 0 and known[np.uint32(slots[at])] != keys[i]:
+            at = (at + np.uint64(1)) & mask
+        if slots[at] < 0:
+            if count >= len(known):
+                return len(known) + 1
+            slots[at], known[count] = count, keys[i]
+            count += 1
+        codes[i] = slots[at]
+    return count
+
+
+@kernel
+def add_by_cluster(
+    numbers: View,
+    codes: Array,
+    basis: Basis,
+    blocks: Array,
+    vector: Array,
+    clusters: Array,
+    total: Array,
+) -> None:
+    """Add each row's terms, times its value in `vector`, to its cluster's row of `total`."""
+    tile, terms = np.empty((len(basis[1]), TILE + 8)), len(basis[1]) - 1
+    for start in range(0, len(vector), TILE + 8):
+        count = expand(numbers, vector[:0], basis, start, tile)
+        places, by = clusters[start:], vector[start:]
+        # Short loops with no branches let the processor wait for many rows of `total` at once.
+        for m in range(0, terms - LANES + 1, LANES):
+            a, b, c, d = tile[m], tile[m + 1], tile[m + 2], tile[m + 3]
+            for i in range(count):
+                four = join(a[i], b[i], c[i], d[i])
+                put(total, places[i], m, fused(by[i], four, get(total, places[i], m)))
+        for m in range(terms // LANES * LANES, terms):
+            for i in range(count):
+                total[places[i], m] += by[i] * tile[m, i]
+        for k in range(len(blocks)):
+            levels, term, offset = codes[blocks[k, 0], start:], tile[blocks[k, 1]], blocks[k, 2]
+            for i in range(count):
+                total[places[i], np.uint64(offset + levels[i])] += by[i] * term[i]
