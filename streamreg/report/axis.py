@@ -26,7 +26,9 @@ class Axis:
         values = np.log10(values[values > 0]) if log else values
         values = values[np.isfinite(values)]
         low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
-        margin = max(0.04 * (high - low), 1e-13 * abs(high)) if high > low else 0.1 * abs(high) or 1
+        margin = 0.1 * abs(high) or 1  # For values that are all the same.
+        if high > low:  # The ticks must differ by more than rounding.
+            margin = max(0.04 * (high - low), 1e-13 * abs(high))
         low, high = low - margin, high + margin
         if log:
             return cls(f"{label} (log scale)", 10**low, 10**high, log=True)
@@ -74,7 +76,7 @@ class Axis:
         return []
 
     def _powers_of_ten(self, most: int) -> list[float]:
-        """With their doubles and halves, if there are few."""
+        """Those on the axis. If they are few, then also two and five times each."""
         first, last = math.ceil(math.log10(self.low)), math.floor(math.log10(self.high))
         if last - first < 2:
             values = [m * 10.0**e for e in range(first - 1, last + 1) for m in (1, 2, 5)]
@@ -84,7 +86,7 @@ class Axis:
 
 
 def _label(value: float, step: float) -> str:
-    """With just the digits that tell it from its neighbours."""
+    """A tick's text, with just the digits that tell it from the ticks one `step` away."""
     if value == 0:
         return "0"
     last, first = (math.floor(math.log10(abs(v)) + 1e-9) for v in (step, value))

@@ -8,33 +8,36 @@ import numpy as np
 from streamreg.kernels.compiler import Array
 from streamreg.model.markup import Markup, tag
 from streamreg.report.axis import Axis
+from streamreg.report.binning import bin_count, span
 
 WIDTH, HEIGHT = 380, 290
-ACROSS = 3  # Plots in a row of the page.
+PAGE_COLUMNS = 3  # Plots in a row of the page.
 COLOURS = 8
-_CHARACTER = 6.3  # A generous width at the labels' font size.
-_TOP = 8
+# Lengths are in pixels.
+_CHARACTER = 6.3  # A generous width of a character in a label.
+_TOP = 8  # The margin above a plot.
 _GAP = 18  # Between plots, as the style sheet has it.
-_SHADES = 7
-_CELL = 4.5
+_CELL = 4.5  # The side of a cell in a cloud of many rows.
+_SHADES = 7  # The classes shade0, shade1 and so on in the style sheet.
 _MOST_DOTS = 2000
 
 
 class Chart:
-    """Marks are given in the data's units. With `names`, the y axis is a row for each, from 0.
+    """One plot. Its methods add marks, whose positions are given in the data's units.
 
-    It is as wide as `room` ordinary plots.
+    With `names`, the y axis has no scale, but a row for each name, at 0, 1 and so on. The plot
+    spans `colspan` columns of the page.
     """
 
-    def __init__(self, x: Axis, y: Axis, names: Sequence[str] = (), room: int = 1) -> None:
-        self.x, self.y, self._names, self.room = x, y, names, room
-        self.width = room * (WIDTH + _GAP) - _GAP
+    def __init__(self, x: Axis, y: Axis, names: Sequence[str] = (), colspan: int = 1) -> None:
+        self.x, self.y, self._names, self.colspan = x, y, names, colspan
+        self.width = colspan * (WIDTH + _GAP) - _GAP
         self._height = 54 + 20 * len(names) if names else HEIGHT
         rows = [(float(at), _shortened(name, 30)) for at, name in enumerate(names)]
         self._y_ticks = rows or y.ticks()
         longest = max((len(text) for _, text in self._y_ticks), default=0)
         self._left = (12 if names else 28) + _CHARACTER * longest
-        self._across, self._down = self.width - self._left - 14, self._height - 50.0
+        self._plot_width, self._plot_height = self.width - self._left - 14, self._height - 50.0
         self._marks: list[Markup] = []
 
     def holds(self, x: Array, y: Array) -> Array:
@@ -62,7 +65,7 @@ class Chart:
         if len(x) <= _MOST_DOTS:
             self.dots(x, y, "rows")
             return
-        columns, rows = int(self._across / _CELL), int(self._down / _CELL)
+        columns, rows = int(self._plot_width / _CELL), int(self._plot_height / _CELL)
         inside = self.holds(x, y)
         column = (self.x.share(x[inside]) * columns).astype(int).clip(max=columns - 1)
         row = (self.y.share(y[inside]) * rows).astype(int).clip(max=rows - 1)
@@ -77,11 +80,11 @@ class Chart:
             tag("path", d=_each("M%d %dh1v1h-1z", corners[shades == at]), class_=f"shade{at}")
             for at in range(_SHADES)
         ]
-        scale = f"scale({self._across / columns:.4f} {self._down / rows:.4f})"
+        scale = f"scale({self._plot_width / columns:.4f} {self._plot_height / rows:.4f})"
         self._marks.append(tag("g", cells, transform=scale, class_="cells"))
 
     def svg(self, description: str) -> Markup:
-        area = {"x": self._left, "y": _TOP, "width": self._across, "height": self._down}
+        area = {"x": self._left, "y": _TOP, "width": self._plot_width, "height": self._plot_height}
         return tag(
             "svg",
             self._axes(),
@@ -98,32 +101,41 @@ class Chart:
         with np.errstate(over="ignore"):
             shares = np.array([self.x.share(np.asarray(x)), 1 - self.y.share(np.asarray(y))]).T
         shares = shares[~np.isnan(shares).any(axis=1)]
-        points: Array = shares.clip(-100, 100) * (self._across, self._down)
+        points: Array = shares.clip(-100, 100) * (self._plot_width, self._plot_height)
         return points
 
     def _axes(self) -> Iterator[Markup]:
         """The ticks' labels, and the grid."""
-        left, bottom, grid = self._left, _TOP + self._down, ""
+        left, bottom, grid = self._left, _TOP + self._plot_height, ""
         longest = max((len(text) for _, text in self.x.ticks()), default=0)
-        room = int(self._across / (_CHARACTER * longest + 16))
-        for value, text in self.x.ticks(min(8, max(2, room))):
-            at = left + self.x.share(value) * self._across
+        labels_that_fit = int(self._plot_width / (_CHARACTER * longest + 16))
+        for value, text in self.x.ticks(min(8, max(2, labels_that_fit))):
+            at = left + self.x.share(value) * self._plot_width
             grid += f"M{at:.1f} {_TOP}V{bottom:.1f}"
             at = min(at, self.width - _CHARACTER * len(text) / 2)
             yield tag("text", text, x=at, y=bottom + 15, text_anchor="middle")
         for row, (value, text) in enumerate(self._y_ticks):
-            at = bottom - self.y.share(value) * self._down
-            grid += f"M{left:.1f} {at:.1f}h{self._across:.1f}"
+            at = bottom - self.y.share(value) * self._plot_height
+            grid += f"M{left:.1f} {at:.1f}h{self._plot_width:.1f}"
             whole = tag("title", self._names[row]) if self._names else ""
             yield tag("text", text, whole, x=left - 6, y=at + 4, text_anchor="end")
         yield tag("path", d=grid, class_="grid")
 
     def _titles(self) -> Iterator[Markup]:
         style = {"text_anchor": "middle", "class_": "axis"}
-        below = {"x": self._left + self._across / 2, "y": _TOP + self._down + 34}
+        below = {"x": self._left + self._plot_width / 2, "y": _TOP + self._plot_height + 34}
         yield tag("text", _shortened(self.x.label, 52), **below, **style)
-        turned = f"translate(12 {_TOP + self._down / 2:.0f}) rotate(-90)"
+        turned = f"translate(12 {_TOP + self._plot_height / 2:.0f}) rotate(-90)"
         yield tag("text", _shortened(self.y.label, 38), transform=turned, **style)
+
+
+def histogram(label: str, values: Array, counted: str) -> Chart:
+    """How the values are distributed. `counted` names the things that have them."""
+    x = Axis.around(label, span(values))
+    counts, edges = np.histogram(values, bin_count(values), (x.low, x.high))
+    chart = Chart(x, Axis(counted, 0, 1.1 * counts.max() or 1))
+    chart.bars(edges, counts, "solid c0")
+    return chart
 
 
 def intervals(label: str, names: Sequence[str], values: Array, low: Array, high: Array) -> Chart:
@@ -146,7 +158,7 @@ def figure(chart: Chart, title: str, caption: str, legend: Sequence[str] = ()) -
         chart.svg(title),
         tag("p", keys, class_="legend") if legend else "",
         tag("figcaption", caption) if caption else "",
-        class_={2: "wide", ACROSS: "full"}.get(chart.room),
+        class_={2: "wide", PAGE_COLUMNS: "full"}.get(chart.colspan),
     )
 
 

@@ -12,8 +12,8 @@ from streamreg.model.summary import count_of, number, outcome
 from streamreg.passes.accumulators.histogram import ScoreHistogram
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.report.axis import Axis
+from streamreg.report.binning import Bins
 from streamreg.report.chart import Chart, figure
-from streamreg.report.strips import Strips
 
 _MOST_CLASSES = 15
 _NARROW = 4  # A table of up to this many classes takes the room of one plot.
@@ -25,15 +25,15 @@ def classifier_plots(fit: Fit, points: Points, metrics: Metrics) -> Iterator[Mar
     if metrics.histogram and metrics.histogram.auc() is not None:
         yield from _curves(fit, metrics.histogram)
     yield _confusion(fit, metrics)
-    yield _separation(fit, points)
+    yield _probabilities_by_class(fit, points)
 
 
 def _calibration(fit: Fit, points: Points) -> Markup:
-    strips = Strips.along(points.predicted, points.weights)
-    predicted, observed = strips.mean(points.predicted), strips.mean(points.actual)
+    bins = Bins.along(points.predicted, points.weights)
+    predicted, observed = bins.mean(points.predicted), bins.mean(points.actual)
     both = [0, *predicted, *observed]
     share = "share that is right" if fit.predictor.loss.per_class else f"share with {outcome(fit)}"
-    chart = Chart(Axis.around(_probability(fit), both), Axis.around(share, both))
+    chart = Chart(Axis.around(_probability_label(fit), both), Axis.around(share, both))
     chart.line([0, 1], [0, 1], "guide")
     chart.dots(predicted, observed, "c0")
     caption = "Rows in equal groups by prediction. A calibrated model follows the dashed line."
@@ -65,6 +65,7 @@ def _confusion(fit: Fit, metrics: Metrics) -> Markup:
 
     def cell(actual: int, predicted: int) -> Markup:
         count = counts[actual, predicted]
+        # It darkens with its share of the actual class, and stays white up to 1%.
         shade = int(np.ceil(_SHADES * count / totals[actual] - 0.04)) if count else 0
         text = f"{count:,.0f}" if count >= 100 or not fit.settings.weights else number(count, 3)
         return tag("td", text, class_=f"{'right' if actual == predicted else 'wrong'}{shade}")
@@ -86,9 +87,9 @@ def _confusion(fit: Fit, metrics: Metrics) -> Markup:
     return tag("figure", parts, tag("figcaption", caption), class_=wide)
 
 
-def _separation(fit: Fit, points: Points) -> Markup:
+def _probabilities_by_class(fit: Fit, points: Points) -> Markup:
     probability, y, weights = points.predicted, points.actual, points.weights
-    x = Axis(_probability(fit), 0, min(1.0, 1.05 * probability.max()) or 1.0)
+    x = Axis(_probability_label(fit), 0, min(1.0, 1.05 * probability.max()) or 1.0)
     edges, shares = np.linspace(x.low, x.high, 31), list[Array]()
     for own in (y == 1, y == 0) if fit.predictor.loss.per_class else (y == 0, y == 1):
         mass = np.histogram(probability[own], edges, weights=weights[own])[0]
@@ -108,6 +109,6 @@ def _share(value: float) -> str:
     return "–" if np.isnan(value) else f"{value:.3f}"
 
 
-def _probability(fit: Fit) -> str:
+def _probability_label(fit: Fit) -> str:
     per_class = fit.predictor.loss.per_class
     return "probability of the likeliest class" if per_class else "predicted probability"

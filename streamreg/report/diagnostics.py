@@ -12,14 +12,14 @@ from streamreg.model.record import Fit
 from streamreg.model.summary import outcome
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.report.axis import Axis
+from streamreg.report.binning import Bins, beyond, bin_count, span
 from streamreg.report.chart import Chart, figure
 from streamreg.report.classifiers import classifier_plots
-from streamreg.report.effects import outline
+from streamreg.report.effects import curve_points
 from streamreg.report.residuals import along
-from streamreg.report.strips import Strips, beyond, bin_count, span
 from streamreg.sources.base import Kind
 
-_STRIPS = 20
+_BINS = 20
 _LINE_POINTS = 200
 _RESIDUAL = "residual (actual − fitted)"
 
@@ -32,24 +32,20 @@ class Evidence(NamedTuple):
 
 
 def diagnostics(fit: Fit, evidence: Evidence) -> Iterator[Markup]:
-    points, loss, recipe = evidence.points, fit.predictor.loss, fit.predictor.recipe
+    points, loss = evidence.points, fit.predictor.loss
     predicted, y, weights = points.predicted, points.actual, points.weights
-    labels = any(factor.reads_labels for factor in recipe.factors)
-    # With any of these, one value of a feature has more than one prediction.
-    plain = not (loss.per_class or recipe.offset or recipe.by or recipe.absorb or labels)
-    known = [values for values in points.features.values() if np.isfinite(values).any()]
-    if plain and len(recipe.columns) == len(known) == 1:
+    if _has_one_curve(fit, points):
         yield _curve(fit, points)
     if loss.classifies:
         yield from classifier_plots(fit, points, evidence.metrics)
     elif loss.log_link:
         yield _deciles(fit, points)
         if np.median(y) > 0:
-            yield _agreement(fit, predicted, y, weights)
+            yield _predicted_against_actual(fit, predicted, y, weights)
         else:  # Rows that are mostly zero would lie along the axis.
             yield _lorenz(fit, points)
     else:
-        yield _agreement(fit, predicted, y, weights)
+        yield _predicted_against_actual(fit, predicted, y, weights)
         yield _residuals(fit, predicted, y - predicted, weights)
         yield _histogram(y - predicted, weights)
     if loss.score_name and not loss.per_class:  # Single residuals of counts or classes say little.
@@ -57,11 +53,22 @@ def diagnostics(fit: Fit, evidence: Evidence) -> Iterator[Markup]:
         yield along(fit, points, predicted, "Residuals against fitted", label)
 
 
+def _has_one_curve(fit: Fit, points: Points) -> bool:
+    """Whether the prediction depends on a single number, and on nothing else."""
+    recipe = fit.predictor.recipe
+    if fit.predictor.loss.per_class or recipe.offset or recipe.by or recipe.absorb:
+        return False
+    if any(factor.reads_labels for factor in recipe.factors):
+        return False
+    known = [values for values in points.features.values() if np.isfinite(values).any()]
+    return len(recipe.columns) == len(known) == 1
+
+
 def _deciles(fit: Fit, points: Points) -> Markup:
-    strips = Strips.along(points.predicted, points.weights, 10)
-    predicted, actual = strips.mean(points.predicted), strips.mean(points.actual)
-    margins = strips.margin((points.actual - points.predicted) ** 2)
-    deciles = np.flatnonzero(strips.totals) + 1
+    bins = Bins.along(points.predicted, points.weights, 10)
+    predicted, actual = bins.mean(points.predicted), bins.mean(points.actual)
+    margins = bins.margin((points.actual - points.predicted) ** 2)
+    deciles = np.flatnonzero(bins.totals) + 1
     chart = Chart(
         Axis("decile of the prediction", 0.5, 10.5),
         Axis.around(f"mean {fit.target}", [0, *predicted, *actual + margins]),
@@ -75,10 +82,10 @@ def _deciles(fit: Fit, points: Points) -> Markup:
 
 
 def _lorenz(fit: Fit, points: Points) -> Markup:
-    strips = Strips.along(points.predicted, points.weights, 100)
-    weights = strips.totals[strips.totals > 0]
+    bins = Bins.along(points.predicted, points.weights, 100)
+    weights = bins.totals[bins.totals > 0]
     rows, amounts = (
-        np.append(0, v.cumsum()) for v in (weights, weights * strips.mean(points.actual))
+        np.append(0, v.cumsum()) for v in (weights, weights * bins.mean(points.actual))
     )
     chart = Chart(
         Axis.around("% of the rows, by rising prediction", [0, 100]),
@@ -90,42 +97,46 @@ def _lorenz(fit: Fit, points: Points) -> Markup:
     return figure(chart, "Lorenz curve", caption)
 
 
-def _agreement(fit: Fit, score: Array, y: Array, weights: Array) -> Markup:
-    both = [*span(score), *span(y)]
+def _predicted_against_actual(fit: Fit, predicted: Array, y: Array, weights: Array) -> Markup:
+    both = [*span(predicted), *span(y)]
     chart = Chart(
         Axis.around(f"predicted {fit.target}", both), Axis.around(f"actual {fit.target}", both)
     )
-    chart.cloud(score, y, weights)
+    chart.cloud(predicted, y, weights)
     chart.line(chart.x.ends, chart.x.ends, "guide")
     caption = "Perfect predictions would lie on the dashed line."
-    return figure(chart, "Predicted against actual", caption + beyond(chart.holds(score, y)))
+    return figure(chart, "Predicted against actual", caption + beyond(chart.holds(predicted, y)))
 
 
-def _residuals(fit: Fit, score: Array, residual: Array, weights: Array) -> Markup:
+def _residuals(fit: Fit, predicted: Array, residual: Array, weights: Array) -> Markup:
     chart = Chart(
-        Axis.around(f"fitted {fit.target}", span(score)),
+        Axis.around(f"fitted {fit.target}", span(predicted)),
         Axis.around(_RESIDUAL, [0, *span(residual)]),
     )
-    chart.cloud(score, residual, weights)
+    chart.cloud(predicted, residual, weights)
     chart.line(chart.x.ends, [0, 0], "guide")
+    if fit.predictor.loss.has_corner:  # A quantile's residuals need not have a mean of zero.
+        caption = "A funnel suggests uneven noise." + beyond(chart.holds(predicted, residual))
+        return figure(chart, "Residuals against fitted", caption)
     caption = "A curve suggests a missing term, and a funnel uneven noise."
-    places = np.nan_to_num(chart.x.share(score)).clip(-1, 2) * _STRIPS + _STRIPS
-    strips = Strips.of(places.astype(int), weights)
-    fitted, mean = strips.mean(score), strips.mean(residual)
+    # The bins are of equal width, and go on beyond both ends of the axis to take the outliers.
+    places = np.nan_to_num(chart.x.share(predicted)).clip(-1, 2) * _BINS + _BINS
+    bins = Bins.of(places.astype(int), weights)
+    fitted, mean = bins.mean(predicted), bins.mean(residual)
     # The effective number of rows, which is fewer where their weights differ.
-    sizes = strips.totals[strips.totals > 0] / strips.mean(weights)
+    sizes = bins.totals[bins.totals > 0] / bins.mean(weights)
     if np.count_nonzero(steady := sizes >= 20) > 2:
         chart.line(fitted[steady], mean[steady], "c1")
         caption = f"The orange line is the local mean. {caption}"
-    caption += beyond(chart.holds(score, residual))
+    caption += beyond(chart.holds(predicted, residual))
     return figure(chart, "Residuals against fitted", caption)
 
 
 def _histogram(residual: Array, weights: Array) -> Markup:
     x = Axis.around(_RESIDUAL, span(residual))
-    bins = bin_count(residual)
     weights = weights / weights.sum()
-    shares, edges = np.histogram(residual, bins, (x.low, x.high), weights=100 * weights)
+    count = bin_count(residual)
+    shares, edges = np.histogram(residual, count, (x.low, x.high), weights=100 * weights)
     mean = (weights * residual).sum()
     sd = np.sqrt((weights * (residual - mean) ** 2).sum())
     chart = Chart(x, Axis("% of rows", 0, 1.1 * shares.max() or 1))
@@ -147,20 +158,21 @@ def _curve(fit: Fit, points: Points) -> Markup:
     x = Axis.around(name, span(feature), dates=fit.predictor.recipe.kinds[name] is Kind.DATE)
     if fit.predictor.loss.classifies:
         chart = Chart(x, Axis.around(f"share with {outcome(fit)}", [0, 1]))
-        strips = Strips.along(feature, weights)
-        chart.dots(strips.mean(feature), strips.mean(y), "c0")
+        bins = Bins.along(feature, weights)
+        chart.dots(bins.mean(feature), bins.mean(y), "c0")
         caption = "Each dot is the observed share in a group of rows."
     else:
         chart = Chart(x, Axis.around(fit.target, span(y)))
         chart.cloud(feature, y, weights)
         caption = "The model, in orange, over the rows." + beyond(chart.holds(feature, y))
-    # The rows give the model's value all along their range, and a curved effect between them.
+    # The line joins the predictions of rows that are spread along the axis. Where the model has
+    # a saved curve, that is used instead, as it also covers the gaps between the rows.
     order = feature.argsort()
     reached = np.searchsorted(feature[order], np.linspace(x.low, x.high, _LINE_POINTS))
     chosen = order[np.unique(reached.clip(max=len(order) - 1))]
     line = np.array([feature[chosen], points.predicted[known][chosen]])
     for curve in fit.curves:
-        inner = outline(fit, curve)[:2]
+        inner = curve_points(fit, curve)[:2]
         line = np.hstack([line[:, line[0] < curve.x[0]], inner, line[:, line[0] > curve.x[-1]]])
     chart.line(line[0], line[1], "c1")
     return figure(chart, "Fitted curve", caption)

@@ -6,11 +6,16 @@ from importlib.resources import files
 from streamreg.model import group_tables, summary
 from streamreg.model.markup import Markup, joined, table, tag
 from streamreg.model.record import Descent, Fit
-from streamreg.model.selection import first_terms
+from streamreg.model.selection import first_terms, select
 from streamreg.model.summary import count_of
 from streamreg.report import residuals
 from streamreg.report.diagnostics import Evidence, diagnostics
-from streamreg.report.effects import across_groups, curved_effects, effects
+from streamreg.report.effects import (
+    absorbed_effects,
+    across_groups,
+    curved_effects,
+    largest_effects,
+)
 from streamreg.report.history import cost_curves, cv_path, error_over_time, sweep_plots
 from streamreg.report.ranking import DETAILED, Ranking, Sweep
 
@@ -38,7 +43,7 @@ def experiments_page(
         parts.append(_notes(lines, "failed"))
     for at, ranking in enumerate(rankings):
         fits = {one.name: one.fit for one in ranking.standings}
-        failed = {} if at else diverged
+        failed = diverged if at == 0 else {}  # They have no ranking, so the first one shows them.
         costs = cost_curves(fits, failed) if len(fits) + len(failed) > 1 else ()
         parts += _ranking(ranking, [*costs, *sweep_plots(ranking, sweeps)], f"run-{at + 1}")
     return _page(title, parts)
@@ -113,23 +118,23 @@ def _groups(fit: Fit) -> Iterator[Markup]:
 
 
 def _coefficients(fit: Fit) -> Iterator[Markup]:
-    cells = summary.coefficient_cells(fit, first_terms(fit, _MOST_TERMS))
-    history = list(cost_curves({"": fit}, {}))
-    if fit.path and fit.alpha is not None:
-        history.append(
-            cv_path(fit.path, fit.alpha, "MSE" if fit.predictor.loss.quadratic else "cost")
-        )
-    plots, listing = [*effects(fit), *history], tag("div", table(cells), class_="scroll")
+    # The table scrolls, so it need not fold categories. But a hash table's slots say nothing.
+    selection = select([fit])[0] if fit.settings.hash_bits else first_terms(fit, _MOST_TERMS)
+    cells = summary.coefficient_cells(fit, selection)
     heading = tag("h3", f"Coefficients of {count_of(len(fit.kept), 'term')}")
-    if fit.curves or len(cells[0]) > _NARROW_TABLE:
-        yield tag("h3", "What it learned")
-        yield tag("div", curved_effects(fit), plots, class_="plots")
+    listing = tag("div", table(cells), class_="scroll")
+    plots = [*curved_effects(fit), *largest_effects(fit), *absorbed_effects(fit)]
+    plots += cost_curves({"": fit}, {})
+    if fit.path and fit.alpha is not None:
+        measure = "MSE" if fit.predictor.loss.quadratic else "cost"
+        plots.append(cv_path(fit.path, fit.alpha, measure))
+    if fit.curves or fit.predictor.effects or len(cells[0]) > _NARROW_TABLE:
+        yield joined(tag("h3", "What it learned"), tag("div", plots, class_="plots"))
         yield joined(heading, listing)
-    else:
-        yield joined(
-            heading, tag("div", listing, plots, class_="beside" if fit.inference else "plots")
-        )
-    if len(fit.kept) > _MOST_TERMS:
+    else:  # The plots stand beside the table.
+        layout = "beside" if fit.inference else "plots"
+        yield joined(heading, tag("div", listing, plots, class_=layout))
+    if selection.folded or selection.omitted:
         yield tag("p", "streamreg show --format csv lists every term.", class_="quiet")
 
 

@@ -33,12 +33,12 @@ class Sweep(NamedTuple):
 @dataclass(frozen=True)
 class Ranking:
     standings: list[Standing]
-    basis: Basis
-    figure: str
+    basis: Basis  # The rows that the figures were measured on.
+    figure: str  # The metric that the runs are ranked by.
     rows: int  # How many rows all the runs were scored on.
     evidence: dict[str, Evidence]  # From those rows, for each run that has a section.
-    weighs_alike: bool = True
-    gaps: tuple[str, ...] = ()  # On the rows that some runs could predict and others could not.
+    weighs_alike: bool = True  # Whether all the runs have the same weights.
+    gaps: tuple[str, ...] = ()  # Sentences about rows that only some of the runs could predict.
 
     @property
     def ranked(self) -> bool:
@@ -90,7 +90,7 @@ class Ranking:
 
 
 def terms_used(fit: Fit) -> int:
-    """Those that a lasso has set to zero do not count."""
+    """How many terms a fit has, without those that a lasso has set to zero."""
     values = coefficients(fit)
     return int((values != 0).sum()) if fit.settings.penalized else len(values)
 
@@ -104,7 +104,7 @@ def _cautions(standing: Standing) -> Iterator[str]:
     if by := fit.predictor.by:
         if unfitted := int((by.reasons != FITTED).sum()):
             yield f"{count_of(unfitted, 'group')} without a model"
-    elif dropped := len(fit.values) - len(fit.kept):
+    elif (dropped := len(fit.values) - len(fit.kept)) and not fit.settings.hash_bits:
         yield f"{count_of(dropped, 'term')} dropped"
     if fit.rows_skipped:
         yield f"{count_of(fit.rows_skipped, 'row')} skipped"

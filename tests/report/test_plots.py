@@ -1,7 +1,9 @@
 """The plots hold the right numbers. Each test reads the marks that a chart was given."""
 
+import re
 from collections import defaultdict
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -175,6 +177,17 @@ def test_the_cost_chart_has_the_best_known_and_the_run_that_diverged(run, marks)
     assert first < plot["axes"][1].high < 1000 < last
 
 
+def test_descents_with_different_penalties_have_no_common_best(run, marks):
+    run("solver: batch\npenalty: ridge\nsweep: {alpha: [0.01, 1]}")
+    assert "line c1" in marks["Cost during descent"]
+    assert "line guide" not in marks["Cost during descent"]
+
+
+def test_the_residuals_of_a_quantile_have_no_local_mean(data, marks, report):
+    report(streamreg.fit(data, formula="y ~ x + z", loss="quantile", quantile=0.9), data)
+    assert marks["Residuals against fitted"].keys() == {"dots rows", "line guide", "axes"}
+
+
 def test_a_sweep_is_plotted_against_its_number(run, marks):
     results = run("holdout: 0.5\nsweep: {degree: [3, 1, 2], intercept: [true]}")
     models = [results.models[f"model-degree={degree}-intercept=true"] for degree in (1, 2, 3)]
@@ -193,6 +206,39 @@ def test_a_learner_shows_its_recent_figures_and_its_drifts(data, marks, report):
     report(model)
     assert_allclose(marks["Error over time"]["line c0"][0], [history.rows, history.errors])
     assert_allclose(marks["Error over time"]["line thin c1"][0][0], 2050)
+
+
+def test_a_long_history_is_averaged_and_starts_where_it_began(data, marks, report):
+    fit = streamreg.fit(data, target="y", features="x").record
+    history = History("rmse", [*range(50_000, 50_128)], [1.0, 3.0] * 64)
+    report(
+        streamreg.Model(fit.replace(live=Live(records=1, recent={}, history=history, drifts=[])))
+    )
+    assert_allclose(marks["Error over time"]["line c0"][0][1], 2)
+    assert marks["Error over time"]["axes"][0].low > 49_000
+
+
+def test_a_panel_shows_its_effects_and_no_residuals_by_an_endogenous_feature(data, marks, report):
+    model = streamreg.fit(data, formula="y ~ z | day + g | x ~ count")
+    assert "There is no plot for x" in report(model, data)
+    assert "Residuals against z" in marks
+    assert "Residuals against x" not in marks
+    values = model.effects().filter(effect="day")["value"]
+    few = model.effects().filter(effect="g")["value"]
+    assert_allclose(marks["Absorbed: g"]["dots c0"][0][0], few.reverse())
+    edges, _, heights = marks["Absorbed: day"]["band solid c0"][0]
+    assert heights.sum() / 2 == len(values)
+    assert np.average(edges, weights=heights) == pytest.approx(0, abs=0.1)
+
+
+def test_the_slots_of_a_hash_table_are_neither_listed_nor_counted_as_dropped(run):
+    results = run(
+        "categorical: day\nsolver: batch\nexperiments: {a: {features: [x, day], hash_bits: 12}}"
+    )
+    page = Page(Path(results.report).read_text("utf-8"))
+    assert [text for text in page.texts if re.match(r"hash=\d", text)] == []
+    assert "hash=…" in page
+    assert "terms dropped" not in page
 
 
 @pytest.mark.parametrize("days", [1e-4, 0.01, 0.5, 4, 70, 900, 40_000])

@@ -1,4 +1,4 @@
-"""Summaries of many points: means in strips along an axis, and ranges that ignore outliers."""
+"""Summaries of many points: means in bins along an axis, and ranges that ignore outliers."""
 
 from typing import NamedTuple, Self
 
@@ -7,17 +7,17 @@ import numpy as np
 from streamreg.kernels.compiler import Array
 from streamreg.model.summary import count_of
 
-_TAIL = 0.002
+_TAIL = 0.002  # The share of the values, at each end, that may be left off an axis.
 _SORTED = 5000  # This many values are enough to find where the tails begin.
-_FEWEST_ROWS = 10
+_FEWEST_ROWS = 10  # In a bin.
 
 
-class Strips(NamedTuple):
-    """Rows in groups. Results leave out the groups that have no rows."""
+class Bins(NamedTuple):
+    """Rows, sorted into bins. Each result has an entry for every bin that has any rows."""
 
-    group: Array
+    group: Array  # Each row's bin.
     weights: Array
-    totals: Array  # Each group's weight.
+    totals: Array  # Each bin's weight.
 
     @classmethod
     def of(cls, group: Array, weights: Array) -> Self:
@@ -25,7 +25,7 @@ class Strips(NamedTuple):
 
     @classmethod
     def along(cls, x: Array, weights: Array, most: int = 20) -> Self:
-        """Of about equally many rows, in the order of x."""
+        """Up to `most` bins along x, with about equally many rows in each."""
         count = min(max(len(x) // _FEWEST_ROWS, 1), most)
         # By value and not by position, so that equal values stay together.
         borders = np.sort(x)[len(x) * np.arange(1, count) // count]
