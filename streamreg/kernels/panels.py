@@ -122,11 +122,14 @@ def is_nested(inner: Array, outer: Array, owners: Array) -> bool:
 
 
 @borrowing_kernel
-def subtract_effects(values: Array, factor: Factor, effects: Array) -> None:
+def subtract_effects(values: Array, factors: Factors, effects: Array) -> None:
     """`values` and `effects` have a row for each column."""
     for j in range(len(values)):
         for i in range(values.shape[1]):
-            values[j, i] -= effects[j, _slot(factor, i)]
+            left = values[j, i]
+            for factor in factors:
+                left -= effects[j, _slot(factor, i)]
+            values[j, i] = left
 
 
 @borrowing_kernel
@@ -186,6 +189,23 @@ def _row(factors: Factors, i: int, vectors: Array) -> Any:
 
 
 @borrowing_kernel
+def add_scaled(a: Array, scales: Array, b: Array, out: Array) -> None:
+    """out = a + scales·b, for four vectors that have a row for each level. `scales` is one row."""
+    scale = simd.get(scales, 0, 0)
+    for slot in range(len(out)):
+        simd.put(out, slot, 0, simd.fused(scale, simd.get(b, slot, 0), simd.get(a, slot, 0)))
+
+
+@borrowing_kernel
+def dots(a: Array, b: Array) -> tuple[float, ...]:
+    """The dot product of each of four vectors with its counterpart."""
+    total = simd.zeros()
+    for slot in range(len(a)):
+        total = simd.fused(simd.get(a, slot, 0), simd.get(b, slot, 0), total)
+    return simd.split(total)
+
+
+@borrowing_kernel
 def add_diagonal(factor: Factor, starts: Array, weights: Array, sums: Array) -> None:
     """Add the diagonal of S to sums[:, 0]. sums[:, 1] is scratch space, of zeros before and after.
 
@@ -241,3 +261,19 @@ def sample_edges(
         for a in range(count):
             own[met[a]] = 0.0
     return ends[0, :edges], ends[1, :edges], strengths[:edges]
+
+
+@borrowing_kernel
+def join_components(lower: Array, upper: Array, parents: Array, joins: Array) -> None:
+    """Mark each edge whose ends were not yet connected, by union-find on the forest `parents`."""
+    for edge in range(len(joins)):
+        a, b = _root(parents, lower[edge]), _root(parents, upper[edge])
+        parents[max(a, b)], joins[edge] = min(a, b), a != b
+
+
+@helper
+def _root(parents: Array, level: int) -> int:
+    while parents[level] != level:
+        parents[level] = parents[parents[level]]
+        level = parents[level]
+    return level

@@ -25,9 +25,9 @@ def filling_within(task: Task, within: Within, terms: int) -> Filling:
     sizes, width = [panel.copy.sizes[row] for row in clusters], within.estimate.root.shape[1]
 
     def add(block: Block, sums: Array) -> None:
-        counted = np.vstack([_gradients(within, block), np.ones(len(block.rows))])
+        counted = np.vstack([_gradients(within, block), np.ones(len(block))])
         for row, start in zip(clusters, [0, *sizes], strict=False):
-            panels.add_by_level(counted, UNWEIGHTED, (block.rows.codes[row], start), sums)
+            panels.add_by_level(counted, UNWEIGHTED, (block.codes[row], start), sums)
 
     sums = panel.total(add, sum(sizes), width + 1)
     meat = sums[:, :-1].T @ sums[:, :-1]
@@ -55,7 +55,7 @@ def _by_both(within: Within) -> Array:
     first, second = panel.copy.clusters
 
     def spooled(block: Block) -> Spool:
-        codes, spool = block.rows.codes, Spool(file, seed=0)
+        codes, spool = block.codes, Spool(file, seed=0)
         pairs = codes[first].astype(np.uint64) << np.uint64(32) | codes[second].astype(np.uint64)
         spool.update(Rows.of(_gradients(within, block), codes[:0], UNWEIGHTED, pairs))
         spool.flush()
@@ -73,5 +73,5 @@ def _by_both(within: Within) -> Array:
 
 def _is_nested(panel: Panel, factor: int, cluster: int) -> bool:
     owners = np.full(panel.copy.sizes[factor], -1, np.int32)
-    pairs = panel.map(lambda block: (block.rows.codes[factor], block.rows.codes[cluster]))
+    pairs = panel.map(lambda block: (block.codes[factor], block.codes[cluster]))
     return factor == cluster or all(panels.is_nested(a, b, owners) for a, b in pairs)

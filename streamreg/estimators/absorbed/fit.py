@@ -1,6 +1,5 @@
 """The plan of a fit with absorbed effects, and its record."""
 
-from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 from streamreg.errors import DataError
 from streamreg.estimators.absorbed import poisson
 from streamreg.estimators.absorbed.errors import filling_within
-from streamreg.estimators.absorbed.panel import Block, Panel, arrange
+from streamreg.estimators.absorbed.panel import Block, Panel, Pool, arrange
 from streamreg.estimators.absorbed.poisson import Point
 from streamreg.estimators.absorbed.reading import Copy, read
 from streamreg.estimators.absorbed.singletons import Census
@@ -47,11 +46,11 @@ class _Solved(NamedTuple):
 
 def fit_absorbed(task: Task) -> Plan[Fit]:
     copy = yield from read(task)
-    with blas_threads(1), ThreadPoolExecutor(task.settings.threads or usable_cores()) as pool:
+    with blas_threads(1), Pool(task.settings.threads or usable_cores()) as pool:
         return _record(task, _solve(task, copy, pool))
 
 
-def _solve(task: Task, copy: Copy, pool: Executor) -> _Solved:
+def _solve(task: Task, copy: Copy, pool: Pool) -> _Solved:
     """It begins again whenever some rows turn out to be separated."""
     columns, counts = Columns(task, copy.levels), not task.loss.quadratic
     singletons, near = 0, None
@@ -159,10 +158,13 @@ def _centred(panel: Panel, point: Point, weight: float) -> tuple[list[Array], fl
     """Each factor's effects less their mean over the rows, and the sum of those means."""
 
     def sums(block: Block) -> list[float]:
-        codes, weights = block.rows.codes, block.rows.full_weights
-        return [own.take(codes[row]) @ weights for row, own in point.effects.items()]
+        weights = block.rows.weights
+        return [own.take(block.codes[row]) @ weights for row, own in point.effects.items()]
 
-    means = np.sum(list(panel.map(sums)), axis=0) / weight
+    if panel.copy.spool.layout.weights:
+        means = np.sum(list(panel.map(sums)), axis=0) / weight
+    else:
+        means = np.array([*map(np.dot, point.effects.values(), panel.census.by_level)]) / weight
     return list(map(np.subtract, point.effects.values(), means)), float(means.sum())
 
 

@@ -89,8 +89,8 @@ def _minimize(
             return solution, True
         product = panel.total(partial(_add_product, direction), panel.slots, LANES)
         step = _ratio(error, _dots(direction, product), active)
-        solution += step * direction
-        residual -= step * product
+        panels.add_scaled(solution, step[None], direction, solution)
+        panels.add_scaled(residual, -step[None], product, residual)
         left = (left - step * error).clip(0.0)
         descent, previous = preconditioner(residual), error
         error = _dots(residual, descent)
@@ -100,7 +100,7 @@ def _minimize(
             direction[:] = preconditioner(residual)
             error = _dots(residual, direction)
         else:
-            direction[:] = descent + _ratio(error, previous, active) * direction
+            panels.add_scaled(descent, _ratio(error, previous, active)[None], direction, direction)
     return solution, False
 
 
@@ -110,8 +110,7 @@ def _add_product(vectors: Array, block: Block, sums: Array) -> None:
 
 
 def _dots(a: Array, b: Array) -> Array:
-    dots: Array = np.einsum("ij,ij->j", a, b)
-    return dots
+    return np.array(panels.dots(a, b))
 
 
 def _ratio(a: Array, b: Array, active: Array) -> Array:

@@ -5,46 +5,87 @@ other factors' levels are the unknowns, and each has a *slot*. So has a level th
 a block: its rows fill blocks of their own, which have no groups.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise, starmap
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from streamreg.estimators.absorbed.buckets import divide
 from streamreg.estimators.absorbed.reading import Copy
 from streamreg.estimators.absorbed.singletons import Census
-from streamreg.estimators.absorbed.storage import Run, Stored
+from streamreg.estimators.absorbed.storage import Run, Stored, Table
 from streamreg.kernels import panels
 from streamreg.kernels.compiler import Array
 from streamreg.passes.spool_file import SpoolFile
+from streamreg.passes.spool_layout import Layout
+from streamreg.sources.files.download import ahead
 from streamreg.terms.numbers import allocate
-from streamreg.terms.rows import Rows
+from streamreg.terms.rows import UNWEIGHTED, Rows
 
 Result = TypeVar("Result")
 
 BLOCK_ROWS = 1 << 17
 _BLOCK_VALUES, _FEWEST_ROWS = 1 << 20, 1 << 11  # A block of many columns has fewer rows.
-_AT_ONCE = 32  # Blocks whose results wait to be used.
-_ROWS_PER_SUM = 16  # Each share of the blocks has its own sums, and this many rows to repay each.
+# A sum over the blocks is made in shares. Each has sums of its own, and many rows to repay each.
+_MOST_SHARES, _ROWS_PER_SUM = 32, 16
 _NO_GROUPS = np.zeros(1, np.int64)
 
 
-class Block(NamedTuple):
-    """`kernels.panels` explains `starts`. `first` is the level of the first group."""
+class Pool(ThreadPoolExecutor):
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self._lead = 2 * threads
 
-    rows: Rows
-    factors: panels.Factors  # Those that have slots.
+    def in_order(self, function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+        """As `map`, but only a few results are made before they are asked for."""
+        started = (self.submit(function, item) for item in items)
+        return (future.result() for future in ahead(started, self._lead))
+
+
+class _Shelved(NamedTuple):
+    """A block as it is between uses."""
+
+    run: Run
+    first_slots: dict[int, int]  # By row of codes.
     starts: Array
     first: int
-    working: Array | None = None  # In one of Newton's steps: the weights, the target and the score.
+    working: Stored | None = None
+
+
+class Block:
+    """`kernels.panels` explains `starts`. `first` is the level of the first group.
+
+    `factors` are those that have slots. In one of Newton's steps, the `working` values are the
+    weights, the target and the score.
+    """
+
+    def __init__(self, shelved: _Shelved, layout: Layout) -> None:
+        self._floats, self._layout = shelved.run.floats, layout
+        self.codes, self.starts, self.first = (
+            shelved.run.codes.load(),
+            shelved.starts,
+            shelved.first,
+        )
+        self.factors = tuple((self.codes[row], slot) for row, slot in shelved.first_slots.items())
+        self.working = shelved.working.load() if shelved.working else None
+
+    def __len__(self) -> int:
+        return self.codes.shape[1]
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Most passes need only the codes and the weights."""
+        return Table(self._floats.load(), self.codes).rows(self._layout)
 
     @property
     def weights(self) -> Array:
-        return self.rows.weights if self.working is None else self.working[0]
+        if self.working is not None:
+            return np.asarray(self.working[0])
+        return self.rows.weights if self._layout.weights else UNWEIGHTED
 
     @property
     def groups(self) -> int:
@@ -55,28 +96,17 @@ class Block(NamedTuple):
 
         Returns the last column's means.
         """
-        if effects is not None:
-            for factor in self.factors:
-                panels.subtract_effects(values, factor, effects)
+        if effects is not None and self.factors:
+            panels.subtract_effects(values, self.factors, effects)
         panels.subtract_means(values, self.starts, self.weights, means := np.empty(self.groups))
         return means
-
-
-class _Shelved(NamedTuple):
-    """A block as it is between uses."""
-
-    rows: Run
-    first_slots: dict[int, int]  # By row of codes.
-    starts: Array
-    first: int
-    working: Stored | None = None
 
 
 @dataclass(frozen=True)
 class Panel:
     copy: Copy
     census: Census
-    pool: Executor
+    pool: Pool
     largest: int  # The factor that is eliminated, among those absorbed.
     spans: dict[int, slice]  # The slots of each other factor, by its row of codes.
     oversized: Array  # The levels of the largest factor that have the last slots.
@@ -85,9 +115,7 @@ class Panel:
 
     def map(self, function: Callable[[Block], Result]) -> Iterator[Result]:
         """On all threads, with the results in the blocks' order."""
-        for at in range(0, len(self.blocks), _AT_ONCE):
-            some = self.blocks[at : at + _AT_ONCE]
-            yield from self.pool.map(lambda block: function(self._load(block)), some)
+        return self.pool.in_order(lambda block: function(self._load(block)), self.blocks)
 
     def total(self, add: Callable[[Block, Array], None], *shape: int) -> Array:
         """What the blocks `add` to an array of zeros. The number of threads does not change it."""
@@ -99,8 +127,8 @@ class Panel:
             return sums
 
         repaid = self.census.rows // (_ROWS_PER_SUM * shape[0] + 1)
-        count = min(1 << max(1, repaid.bit_length() - 1), _AT_ONCE, len(self.blocks))
-        shares = self.pool.map(share, [self.blocks[at::count] for at in range(count)])
+        count = min(1 << max(1, repaid.bit_length() - 1), _MOST_SHARES, len(self.blocks))
+        shares = self.pool.in_order(share, [self.blocks[at::count] for at in range(count)])
         return reduce(np.ndarray.__iadd__, shares)
 
     def with_working(self, make: Callable[[Block], tuple[Array, Array]]) -> tuple[Self, Array]:
@@ -122,12 +150,10 @@ class Panel:
         return [of_groups if span is None else of_slots[span] for span in spans]
 
     def _load(self, block: _Shelved) -> Block:
-        rows, working = block.rows.load().rows(self.copy.spool.layout), block.working
-        factors = tuple((rows.codes[row], slot) for row, slot in block.first_slots.items())
-        return Block(rows, factors, block.starts, block.first, working and working.load())
+        return Block(block, self.copy.spool.layout)
 
 
-def arrange(copy: Copy, census: Census, columns: int, pool: Executor) -> Panel:
+def arrange(copy: Copy, census: Census, columns: int, pool: Pool) -> Panel:
     """Sort the rows that the census keeps: first into buckets of levels, and then each bucket.
 
     That empties the copy's spool.

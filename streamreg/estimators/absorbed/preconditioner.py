@@ -6,7 +6,8 @@ graph likewise. approx-chol factors each (Gao, Kyng and Spielman, 2023), and the
 added up.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -17,18 +18,21 @@ import scipy
 from streamreg.estimators.absorbed.panel import Block, Panel
 from streamreg.kernels import panels
 from streamreg.kernels.compiler import Array
+from streamreg.terms.rows import UNWEIGHTED
 
 Edges = tuple[Array, Array, Array]  # The lower end of each, its upper end, and its weight.
 
 FEW_LEVELS = 100  # Such a factor costs few iterations, however it is connected.
-LEAST_EDGES, _EDGES_PER_LEVEL = 1 << 20, 4  # A graph with more than both is thinned.
+# A graph with more edges than both of these is sampled, as factoring takes 200 bytes for each.
+LEAST_EDGES, _EDGES_PER_LEVEL = 1 << 19, 4
+_BATCH_EDGES = 1 << 17
 
 
 class Preconditioner:
     def __init__(self, panel: Panel, factored: bool) -> None:
         self._panel, self.factored = panel, False
         sums = panel.total(_add_diagonal, panel.slots, 3)
-        self._ungrouped, diagonal = sums[:, 2], sums[:, 0] + sums[:, 2]
+        self._ungrouped, diagonal = sums[:, 2].copy(), sums[:, 0] + sums[:, 2]
         self._scales = np.divide(1.0, diagonal, out=np.zeros(panel.slots), where=diagonal > 0)
         self._parts: list[tuple[Any, Array, Array]] = []  # A factorization, its slots and signs.
         if factored:
@@ -63,18 +67,18 @@ def _add_diagonal(block: Block, sums: Array) -> None:
         if block.groups:
             panels.add_diagonal(factor, block.starts, block.weights, sums)
         else:
-            third = np.outer([0.0, 0.0, 1.0], np.ones(len(block.rows)))
+            third = np.outer([0.0, 0.0, 1.0], np.ones(len(block)))
             panels.add_by_level(third, block.weights, factor, sums)
 
 
 def _through_groups(row: int, size: int, block: Block) -> Edges:
-    draws = np.random.default_rng(block.first).random(len(block.rows))
-    return panels.sample_edges(block.rows.codes[row], block.starts, block.weights, size, draws)
+    draws = np.random.default_rng(block.first).random(len(block))
+    return panels.sample_edges(block.codes[row], block.starts, block.weights, size, draws)
 
 
 def _between(one: int, other: int, size: int, block: Block) -> Edges:
-    codes, weights = block.rows.codes, block.weights
-    return codes[one], codes[other] + size, weights if len(weights) else np.ones(len(block.rows))
+    codes, weights = block.codes, block.weights
+    return codes[one], codes[other] + size, weights if len(weights) else np.ones(len(block))
 
 
 def _factorize(panel: Panel, edges_of: Callable[[Block], Edges], diagonal: Array) -> Any:
@@ -83,30 +87,57 @@ def _factorize(panel: Panel, edges_of: Callable[[Block], Edges], diagonal: Array
 
     size = len(diagonal)
     most = max(LEAST_EDGES, _EDGES_PER_LEVEL * size)
-
-    def graph_of(block: Block) -> Any:
-        lower, upper, weights = edges_of(block)
-        return scipy.sparse.csr_array((weights, (lower, upper)), (size, size))
-
-    graph = scipy.sparse.csr_array((size, size))
-    for part in panel.map(graph_of):
-        if (graph := graph + part).nnz > most:
-            graph = _thinned(graph, most // 2)
+    if (graph := _summed(panel.map(edges_of), size, most)) is None:
+        graph = _summed(_sampled(panel, edges_of, size, most), size, math.inf)
     graph = graph + graph.T
     laplacian = scipy.sparse.diags_array(graph.sum(axis=1) + diagonal, format="csr") - graph
+    del graph
     return approx_chol.factorize(laplacian, approx_chol.Config(split=2))
 
 
-def _thinned(graph: Any, wanted: int) -> Any:
-    """A graph like this one with about `wanted` edges, which keeps all that are connected so.
+def _summed(parts: Iterable[Edges], size: int, most: float) -> Any:
+    """A sparse matrix of the edges' weights; or None, as soon as it has more than `most`."""
+    graph = scipy.sparse.csr_array((size, size))
+    for lower, upper, weights in _batches(parts, max(size, _BATCH_EDGES)):
+        graph += scipy.sparse.csr_array((weights, (lower, upper)), (size, size))
+        if graph.nnz > most:
+            return None
+    return graph
+
+
+def _batches(parts: Iterable[Edges], least: int) -> Iterator[Iterable[Array]]:
+    """Adding to a sparse matrix copies it all, so small parts are joined first."""
+    batch = list[Edges]()
+    for part in parts:
+        if sum(len(weights) for *_, weights in batch) >= least:
+            yield map(np.concatenate, zip(*batch, strict=True))
+            batch = []
+        batch.append(part)
+    yield map(np.concatenate, zip(*batch, strict=True))
+
+
+def _sampled(
+    panel: Panel, edges_of: Callable[[Block], Edges], size: int, wanted: int
+) -> Iterator[Edges]:
+    """A spanning forest, so that all levels stay connected, and about `wanted` other edges.
 
     An edge's chance grows with its share of its ends' weight, and if kept it stands for the rest.
     """
-    degree = graph.sum(axis=0) + graph.sum(axis=1)
-    forest = -scipy.sparse.csgraph.minimum_spanning_tree(-graph)
-    rest = (graph - forest).tocoo()
-    share = rest.data * (1 / degree[rest.row] + 1 / degree[rest.col])
-    chance = np.minimum(1.0, share * (wanted / share.sum()))
-    kept = np.random.default_rng(rest.nnz).random(rest.nnz) < chance
-    edges = rest.data[kept] / chance[kept], (rest.row[kept], rest.col[kept])
-    return forest + scipy.sparse.csr_array(edges, graph.shape)
+
+    def add_degrees(block: Block, sums: Array) -> None:
+        *ends, weights = edges_of(block)
+        for end in ends:
+            panels.add_by_level(weights[None], UNWEIGHTED, (end, 0), sums)
+
+    def with_chances(block: Block) -> tuple[Edges, Array]:
+        lower, upper, weights = edges = edges_of(block)
+        return edges, np.minimum(1.0, weights * (rates.take(lower) + rates.take(upper)))
+
+    degrees = panel.total(add_degrees, size, 1)[:, 0]
+    rates = np.divide(wanted / size, degrees, out=np.zeros(size), where=degrees > 0)
+    parents, random = np.arange(size, dtype=np.int32), np.random.default_rng(size)
+    for (lower, upper, weights), chances in panel.map(with_chances):
+        panels.join_components(lower, upper, parents, joins := np.empty(len(weights), bool))
+        chances[joins] = 1.0
+        kept = np.flatnonzero(random.random(len(weights)) < chances)
+        yield lower[kept], upper[kept], weights[kept] / chances[kept]

@@ -64,11 +64,13 @@ class Within:
         dense = space.dense(block.rows)
         if block.working is not None:
             dense[-1] = block.working[1]
-        values: Array = dense[self.columns.terms.multipliers[places]]
+        rows = self.columns.terms.multipliers[places]
+        consecutive = (np.diff(rows) == 1).all()  # They usually are, which spares a copy.
+        values: Array = dense[rows[0] : rows[-1] + 1] if consecutive else dense[rows]
         for column, place in zip(values, places, strict=True):
             if place >= space.design.width:
                 factor, _, start = space.blocks[np.searchsorted(space.starts, place, "right") - 1]
-                column *= block.rows.codes[factor] == place - start
+                column *= block.codes[factor] == place - start
         return values
 
     def left_of(self, block: Block) -> Array:
