@@ -46,9 +46,8 @@ def fit_instrumented(task: Task) -> Plan[Fit]:
     if needs_sandwich(settings) and tally.rows > terms:
         shares = level_weights / moments.weight
         predictor = Predictor(task.design.recipe, task.loss, sums.levels, space.shift, beta, shares)
-        meat = yield from filling(task, survey, predictor, tally.rows, terms)
         directions = columns.in_basis(found.directions)
-        meat = meat._replace(matrix=directions.T @ meat.matrix @ directions)
+        meat = yield from filling(task, survey, predictor, tally.rows, terms, directions)
     return columns.with_inference(fit, found, tally.rows - terms, meat)
 
 
