@@ -74,7 +74,7 @@ class Block:
         self.working = shelved.working.load() if shelved.working else None
 
     def __len__(self) -> int:
-        return self.codes.shape[1]
+        return int(self.codes.shape[1])
 
     @cached_property
     def rows(self) -> Rows:
