@@ -18,6 +18,7 @@ UNSEEN, MISSING = -2, -1  # The codes that are not levels.
 COUNT, UNHASHED, SLOTS, CAPACITY, HEADER = range(5)
 
 BAND = 64  # Labels whose cache misses are waited for together.
+MOST_DIGITS = 20  # Of a 64-bit integer, with any sign.
 _CACHED_SLOTS = 1 << 14  # A table this small has no cache misses to wait for.
 _CODE = (1 << 32) - 1
 _words_at, _bytes_at = array_at("int64"), array_at("uint8")
@@ -133,6 +134,29 @@ def hash_latest(index: Array) -> None:
     index[UNHASHED] = 0
 
 
+@helper
+def _write_digits(number: np.uint64, text: Array, start: int) -> int:
+    """Returns where they end."""
+    ten, end = np.uint64(10), start + 1
+    power, tenth = np.uint64(1), number // ten
+    while power <= tenth:
+        power, end = power * ten, end + 1
+    for at in range(end - 1, start - 1, -1):
+        text[np.uint64(at)], number = np.uint64(ord("0")) + number % ten, number // ten
+    return end
+
+
+@borrowing_kernel
+def spell(numbers: Array, signed: bool, text: Array, offsets: Array) -> None:
+    """Write the label of each int64, or unless they are `signed` of the uint64 with its bits."""
+    offsets[0] = end = 0
+    for i in range(len(numbers)):
+        number = numbers[i]
+        if signed and number < 0:
+            text[end], end, number = ord("-"), end + 1, -number
+        offsets[i + 1] = end = _write_digits(np.uint64(number), text, end)
+
+
 @borrowing_kernel
 def add_numbers(index: Array, by_number: Array, numbers: Array) -> int:
     """Each number that is UNSEEN in `by_number` takes the next code, with its digits for a label.
@@ -141,21 +165,14 @@ def add_numbers(index: Array, by_number: Array, numbers: Array) -> int:
     """
     text, offsets = _parts(index)[1]
     for i in range(len(numbers)):
-        number, ten = np.uint64(numbers[i]), np.uint64(10)
-        if by_number[number] == UNSEEN:
-            code, rest = index[COUNT], number
-            end = offsets[code] + 1
-            while rest >= ten:
-                end, rest = end + 1, rest // ten
-            if code == index[CAPACITY] or end > len(text):
+        if by_number[np.uint64(numbers[i])] == UNSEEN:
+            code = index[COUNT]
+            if code == index[CAPACITY] or offsets[code] + MOST_DIGITS > len(text):
                 return i
-            rest = number
-            for at in range(end - 1, offsets[code] - 1, -1):
-                text[np.uint64(at)], rest = np.uint64(48) + rest % ten, rest // ten
-            offsets[code + 1] = end
+            offsets[code + 1] = _write_digits(np.uint64(numbers[i]), text, offsets[code])
             index[UNHASHED] += 1
             index[COUNT] = code + 1
-            by_number[number] = code
+            by_number[np.uint64(numbers[i])] = code
     return len(numbers)
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamreg.kernels.levels import MISSING, UNSEEN
-from streamreg.terms.levels import BLANK, JOIN, Levels, cross, keys_as_labels
+from streamreg.terms.levels import BLANK, JOIN, Levels, cross
 
 # A small alphabet makes repeats, and labels that differ only in their length or last byte.
 LABELS = st.text("a\0", max_size=18) | st.text(max_size=30)
@@ -122,12 +122,6 @@ def test_a_pair_is_missing_if_either_level_is():
     assert codes.tolist() == [0, UNSEEN, UNSEEN, MISSING, MISSING]
 
 
-def test_keys_need_not_be_text():
-    keys = np.array([2**64 - 1, 0, 255, 0, 2**64 - 1], np.uint64)
-    levels = Levels.unpack(Levels(keys_as_labels(keys)).packed())
-    assert levels.find(keys_as_labels(keys)).tolist() == [0, 1, 2, 1, 0]
-
-
 def test_packed_labels_that_were_cut_short_are_refused():
     with pytest.raises(pa.ArrowInvalid):
         Levels.unpack(Levels(["north", "south"]).packed()[:-1])
@@ -162,3 +156,14 @@ def test_threads_may_add_the_same_ids_as_numbers_and_as_text(dtype):
     assert told == {(label, code) for code, label in enumerate(levels)}
     assert list(levels.sorted()) == sorted(dict(told), key=int)
     assert len(dict(told)) == len(levels)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint64"])
+def test_numbers_of_any_size_and_sign_are_spelled_in_full(dtype):
+    limits = np.iinfo(dtype)
+    edges = [sign * 10**power + step for sign in (1, -1) for power in range(20) for step in (-1, 0)]
+    edges = [limits.min, limits.max, *(one for one in edges if limits.min <= one <= limits.max)]
+    numbers, levels = np.resize(np.array(edges, dtype), 6000), Levels(map(str, range(2000)))
+    for own in (numbers[::2], numbers):
+        (lookup := levels.look_up(own)).discover(None)
+        assert levels.labels_at(lookup.codes).to_list() == [*map(str, own.tolist())]

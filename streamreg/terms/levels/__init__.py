@@ -12,7 +12,6 @@ from streamreg.terms.levels.labels import (
     as_values,
     is_text,
     joined,
-    keys_as_labels,
     split,
     text_of,
 )
@@ -27,7 +26,6 @@ __all__ = [
     "cross",
     "is_text",
     "joined",
-    "keys_as_labels",
     "normalized",
     "split",
     "text_of",

@@ -9,15 +9,14 @@ import pyarrow as pa
 
 from streamreg.kernels import levels as kernels
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.levels import MISSING, UNSEEN
+from streamreg.kernels.levels import MISSING, MOST_DIGITS, UNSEEN
 from streamreg.sources.base import Column
 from streamreg.sources.values import as_labels, as_series, factorize, nulls_of
 from streamreg.terms.levels.index import ALL, LabelIndex, Texts, codes_of
-from streamreg.terms.levels.labels import is_text, order_of, text_of
+from streamreg.terms.levels.labels import as_arrow, is_text, order_of, read_only, text_of
 
 _FEWEST_NUMBERS = 2048  # Fewer would not repay the making of a table.
 _SPARSEST = 16  # The most entries of that table for each number that may be in it.
-_MOST_DIGITS = 19
 
 
 class Levels(LabelIndex):
@@ -57,9 +56,12 @@ class Levels(LabelIndex):
     ) -> "Lookup":
         """The codes of a column's `chosen` rows, or of all. `blank` is an empty cell's level."""
         if len(column) >= _FEWEST_NUMBERS and (numbers := _whole_numbers(column)) is not None:
-            top = int(numbers.view(np.uint64).max())  # A negative number counts as a huge one.
-            if top < _SPARSEST * (len(self) + len(numbers)):
-                return NumberLookup(self, numbers if chosen is None else numbers.take(chosen), top)
+            wide = numbers.astype(np.int64, copy=False)
+            top = int(wide.view(np.uint64).max())  # A negative number counts as a huge one.
+            if top < _SPARSEST * (len(self) + len(wide)):
+                return NumberLookup(self, wide if chosen is None else wide.take(chosen), top)
+            if 4 * len(self) > len(wide):  # With few levels, only the distinct ones need labels.
+                column = _spelled(wide, signed=numbers.dtype.kind == "i")
         cells = Distinct.of(column)
         labels, codes, plain = cells.values, np.full(cells.size, UNSEEN, np.int32), False
         if is_text(labels):
@@ -100,11 +102,10 @@ class Levels(LabelIndex):
 
     def add_numbers(self, numbers: Array, top: int) -> None:
         """The new ones take the next codes. They are int64, from zero to `top`."""
-        (numbers := np.ascontiguousarray(numbers).view()).flags.writeable = False
         with self._lock:
-            table = self.by_number(top)
+            table, numbers = self.by_number(top), read_only(numbers)
             while len(numbers := numbers[kernels.add_numbers(self._index, table, numbers) :]):
-                self.reserve(1, _MOST_DIGITS)
+                self.reserve(1, MOST_DIGITS)
             self._tabled = len(self)
 
 
@@ -193,8 +194,14 @@ def normalized(values: pa.Array, positions: Array) -> tuple[Array, pa.Array]:
 
 
 def _whole_numbers(column: Any) -> Array | None:
-    """The column's values in int64, if it is of plain integers and has no nulls."""
+    """The column's values, if it is of plain integers and has no nulls."""
     if isinstance(column, pa.Array) and pa.types.is_integer(column.type) and not column.null_count:
         column = pl.Series(column).to_numpy()
-    is_whole = isinstance(column, np.ndarray) and column.dtype.kind in "iu"
-    return column.astype(np.int64, copy=False) if is_whole else None
+    return column if isinstance(column, np.ndarray) and column.dtype.kind in "iu" else None
+
+
+def _spelled(numbers: Array, signed: bool) -> pa.Array:
+    """Their labels. A cast by polars would take longer than looking them up."""
+    text = np.empty(MOST_DIGITS * len(numbers), np.uint8)
+    kernels.spell(read_only(numbers), signed, text, offsets := np.empty(len(numbers) + 1, np.int64))
+    return as_arrow((text, offsets))

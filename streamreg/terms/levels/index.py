@@ -14,7 +14,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.hashes import Labels
 from streamreg.kernels.levels import CAPACITY, COUNT, HEADER, MISSING, SLOTS, UNHASHED, UNSEEN
 from streamreg.sources.values import nulls_of
-from streamreg.terms.levels.labels import text_of
+from streamreg.terms.levels.labels import as_arrow, text_of
 
 Texts: TypeAlias = "Iterable[str | None] | pl.Series | pa.Array"
 
@@ -58,9 +58,7 @@ class LabelIndex:
     @property
     def arrow(self) -> pa.Array:
         """The labels, in the index's own memory."""
-        text, offsets = _stored(self._index)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
-        return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+        return as_arrow(_stored(self._index))
 
     @property
     def labels(self) -> pl.Series:
@@ -81,9 +79,9 @@ class LabelIndex:
     def unpack(cls, packed: bytes) -> Self:
         count, buffer = int(np.frombuffer(packed, np.int64, 1)[0]), pa.py_buffer(packed)
         buffers = [None, buffer[8 : 8 * (count + 2)], buffer[8 * (count + 2) :]]
-        # The kernel trusts the offsets. A cluster's labels are keys, which need not be UTF-8.
-        pa.Array.from_buffers(pa.large_binary(), count, buffers).validate(full=True)
-        return cls(pa.Array.from_buffers(pa.large_string(), count, buffers))
+        labels = pa.Array.from_buffers(pa.large_string(), count, buffers)
+        labels.validate(full=True)  # The kernel trusts the offsets.
+        return cls(labels)
 
     def at(self, codes: Array) -> Self:
         """Just these levels, which must be distinct, numbered in this order."""
@@ -98,15 +96,9 @@ class LabelIndex:
         text, offsets = _stored(self._index)
         return text[offsets[code] : offsets[code + 1]].tobytes().decode()
 
-    @property
-    def text(self) -> Array:
-        """The labels' bytes, one after another."""
-        text, offsets = _stored(self._index)
-        return text[: offsets[-1]]
-
     def find(self, labels: Texts) -> Array:
         """The code of each label, just as it is spelled: UNSEEN if it has none, MISSING if null."""
-        array = _as_arrow(labels)
+        array = _strings(labels)
         codes_of(self.index, text_of(array), ALL, False, codes := np.empty(len(array), np.int32))
         if (nulls := nulls_of(array)) is not None:
             codes[nulls] = MISSING
@@ -114,7 +106,7 @@ class LabelIndex:
 
     def add(self, labels: Texts) -> Array:
         """The code of each label, after the new ones have taken the next codes."""
-        text, offsets = text_of(_as_arrow(labels))
+        text, offsets = text_of(_strings(labels))
         codes = np.empty(len(offsets) - 1, np.int32)
         with self._lock:
             self.reserve(len(codes), int(offsets[-1] - offsets[0]))
@@ -177,7 +169,7 @@ def _new_index(labels: Labels, levels: int, size: int) -> Array:
     return index
 
 
-def _as_arrow(labels: Texts) -> pa.Array:
+def _strings(labels: Texts) -> pa.Array:
     if isinstance(labels, LabelIndex):
         return labels.arrow
     if isinstance(labels, pa.Array):

@@ -108,16 +108,18 @@ def text_of(array: pa.Array) -> Labels:
     _, offsets, text = array.buffers()
     starts = np.frombuffer(offsets if len(array) else bytes(8), _STRINGS[array.type])
     starts = starts[array.offset if len(array) else 0 :][: len(array) + 1]
-    return _read_only(np.frombuffer(text or b"", np.uint8), starts.astype(np.int64, copy=False))
+    text = np.frombuffer(text or b"", np.uint8)
+    return read_only(text), read_only(starts.astype(np.int64, copy=False))
 
 
-def keys_as_labels(keys: Array) -> pa.Array:
-    """64-bit keys as labels of eight bytes, so that an index can number them."""
-    buffers = [None, pa.py_buffer(8 * np.arange(len(keys) + 1)), pa.py_buffer(keys)]
-    return pa.Array.from_buffers(pa.large_string(), len(keys), buffers)
+def as_arrow(labels: Labels) -> pa.Array:
+    """The inverse of `text_of`. Nothing is copied."""
+    text, offsets = labels
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
-def _read_only(text: Array, offsets: Array) -> Labels:
+def read_only(array: Array) -> Array:
     """numba would compile a kernel again for each mix of writable and read-only arrays."""
-    text.flags.writeable = offsets.flags.writeable = False
-    return text, offsets
+    (view := np.ascontiguousarray(array).view()).flags.writeable = False
+    return view
