@@ -19,7 +19,7 @@ from streamreg.terms.recipe import Recipe
 
 @dataclass(frozen=True)
 class _TrainingSchema:
-    """As much as a recipe remembers of its data."""
+    """The training data's columns and kinds, which stand in for a source in a `Catalog`."""
 
     recipe: Recipe
     name = "the model"
@@ -33,10 +33,12 @@ class _TrainingSchema:
 
 
 class SqlColumns:
+    """Writes a column in each of its roles: as an operand, as a number, or as a label."""
+
     def __init__(self, recipe: Recipe, settings: Settings, translator: Translator) -> None:
         self.recipe, self.translator, self.dialect = recipe, translator, translator.dialect
         self._catalog = Catalog(_TrainingSchema(recipe), recipe.derive, recipe.kinds)
-        self.fills = recipe.fill is not None  # Then a missing label is a level.
+        self.keeps_gaps = recipe.fill is not None  # With missing: mean, a missing label is a level.
         notation = Notation.of(settings)
         self._missing_labels = list(notation.na_values)
         numbers = parse_numbers(pl.Series(notation.na_values, dtype=pl.String), notation)
@@ -47,7 +49,7 @@ class SqlColumns:
         return self._catalog.kind(name)
 
     def operand(self, name: str) -> Sql:
-        """A column as an expression sees it, as `as_operand` gives it."""
+        """A column as an expression of `derive` sees it. This mirrors `as_operand`."""
         if name not in self._operands:
             self._operands[name] = self._operand(name)
         return self._operands[name]
@@ -63,7 +65,8 @@ class SqlColumns:
         if kind is Kind.DATE:
             return Sql(call("date column", column))
         return Sql(
-            self._unless(self._missing_numbers, call("number column", column)), may_be_nan=True
+            self._null_if_among(self._missing_numbers, call("number column", column)),
+            may_be_nan=True,
         )
 
     def number(self, name: str) -> Sql:
@@ -71,12 +74,12 @@ class SqlColumns:
         conversions = {Kind.BOOLEAN: "a::DOUBLE", Kind.DATE: "a / 864e8"}
         return self.translator.compute(conversions.get(self.kind(name), "a"), self.operand(name))
 
-    def label(self, name: str, thorough: bool = False) -> str:
+    def label(self, name: str, every_space: bool = False) -> str:
         """A column as text that is trimmed, and may be blank."""
         if name in self._catalog.derived:
             return self.dialect.label(self._evaluate(self._catalog.derived[name]).text)
         stored = self.dialect.call("text column", self.dialect.column(name))
-        return self._unless(self._missing_labels, self.dialect.label(stored, thorough))
+        return self._null_if_among(self._missing_labels, self.dialect.label(stored, every_space))
 
     def offset(self) -> Sql | None:
         expression = self._catalog.offset(self.recipe.offset)
@@ -92,10 +95,10 @@ class SqlColumns:
                 f"{expression.text!r}, because of {error}. Write it another way, or store it as a "
                 "column and fit on that."
             ) from None
-        is_time = expression.steps[-1].type is Type.TIME  # Which counts in seconds as a number.
+        is_time = expression.steps[-1].type is Type.TIME  # A time of day is used in seconds.
         return self.translator.compute("a / 1e6", sql) if is_time else sql
 
-    def _unless(self, missing: Sequence[Constant], value: str) -> str:
+    def _null_if_among(self, missing: Sequence[Constant], value: str) -> str:
         if not missing:
             return value
         return f"CASE WHEN NOT {self.dialect.among(value, missing)} THEN {value} END"

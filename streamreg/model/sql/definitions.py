@@ -1,12 +1,12 @@
 """Functions of `derive` in terms of simpler ones, written as expressions themselves.
 
 The arguments are a, b and c. A date or a time is a number of microseconds since 1970, and `t` is
-the first argument as a timestamp. Within its own definition, a function means the database's, which
-the rest of the definition keeps away from arguments that it would refuse or treat otherwise.
+the first argument as a timestamp. Where a definition uses its own name, it calls the database's
+function. The rest of it is a guard, for the arguments that a database refuses or treats otherwise.
 """
 
 _INFINITY = "1e999"
-_WHOLE = "pow(2, 52)"  # From here on floats are whole, so adding it rounds, halves to even.
+_WHOLE = "pow(2, 52)"  # Floats this large are whole, so adding it rounds a half to even.
 _DAY, _HOUR, _MINUTE = "864e8", "36e8", "6e7"
 _DAYS = f"floor(a / {_DAY})"
 # An ISO week belongs to the year of its Thursday.

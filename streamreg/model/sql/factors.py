@@ -14,7 +14,7 @@ from streamreg.terms.levels import Levels
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a factor gives a row, by the inputs' names, provided that its `conditions` hold."""
+    """A factor's numbers and category keys by name, for the rows that meet its `conditions`."""
 
     numbers: dict[str, str] = field(default_factory=dict)
     keys: dict[str, Key] = field(default_factory=dict)
@@ -31,7 +31,9 @@ def inputs_of(factor: Factor, columns: SqlColumns, levels: dict[str, Levels]) ->
         case Bins():
             return Inputs(keys={name: _bin_key(factor, columns, levels[name])})
         case Category():
-            return Inputs(keys={name: category_key(columns, name, levels[name], columns.fills)})
+            return Inputs(
+                keys={name: category_key(columns, name, levels[name], columns.keeps_gaps)}
+            )
     raise UsageError(
         f"The column {name!r} is a {type(factor).__name__.lower()}, which SQL cannot score. "
         "Use predict, or fit a model without it."
@@ -39,7 +41,7 @@ def inputs_of(factor: Factor, columns: SqlColumns, levels: dict[str, Levels]) ->
 
 
 def _numbers(factor: Factor, columns: SqlColumns, values: list[Sql]) -> Inputs:
-    """The column must be finite, unless it is missing and the inputs are filled."""
+    """A row needs a finite value, or else a missing one that the model fills with its mean."""
     translator, column = columns.translator, columns.number(factor.column)
     if (fill := columns.recipe.fill) is None:
         condition = finite(columns, column)
@@ -69,21 +71,21 @@ def _spline(spline: Spline, columns: SqlColumns) -> list[Sql]:
 
 
 def _polynomial(dialect: Dialect, coefficients: list[float], x: str) -> str:
-    """By Horner's rule. It keeps x even if it is constant, so that it is null where x is."""
+    """By Horner's rule. Even a constant polynomial mentions x, so that it is null where x is."""
     constant, slope, *higher = coefficients
     inner = _polynomial(dialect, [slope, *higher], x) if any(higher) else dialect.constant(slope)
     return f"({dialect.constant(constant)} + {x} * {inner})"
 
 
 def _bin_key(bins: Bins, columns: SqlColumns, levels: Levels) -> Key:
-    """A bin's number. One that had no rows in training is no level."""
+    """The key is the bin's position. A bin that had no training rows is an unseen level."""
     constant = columns.dialect.constant
     x = columns.translator.without_nan(columns.number(bins.column)).text
     whens = "".join(f" WHEN {x} < {constant(edge)} THEN {at}" for at, edge in enumerate(bins.edges))
     number = Sql(f"CASE{whens} WHEN {x} IS NOT NULL THEN {len(bins.edges)} END")
     codes = enumerate(levels.find(bins.labels).tolist())
     return number_key(
-        columns, number, {at: code for at, code in codes if code >= 0}, levels, columns.fills
+        columns, number, {at: code for at, code in codes if code >= 0}, levels, columns.keeps_gaps
     )
 
 
@@ -94,5 +96,5 @@ def minus(dialect: Dialect, number: str, shift: float) -> str:
 
 
 def finite(columns: SqlColumns, number: Sql) -> str:
-    """It fails for NaN too, whether a database takes that for the greatest number or for none."""
+    """The condition that a number is finite. NaN fails it, however a database orders NaN."""
     return f"ABS({number.text}) < {columns.dialect.call('infinity')}"

@@ -1,6 +1,7 @@
-"""How SQL finds a row's level.
+"""How SQL finds a row's level: by a *key*, an expression with a known value for each level.
 
-Databases spell numbers, dates and booleans in their own ways, so those are compared as values.
+Databases spell numbers, dates and booleans in their own ways, so those are compared as numbers
+and not as labels.
 """
 
 import math
@@ -18,9 +19,8 @@ from streamreg.model.sql.columns import SqlColumns
 from streamreg.model.sql.dialects.base import Constant, Dialect, chain
 from streamreg.model.sql.translator import Sql
 from streamreg.sources.base import Kind
-from streamreg.sources.values import as_labels
 from streamreg.terms.groups import Grouping
-from streamreg.terms.levels import BLANK, JOIN, Levels, split
+from streamreg.terms.levels import BLANK, JOIN, Levels, as_values, split
 
 _NO_NUMBER = -sys.float_info.max  # The key of a missing number, where that is a level.
 
@@ -31,26 +31,27 @@ class Key:
 
     sql: str
     codes: Mapping[Constant, int]
-    present: str | None = None  # The condition that it is not missing, unless it never is.
+    present: str | None = None  # The condition that it is not missing; None if it cannot be.
 
     def known(self, dialect: Dialect) -> str:
+        """The condition that a row has one of the levels."""
         return dialect.among(self.sql, self.codes)
 
     def only(self, wanted: Array) -> "Key":
-        """As if the levels that are not `wanted` were new."""
+        """A key that knows only some of the levels. `wanted` has a boolean for each code."""
         return replace(self, codes={key: code for key, code in self.codes.items() if wanted[code]})
 
     def look_up(self, dialect: Dialect, by_code: Array, default: float) -> str:
-        """The number of a row's level, or `default` for a level that is new."""
+        """The entry of `by_code` for a row's level, or `default` for a level that is new."""
         numbers = by_code.tolist()
         table = {key: numbers[code] for key, code in self.codes.items() if numbers[code] != default}
         return dialect.look_up(self.sql, table, default) if table else dialect.constant(default)
 
 
 def category_key(columns: SqlColumns, name: str, levels: Levels, keeps_gaps: bool) -> Key:
-    """With `keeps_gaps` a missing label is a level, though perhaps a new one."""
+    """With `keeps_gaps`, a missing label counts as a level, which training may not have had."""
     kind, labels = columns.kind(name), levels.labels
-    values = _as_values(labels.replace(BLANK, None), kind)
+    values = _as_numbers(labels.replace(BLANK, None), kind)
     if values is None:
         return _text_key(columns, name, labels.to_list(), keeps_gaps)
     codes = {value: code for code, value in enumerate(values) if value is not None}
@@ -72,9 +73,9 @@ def number_key(
 
 
 def _text_key(columns: SqlColumns, name: str, labels: list[str], keeps_gaps: bool) -> Key:
-    label = columns.label(name, thorough=any(" " in each for each in labels))
+    label = columns.label(name, every_space=any(" " in each for each in labels))
     codes: dict[Constant, int] = {each: code for code, each in enumerate(labels)}
-    if not columns.dialect.normalizes:  # Text that is not composed is usually decomposed in full.
+    if not columns.dialect.normalizes:  # So accept the other usual form of an accented letter.
         codes |= {unicodedata.normalize("NFD", each): code for code, each in enumerate(labels)}
     if not keeps_gaps:
         return Key(label, codes, f"{label} <> ''")
@@ -83,19 +84,16 @@ def _text_key(columns: SqlColumns, name: str, labels: list[str], keeps_gaps: boo
     return Key(f"COALESCE({label}, '')", codes)
 
 
-def _as_values(labels: pl.Series, kind: Kind) -> list[float | None] | None:
-    """The number that each label stands for, or None if they must be compared as text."""
-    if kind is Kind.TEXT:
+def _as_numbers(labels: pl.Series, kind: Kind) -> list[float | None] | None:
+    """The number that each label stands for, or None if the labels must be compared as text."""
+    values = as_values(labels, kind)
+    if values.dtype == pl.String:
         return None
-    if kind is Kind.BOOLEAN:
-        return (labels == "true").cast(pl.Float64).to_list()
-    if kind is Kind.DATE:
-        padded = labels.str.replace(r"^([^ ]*)$", "$1 00:00:00")
-        return padded.str.to_datetime("%F %T%.f", time_unit="us").dt.epoch("us").to_list()
-    numbers = labels.cast(pl.Float64, strict=False)
-    # Codes such as 007, and identifiers too long for a double, have more to them than a number.
-    is_long = labels.str.contains(r"^-?\d+$") & (numbers.abs() >= 2.0**53)
-    return numbers.to_list() if as_labels(numbers).equals(labels) and not is_long.any() else None
+    if values.dtype.is_temporal():
+        return values.dt.epoch("us").to_list()
+    numbers = values.cast(pl.Float64)
+    is_too_long = labels.str.contains(r"^-?\d+$") & (numbers.abs() >= 2.0**53)  # For a double.
+    return None if is_too_long.any() else numbers.to_list()
 
 
 def crossed_key(dialect: Dialect, parts: Sequence[tuple[Key, Levels]], levels: Levels) -> Key:
@@ -115,9 +113,10 @@ def crossed_key(dialect: Dialect, parts: Sequence[tuple[Key, Levels]], levels: L
 def combined_key(
     dialect: Dialect, keys: Sequence[Key], sizes: Sequence[int], cells: Iterable[int]
 ) -> Key:
-    """A row's cell in a flattened table of this shape, or a negative number for a new level.
+    """One key for several: a row's position in a flattened table that has an axis for each.
 
-    Its levels are the `cells`, in their order.
+    The position is negative if any of the row's levels is new. `cells` are the positions that
+    count as levels, in the order of their codes.
     """
     addends = [
         key.look_up(dialect, np.arange(size) * math.prod(sizes[at + 1 :]), -math.prod(sizes))
@@ -127,7 +126,7 @@ def combined_key(
 
 
 def product_key(columns: SqlColumns, grouping: Grouping, levels: Sequence[Levels], at: int) -> Key:
-    """The key of one of a grouping's products. `levels` is a predictor's."""
+    """The key of an absorbed effect or of `by`. `levels` are all of the predictor's."""
     levels_of = dict(zip(grouping.columns, levels[-grouping.size :], strict=False))
     parts = [
         (category_key(columns, name, levels_of[name], grouping.keeps_gaps), levels_of[name])

@@ -1,4 +1,4 @@
-"""From scores to the prediction, as each family's `respond` goes. A new link needs a case here."""
+"""The prediction from the scores. It mirrors each family's `respond`; a new link needs a case."""
 
 import numpy as np
 
@@ -36,18 +36,18 @@ def probability(predictor: Predictor, scorer: Scorer, label: str | None) -> str:
         raise UsageError(f"The model has no class {label!r}.{suggestion(label, classes)}")
     if predictor.loss.per_class:
         beta, own = predictor.beta.reshape(-1, len(classes)), classes.index(label)
-        against = (beta - beta[:, [own]]).T
-        log_odds = [scorer.score(each, with_offset=False) for each in np.delete(against, own, 0)]
+        others = np.delete(beta - beta[:, [own]], own, axis=1)
+        log_odds = [scorer.score(each) for each in others.T]
     else:
-        is_negative = classes[:1] == (label,)
-        log_odds = ["-" * (not is_negative) + f"({scorer.score(predictor.beta)})"]
+        sign = "" if classes[:1] == (label,) else "-"  # The score favours the second class.
+        log_odds = [f"{sign}({scorer.score(predictor.beta)})"]
     odds = [f"EXP({_clipped(dialect, each, _LARGEST_LOG_ODDS)})" for each in log_odds]
     one = dialect.constant(1.0)
     return f"{one} / {chain(' + ', [one, *odds])}"
 
 
 def _likeliest(classes: tuple[str, ...], beta: Array, scorer: Scorer) -> str:
-    """Of classes that tie, the first."""
+    """The label of the class with the highest score, or of the first among those that tie."""
     dialect, scores = scorer.dialect, [scorer.score(each) for each in beta.T]
     pairs = zip(scores, map(dialect.constant, classes), strict=True)
     whens = "".join(f"\n  WHEN {score} THEN {label}" for score, label in pairs)
@@ -55,7 +55,7 @@ def _likeliest(classes: tuple[str, ...], beta: Array, scorer: Scorer) -> str:
 
 
 def _exp(dialect: Dialect, score: str) -> str:
-    """The definition of exp would repeat the score, which can be long."""
+    """exp without overflow. The one in `definitions` would repeat the score, which can be long."""
     if "exp" in dialect.unguarded:
         return f"EXP({score})"
     bounded = _clipped(dialect, score, LARGEST_EXPONENT)

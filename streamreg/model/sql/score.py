@@ -13,7 +13,8 @@ from streamreg.model.sql.factors import finite, inputs_of, minus
 from streamreg.model.sql.keys import Key, combined_key, crossed_key, product_key
 from streamreg.terms.design import Block, Monomial
 
-_MOST_GROUP_COEFFICIENTS = _MOST_EFFECTS = 100_000
+_MOST_EFFECTS = 100_000
+_MOST_GROUP_COEFFICIENTS = 100_000
 
 
 class Scorer:
@@ -47,28 +48,28 @@ class Scorer:
             conditions += [key.known(self.dialect) for key in self._keys + self._absorbed]
         self.conditions = list(dict.fromkeys(conditions))
 
-    def score(self, beta: Array, with_offset: bool = True) -> str:
+    def score(self, beta: Array) -> str:
         """X·beta, for one class's coefficients.
 
-        The terms are added in the kernel's order, so that they round alike where they cancel.
+        The terms are added in the order that `predict` adds them, so that both round alike.
         """
         design = self._design
         coefficients, effects = self._coefficients(beta), self._effects(beta)
         terms = [self._times(sql, design.monomials[m]) for m, sql in reversed(coefficients.items())]
         terms += [self._times(sql, design.monomials[b.multiplier]) for b, sql in effects.items()]
-        if self._offset and with_offset:
+        if self._offset:
             terms.append(self._offset.text)
         absorbed = zip(self._absorbed, self._predictor.effects, strict=True)
         terms += [key.look_up(self.dialect, effect.values, 0.0) for key, effect in absorbed]
         return chain("\n    + ", terms or [self.dialect.constant(0.0)])
 
     def _coefficients(self, beta: Array) -> dict[int, str]:
-        """Those of the dense terms, by position, unless they are zero."""
+        """The nonzero coefficients of the numeric terms, by the terms' positions."""
         dense = beta[: self._design.target].tolist()
         return {m: self.dialect.constant(value) for m, value in enumerate(dense) if value}
 
     def _effects(self, beta: Array) -> dict[Block, str]:
-        """The effect of a row's level in each block, unless all of the block's are zero."""
+        """The effect of a row's level, for each block that has a nonzero effect."""
         unseen = [0.0] * len(self._spans)
         if self._average_unseen and self._spans:
             unseen = self._predictor.average_effects(beta).tolist()
@@ -79,7 +80,7 @@ class Scorer:
         }
 
     def _shift(self, number: str, shift: float) -> str:
-        """Subtracting a shift also rounds away whatever is tiny enough to underflow."""
+        """A shifted number needs no guard against underflow, as the subtraction rounds it."""
         if shift:
             return minus(self.dialect, number, shift)
         return self.dialect.call("without underflow", number)
@@ -113,7 +114,7 @@ class GroupScorer(Scorer):
         super().__init__(predictor, columns, average_unseen=False)
         group = product_key(columns, predictor.recipe.grouping, predictor.levels, 0)
         self._group = group.only(~np.isnan(beta[:, : self._design.target].sum(axis=1)))
-        self._pairs: dict[Block, Key] = {}  # Of a group and a level.
+        self._pairs: dict[Block, Key] = {}  # For each block, the key of a group and a level.
         for block, span in self._spans.items():
             keys, effects = [self._group, self._keys[block.factor]], beta[:, span]
             pairs = combined_key(self.dialect, keys, effects.shape, range(effects.size))

@@ -19,11 +19,11 @@ from streamreg.terms.expressions.parser import Parser
 from streamreg.terms.expressions.steps import Builder, Step, constant, in_order
 
 _MOST_CHARACTERS = 1_000_000
-# They give NaN for NaN, so their arguments can stay as they are.
+# These functions give NaN for NaN, so a NaN among their arguments need not be made null.
 _ARITHMETIC = {"+", "-", "*", "/", "abs", "floor", "ceil", "trunc", "to square"}
-# They can give NaN from numbers, or pass one on.
+# These functions can give NaN from numbers, or pass one on.
 _MAY_GIVE_NAN = {*_ARITHMETIC, "pow", "mod", "text to number"}
-# Pairs of operators that need no parentheses between them. SQLite allows under 100 open ones.
+# Pairs of operators that need no parentheses between them. SQLite nests fewer than 100 deep.
 _CHAINS = {*product("+-", "+-"), *((name, name) for name in ("*", "and", "or", "||"))}
 _ORDERINGS = {"<", "<=", ">", ">=", "greatest", "least"}
 _DATE_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M"}
@@ -55,7 +55,7 @@ class Translator:
         return Sql(self.dialect.call("NaN to null", sql.text)) if sql.may_be_nan else sql
 
     def compute(self, text: str, *arguments: Sql, defining: str = "") -> Sql:
-        """An expression of ours over these arguments, which it knows as `definitions` does."""
+        """Translate an expression that calls these arguments a, b and c, as in `definitions`."""
         builder, inputs = Builder(lambda _: Kind.NUMBER), {}
         for name, sql in [*zip("abc", arguments, strict=False), ("t", arguments[0])]:
             if sql.is_constant and name != "t":  # The parser then computes what it can.
@@ -69,7 +69,10 @@ class Translator:
     def translate(
         self, steps: Sequence[Step], columns: Mapping[str, Sql], defining: str = ""
     ) -> Sql:
-        """The last of these steps. The function that is being defined is left to the database."""
+        """The SQL of an expression, whose result is the last of these steps.
+
+        A function is replaced by its definition, unless it is the one that we are `defining`.
+        """
         done: dict[Step, Sql] = {}
         for step in steps:
             type_ = _PLAIN_TYPES.get(step.type, Type.NUMBER)
@@ -133,7 +136,7 @@ class Translator:
         return dialect.call(name, *texts)
 
     def _case(self, arguments: list[Sql]) -> Sql:
-        """The conditions, then a result for each, and a last one for the other rows."""
+        """The arguments are the conditions, then the result of each, and then that of ELSE."""
         count, other, whens = len(arguments) // 2, arguments[-1], ""
         for condition, result in zip(arguments[:count], arguments[count:], strict=False):
             if not condition.is_constant:
@@ -148,7 +151,7 @@ class Translator:
 
     def _extreme(self, which: str, arguments: list[Sql]) -> str:
         texts = [each.text for each in arguments]
-        if not self.dialect.extremes_skip_nulls:  # Another of the values stands in for a null.
+        if not self.dialect.extremes_skip_nulls:  # Replace a null by one of the other values.
             others = [each.text for each in arguments if each.value is not None][:1] or texts
             texts = [_coalesce(*dict.fromkeys([text, *others])) for text in texts]
         return self.dialect.extreme(which, texts)
@@ -178,7 +181,7 @@ class Translator:
         return call("date column", call(name, call("as timestamp", moment), *arguments))
 
     def _months_later(self, sign: int, moment: Sql, offset: Sql) -> str:
-        """The offset is as `Type.MONTHS` writes it, with one sign for both its parts."""
+        """The offset is text of `Type.MONTHS`: one sign, the months, and the microseconds."""
         if offset.value is None:
             raise Inexpressible("a number of months that varies")
         months, microseconds = map(int, re.findall(r"\d+", str(offset.value)))
@@ -188,7 +191,7 @@ class Translator:
 
 
 def _arguments_of(step: Step) -> list[Step]:
-    """To a WHEN, null is false already."""
+    """A step's arguments, without any IS TRUE around a WHEN, which takes null as false anyway."""
     arguments = list(step.arguments)
     for at in range(len(arguments) // 2 if step.name == "case" else 0):
         while arguments[at].name == "is true" and arguments[at].arguments:

@@ -29,7 +29,7 @@ def trims(characters: str) -> dict[str, str]:
 
 
 def _logarithm(base: int) -> str:
-    """A power of the base must give a whole number, as it may go on to `floor`."""
+    """A power of the base gives exactly a whole number, in case `floor` is applied next."""
     rough = f"LN($0) * {1 / math.log(base)}e0"
     whole = f"FLOOR({rough} + 5e-1)"
     return f"CASE WHEN POWER({base}e0, {whole}) = $0 THEN {whole} ELSE {rough} END"
@@ -81,11 +81,11 @@ _PORTABLE = {
 
 
 class Inexpressible(Exception):
-    """A dialect has nothing that gives the same values as the function that this names."""
+    """A dialect cannot give the same values as we do. The message names the function at fault."""
 
 
 class Dialect:
-    templates: ClassVar[Mapping[str, str]] = {}  # Its own, which are used just as they are written.
+    templates: ClassVar[Mapping[str, str]] = {}  # These take the place of the portable ones.
     # The functions whose templates give our values for all arguments, and so need no definition.
     unguarded: ClassVar[frozenset[str]] = frozenset()
     # Templates that write a timestamp as a code of strftime does.
@@ -148,10 +148,10 @@ class Dialect:
     def quoted(self, text: str) -> str:
         return self._writer.generate(sqlglot.exp.Literal.string(text), copy=False)
 
-    def label(self, text: str, thorough: bool = False) -> str:
+    def label(self, text: str, every_space: bool = False) -> str:
         """Text as `as_labels` spells it, except that a blank stays one.
 
-        A dialect that pays for each kind of space treats the rare ones only if `thorough`.
+        Unless `every_space` is set, a dialect may leave the rare kinds of space as they are.
         """
         return self.call("trim spaces", self.call("plain spaces", text))
 
@@ -160,7 +160,7 @@ class Dialect:
         return f"({value} IN ({listed}))" if listed else "FALSE"
 
     def look_up(self, key: str, table: Mapping[Constant, float], default: float) -> str:
-        """The number that a table, which is not empty, has for a key."""
+        """The table's number for a key, or `default`. The table must not be empty."""
         rows = (
             f"\n      WHEN {self.constant(k)} THEN {self.constant(v)}" for k, v in table.items()
         )
@@ -171,7 +171,7 @@ class Dialect:
         return in_groups(values, lambda group: f"{self.extremes[which]}({', '.join(group)})")
 
     def check_pattern(self, pattern: str | None) -> None:
-        """Refuse a regular expression that would mean something else. None is one that varies."""
+        """Refuse a regular expression that means something else here. None is a column of them."""
 
 
 def fill(template: str, *arguments: str) -> str:

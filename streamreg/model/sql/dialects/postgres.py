@@ -16,7 +16,7 @@ _MICROSECONDS = "(EXTRACT(EPOCH FROM {}) * 1000000)::FLOAT8".format
 _DATE_CODES = {"Y": "YYYY", "y": "YY", "m": "MM", "d": "DD", "j": "DDD", "H": "HH24", "I": "HH12"}
 _DATE_CODES |= {"M": "MI", "S": "SS", "f": "US", "p": "AM"}
 _DATE_CODES |= {"a": "Dy", "A": "FMDay", "b": "Mon", "B": "FMMonth"}
-# Where its regular expressions differ: escapes other than the usual classes, and flags.
+# Where its regular expressions differ from ours: escapes other than the usual classes, and flags.
 _OTHER_MEANING = re.compile(r"\\(?![dDsSwWnt])[a-zA-Z<>]|\(\?[^:]")
 
 
@@ -57,7 +57,7 @@ class Postgres(Dialect):
         return super().text(value)
 
     def quoted(self, text: str) -> str:
-        """Only after an E does a backslash mean the same in every server's settings."""
+        """Only in an E'…' string is a backslash read the same way under every server setting."""
         plain = super().quoted(text)
         return "E" + plain.replace("\\", "\\\\") if "\\" in text else plain
 

@@ -1,4 +1,4 @@
-"""What DuckDB has taken over from PostgreSQL."""
+"""The templates that DuckDB and PostgreSQL have in common."""
 
 # Regular expressions for text that is a date, and for one that ends in a time's offset from UTC.
 ISO_DATE = "^ *[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"

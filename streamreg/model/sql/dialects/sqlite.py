@@ -9,7 +9,7 @@ from streamreg.model.sql.dialects.base import Dialect, trims
 
 # A cast by itself would read '' and 'NA' as zero.
 _NUMBER = "CASE WHEN CAST($0 AS NUMERIC) = $0 THEN CAST($0 AS REAL) END"
-# Its own functions round a time to the millisecond, so the fraction of a second is read apart.
+# SQLite's functions round a time to the millisecond, so the fraction of a second is read apart.
 _FRACTION = "IIF(SUBSTR($0, 20, 1) = '.', CAST(SUBSTR($0, 20) AS REAL), 0)"
 _WHOLE_SECONDS = f"ROUND((JULIANDAY($0) - 2440587.5) * 86400 - {_FRACTION})"
 # LIKE ignores case, so a pattern is rewritten for GLOB.
@@ -63,10 +63,7 @@ class SQLite(Dialect):
             return f"{value:.18e}"
         return super().number(value)
 
-    def label(self, text: str, thorough: bool = False) -> str:
-        """Each kind of space takes a call, and its parser allows only about 30 within each other.
-
-        So the rare ones are replaced only where that is asked for.
-        """
-        spaces = _SPACES if thorough else _SPACES[:_COMMON_SPACES]
+    def label(self, text: str, every_space: bool = False) -> str:
+        """Each kind of space takes a nested REPLACE, and SQLite parses only about 30 of those."""
+        spaces = _SPACES if every_space else _SPACES[:_COMMON_SPACES]
         return self.call("trim spaces", _replaced(text, ((f"CHAR({c})", "' '") for c in spaces)))
