@@ -11,6 +11,7 @@ from . import (
     formulas,
     ids,
     inference,
+    interfaces,
     live,
     online,
     panels,
@@ -38,5 +39,6 @@ GROUPS = {
         experiments,
         scale,
         untuned,
+        interfaces,
     )
 }

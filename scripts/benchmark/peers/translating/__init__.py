@@ -1,0 +1,1 @@
+"""Peers that take their whole model from `job.settings`, one module for each library."""
