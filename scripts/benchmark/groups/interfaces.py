@@ -66,7 +66,7 @@ def _dataset(file: str, rows: int, recipe: Recipe, numbers: Sequence[str], **mor
 
 
 def _table(file: str, rows: int, columns: int, loss: str = "squared", **levels: int) -> Dataset:
-    """The text columns with names of one letter are features. Any others are keys, for `absorb` or `by`."""
+    """Text columns with one-letter names are features. Others are keys, for `absorb` or `by`."""
     categories = tuple(name for name in levels if len(name) == 1)
     recipe = _recipe(columns, loss, levels)
     return _dataset(file, rows, recipe, names(columns), categories=categories)
