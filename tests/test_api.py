@@ -32,6 +32,10 @@ model.update([{"x": 1}], [2.0], where="true").evaluate("a.csv", separator=";")
 streamreg.write_report(model, "a.csv", Path("r.html"), where="x > 0")
 streamreg.OnlineRegressor(target="y", solver="sgd", half_life=1000).learn_one({"x": 1})
 streamreg.OnlineRegressor.load(Path("m"), half_life=1e6)
+streamreg.fit("a.csv", target="y", by=["store", "week"])["north", 1].coef
+streamreg.fit("a.csv", target="y", by="store").groups()
+streamreg.fit("a.csv", target="y").groups()  # wrong
+streamreg.fit("a.csv", by="store", targte="y")  # wrong
 streamreg.fit("a.csv", targte="y")  # wrong
 streamreg.fit("a.csv", penalty="laso")  # wrong
 streamreg.fit("a.csv", loss="logistc")  # wrong
@@ -80,6 +84,14 @@ def test_the_typed_keywords_are_current():
 def test_help_lists_the_settings_that_are_taken(public, names):
     text = pydoc.render_doc(public, renderer=pydoc.plaintext)
     assert {*re.findall(r"^[ |]+(\w+)(?:=\S+)?: ", text, re.MULTILINE)} & {*FIELDS} == {*names}
+
+
+@pytest.mark.parametrize("public", [streamreg.Model, streamreg.GroupModels])
+def test_help_explains_every_attribute_of_a_model(public):
+    names = [name for name in dir(public) if not name.startswith("_")]
+    text = pydoc.render_doc(public, renderer=pydoc.plaintext)
+    assert [name for name in names if re.search(rf"  {name}(\(.*)?\n[ |]*\n", text)] == []
+    assert "The column that it predicts." in text
 
 
 @pytest.mark.parametrize("name", [name for name in streamreg.__all__ if "Error" not in name])

@@ -1,81 +1,57 @@
-"""`fit`, `load`, `merge` and their results: a thin face on the layers below."""
+"""The Python interface: `fit`, `load` and `merge`, and the models that they return."""
 
 from collections.abc import Iterable
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from streamreg.api.data import later_data, opened
 from streamreg.api.groups import GroupModels, check_group_output, model_of
 from streamreg.api.model import Model, saved
 from streamreg.errors import UsageError
 from streamreg.estimators.least_squares import combine
-from streamreg.estimators.least_squares.fit import covariance_of
-from streamreg.estimators.least_squares.ledger import Ledger, ledgers_for, pass_over_known
+from streamreg.estimators.least_squares.ledger import ledgers_for
 from streamreg.estimators.plans import plans_for, with_holdout
-from streamreg.kernels.compiler import Array
-from streamreg.model import file, scoring
-from streamreg.model.breakdown import evaluate_by
-from streamreg.model.markup import notebook_html
-from streamreg.model.outputs import PREDICTIONS, table_writer
-from streamreg.model.overwrite import check_output
-from streamreg.model.record import Covariance, Descent, Fit, Path
-from streamreg.model.summary import aligned, count_of, label_of, number, summary
-from streamreg.model.tables import coefficient_table
-from streamreg.passes.accumulators.metrics import Figures
+from streamreg.model import file
 from streamreg.passes.driver import Driver
-from streamreg.passes.plan import Plan
-from streamreg.settings import FITTING, LATER_DATA, TEXT_FILES, Settings, convert_all, refuse_online
+from streamreg.settings import FITTING, Settings, convert_all, refuse_online
 from streamreg.settings.docstrings import listing
-from streamreg.settings.keywords import FitKeywords, LaterDataKeywords
-from streamreg.sources import open_source, reads_database
-from streamreg.sources.base import Source
+from streamreg.settings.keywords import FitKeywords, OneOrMore
 from streamreg.sources.forks import refuse_forked_child
 from streamreg.sources.targets import with_y
-from streamreg.storage import AnyPath, atomic_output, redact, refuse_overwrite
+from streamreg.storage import AnyPath, redact, refuse_overwrite
 
-__all__ = [
-    "LATER_DATA",
-    "PREDICTIONS",
-    "TEXT_FILES",
-    "Array",
-    "Covariance",
-    "Descent",
-    "Figures",
-    "Fit",
-    "GroupModels",
-    "LaterDataKeywords",
-    "Ledger",
-    "Model",
-    "Path",
-    "Plan",
-    "Source",
-    "aligned",
-    "atomic_output",
-    "check_output",
-    "coefficient_table",
-    "count_of",
-    "covariance_of",
-    "evaluate_by",
-    "fit",
-    "label_of",
-    "later_data",
-    "load",
-    "merge",
-    "model_of",
-    "notebook_html",
-    "number",
-    "open_source",
-    "opened",
-    "pass_over_known",
-    "reads_database",
-    "scoring",
-    "summary",
-    "table_writer",
-]
+__all__ = ["GroupModels", "Model", "fit", "later_data", "load", "merge", "model_of", "opened"]
+
+
+@overload
+def fit(
+    data: Any,
+    y: Any = None,
+    *,
+    by: None = None,
+    output: AnyPath | None = None,
+    **settings: Unpack[FitKeywords],
+) -> Model: ...
+
+
+@overload
+def fit(
+    data: Any,
+    y: Any = None,
+    *,
+    by: OneOrMore,
+    output: AnyPath | None = None,
+    **settings: Unpack[FitKeywords],
+) -> GroupModels: ...
 
 
 @listing(FITTING)
 def fit(
-    data: Any, y: Any = None, *, output: AnyPath | None = None, **settings: Unpack[FitKeywords]
+    data: Any,
+    y: Any = None,
+    *,
+    by: OneOrMore | None = None,
+    output: AnyPath | None = None,
+    **settings: Unpack[FitKeywords],
 ) -> Model:
     """Fit a linear model to `data`, in memory that does not grow with its rows.
 
@@ -91,7 +67,7 @@ def fit(
     2.99
     """
     refuse_online(convert_all(settings))
-    data, chosen = with_y(data, y, Settings.parse(settings))
+    data, chosen = with_y(data, y, Settings.parse({**settings, "by": by}))
     if chosen.target is None:
         raise UsageError("Name the column to predict with target.", "target")
     if output is not None:
@@ -106,7 +82,10 @@ def fit(
 
 
 def load(path: AnyPath, *, with_state: bool = True) -> Model:
-    """Open a model file. Predicting and evaluating need no state, which can be large.
+    """Open a model file. One that was fitted with `by` gives a `GroupModels`.
+
+    The state file beside it can be large. `with_state=False` leaves that unread, which still allows
+    predicting, evaluating and exporting, but not updating, merging or intervals.
 
     >>> import streamreg
     >>> streamreg.fit({"area": [50, 80, 120]}, [171, 262, 379]).save("houses.json")
@@ -117,7 +96,9 @@ def load(path: AnyPath, *, with_state: bool = True) -> Model:
 
 
 def merge(models: Iterable[Model | AnyPath], *, output: AnyPath | None = None) -> Model:
-    """The exact fit on all the rows of these models, or model files; saved to any `output`.
+    """Combine exact fits that were made apart into the fit on all their rows.
+
+    Each of `models` is a `Model` or the path of a model file. With `output`, the result is saved.
 
     >>> import streamreg
     >>> north = streamreg.fit({"area": [50, 80, 120]}, [171, 262, 379])

@@ -18,8 +18,11 @@ _ONLY_FOR_TEXT = [name for name in TEXT_FILES if name not in ("format", "na_valu
 def opened(
     data: Any, settings: Settings, given: Mapping[str, Any], fit: Fit | None = None
 ) -> Iterator[Source]:
-    """The source for a command, which must suit the `given` settings. `fit` is what it applies."""
-    if fit is not None:  # Only a source that knows the features offers every partition key.
+    """Open `data`, and refuse any of the `given` settings that its kind of source would ignore.
+
+    `fit` is the model that will be applied to it, if there is one.
+    """
+    if fit is not None:  # Unless features are named, the path's own partition keys are hidden.
         settings = settings.replace(features=fit.predictor.recipe.columns)
     if given.get("query") is not None and not reads_database(data):
         raise UsageError("query has no effect without a sqlite:// or postgresql:// URL.", "query")

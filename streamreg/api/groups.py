@@ -59,6 +59,7 @@ class GroupModels(Model):
 
     @property
     def coef(self) -> NoReturn:  # type: ignore[override]
+        """Each group has its own: see `table`, or index by a group."""
         raise UsageError("Each group has its own coefficients: use table(), or index by a group.")
 
     std_error = covariance = coef
@@ -114,13 +115,8 @@ def model_of(record: Fit) -> Model:
 
 
 def check_group_output(path: AnyPath) -> None:
+    """Refuse a path that `GroupModels.save` could not write, or where it would lose a file."""
     if is_table_name(redact(path)):
         check_output(path, COEFFICIENTS)
     else:
         file.check_output(path)
-
-
-def check_table(path: str, grouped: bool) -> None:
-    if not (grouped and is_table_name(redact(path))):
-        raise UsageError("--table goes with --by, and takes a name such as x.parquet or x.csv.")
-    check_output(path, COEFFICIENTS)

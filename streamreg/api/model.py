@@ -43,11 +43,14 @@ _log = logging.getLogger("streamreg")
 class _Field(Generic[Value]):
     """A read-only attribute that gives a copy of the fit's field of the same name."""
 
+    def __init__(self, about: str) -> None:
+        self.__doc__ = about
+
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, model: "Model", owner: type) -> Value:
-        return cast(Value, copy(getattr(model.record, self._name)) if model else self)
+    def __get__(self, model: "Model | None", owner: type) -> Value:
+        return cast(Value, self if model is None else copy(getattr(model.record, self._name)))
 
     def __set__(self, model: "Model", value: Value) -> None:
         raise AttributeError("A Model cannot be changed.")
@@ -83,24 +86,24 @@ class Model:
     5
     """
 
-    target = _Field[str]()
-    rows = _Field[int]()
-    rows_skipped = _Field[int]()
-    missing = _Field[dict[str, int]]()
-    passes = _Field[int]()
-    coef = _Field[dict[str, float]]()
-    std_error = _Field[dict[str, float | None] | None]()
-    dropped = _Field[list[str]]()
-    converged = _Field[bool]()
-    metrics = _Field[Figures]()
-    holdout_metrics = _Field[Figures | None]()
-    holdout_rows = _Field[int]()
-    statistics = _Field[Figures]()
-    alpha = _Field[float | None]()
-    path = _Field[Path | None]()
-    descent = _Field[Descent | None]()
-    notes = _Field[list[str]]()
-    settings = _Field[Settings]()
+    target = _Field[str]("The column that it predicts.")
+    rows = _Field[int]("The number of rows that it was fitted on.")
+    rows_skipped = _Field[int]("The number of rows that were left out, as for a missing value.")
+    missing = _Field[dict[str, int]]("For each column, how many of the skipped rows lacked it.")
+    passes = _Field[int]("How many times the fit read the rows.")
+    coef = _Field[dict[str, float]]("Each term's coefficient, in the units of the data.")
+    std_error = _Field[dict[str, float | None] | None]("Each coefficient's standard error, if any.")
+    dropped = _Field[list[str]]("The terms that were left out, as the others determine them.")
+    converged = _Field[bool]("Whether the solver reached the minimum. If not, `notes` says why.")
+    metrics = _Field[Figures]("The errors on the training rows, such as rmse and r2.")
+    holdout_metrics = _Field[Figures | None]("The errors on the held-out rows, if there were any.")
+    holdout_rows = _Field[int]("The number of held-out rows that were scored.")
+    statistics = _Field[Figures]("Other measures of the fit, such as aic, dispersion or within_r2.")
+    alpha = _Field[float | None]("The strength of the penalty, as given or as cross-validated.")
+    path = _Field[Path | None]("The strengths that cross-validation tried, and their errors.")
+    descent = _Field[Descent | None]("The history of a fit by gradient descent.")
+    notes = _Field[list[str]]("Remarks and warnings about the fit, which also end its summary.")
+    settings = _Field[Settings]("The settings that it was fitted with.")
 
     def __init__(self, record: Fit) -> None:
         self.record = record
@@ -196,8 +199,9 @@ class Model:
         The file's name chooses CSV, Parquet, NDJSON or Arrow. Returns the number of rows.
         """
         bounds, keep = self._interval(interval), [keep] if isinstance(keep, str) else [*keep]
-        columns = [*dict.fromkeys(keep), *scoring.prediction_columns(bounds, self.record)]
-        for name in {*keep} & {*scoring.prediction_columns(bounds, self.record)}:
+        predicted = scoring.prediction_columns(bounds, self.record)
+        columns = [*dict.fromkeys(keep), *predicted]
+        for name in {*keep} & {*predicted}:
             raise UsageError(f"The output has its own column {name!r}, so that one cannot be kept.")
         if output is not None:
             check_output(output, PREDICTIONS)
@@ -313,8 +317,9 @@ class Model:
 
 
 def saved(record: Fit, output: AnyPath | None) -> Model:
+    """The model of this fit, which is first saved if there is an `output`."""
     model = Model(record)
-    if output is not None:  # It is checked again, as a stream may have taken the file meanwhile.
+    if output is not None:
         model.save(output)
     return model
 

@@ -1,4 +1,8 @@
-"""The `streamreg` command. Results go to standard output, notes and errors to standard error."""
+"""The `streamreg` command. Results go to standard output, notes and errors to standard error.
+
+A command imports the rest of the package inside its function, so that --help is quick: it loads
+neither numba nor polars.
+"""
 
 import argparse
 import atexit
@@ -54,7 +58,7 @@ def _status_of(options: argparse.Namespace) -> int:
     except MemoryError:
         _log.error("error: Out of memory. Use fewer terms or threads, or a descent solver.")
         return 1
-    except BrokenPipeError:  # The reader has seen enough.
+    except BrokenPipeError:  # The program that was reading, such as head, has stopped.
         _abandon_stdout()
         return 0
     except OSError as error:  # Files have their own messages, so this is a standard stream.

@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 
 import streamreg
+from streamreg.cli.command import Options, add_command, as_json, data_of
 from streamreg.cli.flags import add_settings, given_settings
-from streamreg.cli.models import Options, add_command, as_json, data_of
 from streamreg.settings import LATER_DATA
 from streamreg.storage import redact
 
 
 class _Schema(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *ignored: object, **also: object) -> None:
-        from streamreg.experiments.schema import config_schema  # Slow to import, for --help.
+        from streamreg.experiments.schema import config_schema
 
         print(msgspec.json.format(msgspec.json.encode(config_schema())).decode())
         parser.exit()
@@ -39,8 +39,12 @@ def add_run(commands: Any) -> None:
 
 
 def run(options: Options) -> int:
-    """Run the experiments of a YAML file and rank them."""
-    from streamreg.experiments.config import parse_override  # Slow to import, for --help.
+    """Run the experiments of a YAML file and rank them.
+
+    example:
+      streamreg run configs/quickstart.yaml --set holdout=0.1
+    """
+    from streamreg.experiments.config import parse_override
 
     overrides = dict(map(parse_override, options.set))
     outcome = streamreg.run(options.config, overrides, dry_run=options.dry_run)
@@ -54,13 +58,21 @@ def add_report(commands: Any) -> None:
         "data", nargs="*", metavar="DATA", help="Data to measure and plot the model on."
     )
     parser.add_argument(
-        "-o", "--output", default="report.html", metavar="FILE", help="(default: report.html)"
+        "-o",
+        "--output",
+        default="report.html",
+        metavar="FILE",
+        help="The HTML file to write (default: report.html).",
     )
     add_settings(parser, LATER_DATA)
 
 
 def report(options: Options) -> None:
-    """Write a model's report, as one HTML file."""
+    """Write a model's report, as one HTML file.
+
+    example:
+      streamreg report model.json test/ -o report.html
+    """
     model, data = streamreg.load(options.model, with_state=False), data_of(options) or None
     streamreg.write_report(model, data, options.output, **given_settings(options))
     print(f"Report: {redact(options.output)}")

@@ -4,8 +4,9 @@ import sys
 from typing import Any
 
 import streamreg
+from streamreg.cli.command import Options, add_command
 from streamreg.cli.flags import add_settings, given_settings
-from streamreg.cli.models import Options, add_command
+from streamreg.storage import atomic_output
 
 
 def add_export(commands: Any) -> None:
@@ -24,10 +25,12 @@ def add_export(commands: Any) -> None:
 
 
 def export(options: Options) -> None:
-    """Write a model as one SQL expression that gives its predictions."""
-    # Here, so that --help loads no numba or polars.
+    """Write a model as one SQL expression that gives its predictions.
+
+    example:
+      streamreg export model.json --sql postgres -o fare.sql
+    """
     from streamreg.model.overwrite import OutputKind, check_output
-    from streamreg.storage import atomic_output
 
     if options.output is not None:
         check_output(options.output, OutputKind.beginning("a model's SQL", rb"CASE\n  WHEN "))

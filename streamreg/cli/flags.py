@@ -42,6 +42,8 @@ _PLACEHOLDERS = {
     "scheduler": "ADDRESS",
     "checkpoint": "FOLDER",
 }
+# What is in quotes, a parenthesis or a comma, or the end of the text.
+_PUNCTUATION = re.compile(r"""\"[^"]*"|(?<!\w)'[^']*'|[(),]|\Z""")
 
 
 class Parser(argparse.ArgumentParser):
@@ -109,6 +111,20 @@ def split_lists(texts: list[str]) -> list[str]:
     lines = (line for text in texts for line in io.StringIO(text, newline=""))
     rows = csv.reader(lines, skipinitialspace=True)
     return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def split_expressions(texts: list[str]) -> list[str]:
+    """As `split_lists`, except that a comma within parentheses is part of an SQL expression."""
+    entries: list[str] = []
+    for text in texts:
+        start = depth = 0
+        for token in re.finditer(r""""[^"]*"|\(|\)|,|(?<!\w)'[^']*'|\Z""", text):
+            depth += (token[0] == "(") - (token[0] == ")")
+            if not token[0] or (token[0] == "," and depth <= 0):
+                entry, start = text[start : token.start()].strip(), token.end()
+                is_sql = "(" in entry and not re.fullmatch('"[^"]*"', entry)
+                entries += [entry] if is_sql else split_lists([entry])
+    return entries
 
 
 def _pair(name: str, entry: str) -> tuple[str, str]:

@@ -1,53 +1,16 @@
 """The commands that make and use model files."""
 
-import argparse
-import json
 import logging
-from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 import streamreg
-from streamreg.cli.flags import add_settings, given_settings, split_lists
+from streamreg.cli.command import Options as Options
+from streamreg.cli.command import add_command as add_command
+from streamreg.cli.command import as_json, data_of
+from streamreg.cli.flags import add_settings, given_settings, split_expressions, split_lists
+from streamreg.errors import UsageError
 from streamreg.settings import FITTING, LATER_DATA
-
-Options = argparse.Namespace
-
-# The arguments that several commands take. Those without flags are positional.
-_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "model": {"metavar": "MODEL", "help": "A model file."},
-    "data": {
-        "nargs": "+",
-        "metavar": "DATA",
-        "help": "Files, globs, folders or URLs; - for stdin.",
-    },
-    "output": {"metavar": "FILE", "help": "Save the model here."},
-    "json": {"action": "store_true", "help": "Print the result as a JSON object."},
-    "keep": {
-        "action": "append",
-        "default": [],
-        "metavar": "A,B",
-        "help": "Columns to copy to the output.",
-    },
-}
-_FLAGS = {"output": ["-o", "--output"], "json": ["--json"], "keep": ["--keep"]}
-
-
-def add_command(
-    commands: Any, action: Callable[[Options], int | None], usage: str, *arguments: str
-) -> argparse.ArgumentParser:
-    """A command with its function's name and docstring, and these of the `_ARGUMENTS`."""
-    parser: argparse.ArgumentParser = commands.add_parser(
-        action.__name__,
-        help=action.__doc__,
-        description=action.__doc__,
-        usage=f"%(prog)s {usage} [options]",
-    )
-    parser.set_defaults(command=action)
-    for name in arguments:
-        parser.add_argument(*_FLAGS.get(name, [name]), **_ARGUMENTS[name])
-    return parser
+from streamreg.storage import redact
 
 
 def add_fit(commands: Any) -> None:
@@ -59,16 +22,31 @@ def add_fit(commands: Any) -> None:
 
 
 def fit(options: Options) -> None:
-    """Fit a model and print its summary."""
+    """Fit a model and print its summary.
+
+    examples:
+      streamreg fit trips/ --target fare --holdout 0.2 -o model.json
+      streamreg fit trips/ --formula 'log(fare) ~ ns(distance, 4) + borough'
+      streamreg fit policies/ --target claims --loss poisson --offset 'ln(exposure)'
+      streamreg fit wages/ --target wage --absorb worker,firm --cluster firm
+      streamreg fit sales/ --target units --features price --by store
+    """
     settings = given_settings(options)
     if options.table:
-        from streamreg.api.groups import check_table  # Slow to import, for --help.
-
-        check_table(options.table, "by" in settings)
+        _check_table(options.table, "by" in settings)
     model = streamreg.fit(data_of(options), output=options.output, **settings)
     if options.table:
         model.save(options.table)
     _print(model, options)
+
+
+def _check_table(path: str, grouped: bool) -> None:
+    from streamreg.api.groups import check_group_output
+    from streamreg.model.outputs import is_table_name
+
+    if not (grouped and is_table_name(redact(path))):
+        raise UsageError("--table goes with --by, and takes a name such as x.parquet or x.csv.")
+    check_group_output(path)
 
 
 def add_predict(commands: Any) -> None:
@@ -86,7 +64,11 @@ def add_predict(commands: Any) -> None:
 
 
 def predict(options: Options) -> None:
-    """Write a prediction for each row."""
+    """Write a prediction for each row.
+
+    example:
+      streamreg predict model.json trips/ --keep trip_id -o fares.parquet
+    """
     streamreg.load(options.model, with_state=options.interval is not None).predict_to(
         data_of(options),
         options.output,
@@ -100,6 +82,7 @@ def add_evaluate(commands: Any) -> None:
     parser = add_command(commands, evaluate, "MODEL DATA...", "model", "data", "json")
     parser.add_argument(
         "--by",
+        dest="groups",
         action="append",
         default=[],
         metavar="A,B",
@@ -109,13 +92,18 @@ def add_evaluate(commands: Any) -> None:
 
 
 def evaluate(options: Options) -> None:
-    """Measure a model on data that has the target."""
+    """Measure a model on data that has the target.
+
+    examples:
+      streamreg evaluate model.json test/
+      streamreg evaluate model.json test/ --by 'borough,round(distance, -1)'
+    """
     model = streamreg.load(options.model, with_state=False)
     settings = given_settings(options)
-    if by := settings.pop("by"):
-        from streamreg.model.breakdown import as_text  # Slow to import, for --help.
+    if by := split_expressions(options.groups):
+        from streamreg.model.breakdown import as_text
 
-        table = model.evaluate(data_of(options), by=list(by), **settings)
+        table = model.evaluate(data_of(options), by=by, **settings)
         print(as_json(table.to_dicts()) if options.json else as_text(table))
     else:
         result = model.evaluate(data_of(options), by=None, **settings)
@@ -128,7 +116,11 @@ def add_update(commands: Any) -> None:
 
 
 def update(options: Options) -> None:
-    """Add new data to an exact fit, passing over the files that it already has."""
+    """Add new data to an exact fit, passing over the files that it already has.
+
+    example:
+      streamreg update model.json trips/ -o model.json
+    """
     old = streamreg.load(options.model)
     _print(old.update(data_of(options), output=options.output, **given_settings(options)), options)
     if options.output is None:
@@ -141,18 +133,13 @@ def add_merge(commands: Any) -> None:
 
 
 def merge(options: Options) -> None:
-    """Combine exact fits that were made apart."""
+    """Combine exact fits that were made apart.
+
+    example:
+      streamreg merge north.json south.json -o model.json
+    """
     _print(streamreg.merge(options.models, output=options.output), options)
-
-
-def data_of(options: Options) -> Any:
-    return options.data[0] if len(options.data) == 1 else options.data
 
 
 def _print(model: "streamreg.Model", options: Options) -> None:
     print(as_json(model.record.result()) if options.json else model.summary())
-
-
-def as_json(result: object) -> str:
-    """In ASCII, which stays JSON in any terminal's encoding. msgspec makes NaN null."""
-    return json.dumps(json.loads(msgspec.json.encode(result)))

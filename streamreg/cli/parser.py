@@ -22,7 +22,7 @@ _COMMANDS = {
 
 
 def build_parser(words: Sequence[str] = ()) -> Parser:
-    """If `words` begin with a command, only that one is built: in 1 ms, where all take 8."""
+    """If `words` begin with a command, only that one is added, as adding them all takes 8 ms."""
     parser = Parser(
         prog="streamreg",
         description="Linear models on Parquet and CSV data larger than memory, and on streams.",

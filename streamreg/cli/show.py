@@ -4,10 +4,12 @@ import sys
 from typing import Any
 
 import streamreg
+from streamreg.cli.command import Options, add_command, as_json
 from streamreg.cli.flags import split_lists
-from streamreg.cli.models import Options, add_command, as_json
 from streamreg.errors import UsageError
 from streamreg.storage import redact
+
+_FORMATS = ("text", "markdown", "csv")
 
 
 def add_show(commands: Any) -> None:
@@ -21,7 +23,10 @@ def add_show(commands: Any) -> None:
         help="Show only these terms, or those of these columns; '*' shows every one.",
     )
     parser.add_argument(
-        "--format", choices=("text", "markdown", "csv"), help="How to print it (default: text)."
+        "--format",
+        choices=_FORMATS,
+        metavar="|".join(_FORMATS),
+        help="How to print it (default: text).",
     )
     parser.add_argument(
         "--effects", action="store_true", help="Print one model's absorbed effects, as CSV."
@@ -29,8 +34,13 @@ def add_show(commands: Any) -> None:
 
 
 def show(options: Options) -> None:
-    """Print a model's summary, or several models side by side."""
-    from streamreg.model import outputs, side_by_side  # Slow to import, for --help.
+    """Print a model's summary, or several models side by side.
+
+    examples:
+      streamreg show model.json --terms borough
+      streamreg show linear.json curved.json --format markdown
+    """
+    from streamreg.model import outputs, side_by_side
 
     terms = split_lists(options.terms)
     if options.json and (terms or options.format):

@@ -6,8 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from streamreg.api import Model
-from streamreg.api.groups import model_of
+from streamreg.api import Model, model_of
 from streamreg.errors import UsageError, printable
 from streamreg.experiments.config import Config
 from streamreg.model.outputs import csv_lines
