@@ -1,5 +1,7 @@
 """What the regressor and the classifier share: X as named columns, and a fit's coefficients."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,7 @@ Columns = dict[str, Any]
 
 
 class StreamEstimator(BaseEstimator):  # type: ignore[misc]
-    """X is a matrix, a sparse matrix, or a data frame with text. The first X sets the form."""
+    """X is a matrix, a sparse matrix, or a data frame with text: the same kind as in `fit`."""
 
     model_: api.Model
 
@@ -36,6 +38,7 @@ class StreamEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def terms_(self) -> list[str]:
+        """The name of each entry of `coef_`."""
         if self._form == "sparse":
             return [f"{FEATURES}={at}" for at in range(self.n_features_in_)]
         terms = self.model_.record.terms
@@ -66,14 +69,14 @@ class StreamEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _matrix_checks(self) -> dict[str, Any]:
-        """A pass over a dense X finds values that are not finite, which saves reading it for that.
+        """A dense X is not searched for NaN here, as the fit's own pass finds any.
 
-        A bag would take NaN for a missing value, so a sparse X is checked all the same.
+        A sparse X must be, because a bag would silently take NaN for an absent entry.
         """
         return {"accept_sparse": "csr", "ensure_all_finite": self._form == "sparse"}
 
     def _fit(self, columns: Columns, y: Any, weights: Array | None, **settings: Any) -> api.Model:
-        """Only what differs from its default is passed on, as an idle setting is an error."""
+        """Parameters at their defaults are left out, as `fit` refuses one that has no effect."""
         parameters = self.get_params().items()
         given = {name: value for name, value in parameters if value != FIELDS[name].default}
         if self.penalty is None and "alpha" in given:
@@ -81,18 +84,20 @@ class StreamEstimator(BaseEstimator):  # type: ignore[misc]
         given |= {"target": unused_name("y", columns), "missing": "error"}
         if weights is not None:
             given["weights"] = unused_name("weight", columns)
-        if self._form == "frame":  # A fold may lack a level, and scikit-learn takes no NaN.
+        if self._form == "frame":  # A training fold may lack a level, yet its rows need scores.
             given |= {"features": list(columns), "unseen": "average"}
-        try:
-            return api.fit(labelled(columns, y, weights), **given | settings)
-        except DataError:
-            self._require_finite(columns)
-            raise
+        with self._refusing_nan(columns):
+            return api.fit(labelled(columns, y, weights), by=None, **given | settings)
 
-    def _require_finite(self, columns: Columns) -> None:
-        """In the words that scikit-learn's users know."""
-        for column in columns.values() if self._form == "matrix" else ():
-            assert_all_finite(column, input_name="X")
+    @contextmanager
+    def _refusing_nan(self, columns: Columns) -> Iterator[None]:
+        """If a pass fails on a matrix that is not finite, raise scikit-learn's error for that."""
+        try:
+            yield
+        except DataError:
+            for column in columns.values() if self._form == "matrix" else ():
+                assert_all_finite(column, input_name="X")
+            raise
 
     @property
     def _running(self) -> dict[str, Any]:
@@ -131,7 +136,7 @@ class StreamEstimator(BaseEstimator):  # type: ignore[misc]
             scores = np.hstack([scoring.predict_matrix(record, X[at].toarray()) for at in batches])
         else:
             scores = scoring.predict_matrix(record, np.asarray(X))
-        if not np.isfinite(scores).all():  # As any value that is not finite makes them.
+        if not np.isfinite(scores).all():  # Only then can X have a value that is not finite.
             assert_all_finite(X, input_name="X")
         return np.atleast_2d(scores)
 

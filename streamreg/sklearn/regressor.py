@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from streamreg import api
-from streamreg.errors import DataError, UsageError
+from streamreg.errors import UsageError
 from streamreg.families import family_named
 from streamreg.kernels.compiler import Array
 from streamreg.settings import LOSSES
@@ -111,11 +111,8 @@ class StreamRegressor(RegressorMixin, StreamEstimator):  # type: ignore[misc]
             model = _weighted(model, unused_name("weight", columns))
         else:
             return self
-        try:
+        with self._refusing_nan(columns):
             return self._keep(model.update(labelled(columns, y, weights), **self._running))
-        except DataError:
-            self._require_finite(columns)
-            raise
 
     def predict(self, X: Any) -> Array:
         (score,) = self._scores(X)
