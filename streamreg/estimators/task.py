@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -69,7 +69,7 @@ class Task:
     spool_file: Callable[[], SpoolFile]
     requests: dict[bytes, Request] = field(default_factory=dict)  # Shared by fits run together.
 
-    @property
+    @cached_property
     def loss(self) -> Family:
         return family_for(self.settings)
 
@@ -105,7 +105,8 @@ class Task:
             if self.loss.per_class:
                 counts = partial(ClassCounts, self.design, settings.solver == "exact")
                 always = {**always, "classes": counts}
-            start, need = partial(Bundle, {**always, **starts}), partial(self._need, feed, folds)
+            # The moments come last, as XᵀX may have found them on its way.
+            start, need = partial(Bundle, {**starts, **always}), partial(self._need, feed, folds)
             self.requests[key] = Request(feed, start, "Reading", need)
         request = self.requests[key]
         totals = yield request
