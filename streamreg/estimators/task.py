@@ -96,13 +96,13 @@ class Task:
         Fits share the pass if their rows, accumulators' names, `purpose` and `folds` are the same.
         A loss bears on the rows by the targets that it accepts, and by where it puts the offset.
         """
-        recipe, settings = self.design.recipe, self.settings
-        rows = [recipe, settings.rows_key, self.loss.targets, self.loss.score_name]
+        recipe, settings, loss = self.design.recipe, self.settings, self.loss
+        rows = [recipe, settings.rows_key, loss.targets, loss.score_name, loss.per_class]
         key = msgspec.json.encode([rows, list(starts), purpose, folds])
         if key not in self.requests:
             feed = self.training_feed(self.design)
             always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
-            if self.loss.per_class:
+            if loss.per_class:
                 counts = partial(ClassCounts, self.design, settings.solver == "exact")
                 always = {**always, "classes": counts}
             # The moments come last, as XᵀX may have found them on its way.
@@ -112,7 +112,7 @@ class Task:
         totals = yield request
         assert isinstance(request.feed.encoder, Encoder)
         request.feed.encoder.gapless = not totals["tally"].missing and recipe.fill is None
-        if self.loss.per_class:
+        if loss.per_class:
             refuse_empty_classes(recipe.target, recipe.classes, totals["classes"].weights)
         if "spool" in totals.parts:
             totals["spool"].flush()
