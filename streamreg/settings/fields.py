@@ -33,15 +33,22 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         Names | None, _about("The columns to predict it from (default: all the others).")
     ] = None
     exclude: Annotated[Names, _about("Columns to leave out of the default features.")] = ()
-    categorical: Annotated[Names, _about("Columns that are categories, whatever they hold.")] = ()
+    categorical: Annotated[
+        Names, _about("Columns to treat as categories, even if they hold numbers.")
+    ] = ()
     reference: Annotated[
-        dict[str, str], _about("A category's reference level (default: its first, sorted).")
+        dict[str, str],
+        _about(
+            "The level that a category's others are compared with (default: the first, sorted)."
+        ),
     ] = {}
     unseen: Annotated[
         Literal["skip", "average"] | None,
-        _about("A level unseen in training gets no prediction (skip), or the average effect."),
+        _about(
+            "Whether a level that training never saw gets no prediction, or the average effect."
+        ),
     ] = None
-    weights: Annotated[str | None, _about("A column of row weights.")] = None
+    weights: Annotated[str | None, _about("A column with each row's weight.")] = None
     intercept: Annotated[bool, _about("Fit a constant term.")] = True
 
     formula: Annotated[
@@ -50,7 +57,7 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     degree: Annotated[
         Exponent | dict[str, Exponent],
-        _about("Add the numbers' powers and products up to this degree; or a column's own powers."),
+        _about("Add the numbers' powers and products up to this degree, or one column's powers."),
     ] = 1
     spline: Annotated[
         dict[
@@ -58,7 +65,7 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
             Annotated[int, Meta(ge=1, le=100)]
             | Annotated[Cuts, Meta(min_length=2, max_length=101)],
         ],
-        _about("A column's natural cubic spline: its degrees of freedom, or all its knots."),
+        _about("Fit a smooth curve to a column, with these degrees of freedom or these knots."),
     ] = {}
     bins: Annotated[
         dict[
@@ -66,36 +73,53 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
             Annotated[int, Meta(ge=2, le=1000)]
             | Annotated[Cuts, Meta(min_length=1, max_length=999)],
         ],
-        _about("A column's bins: how many, of equal counts, or their inner edges."),
+        _about("Cut a column into this many bins of equal counts, or at these edges."),
     ] = {}
-    interact: Annotated[Names, _about("Products of columns, each written a*b or a*b*c.")] = ()
+    interact: Annotated[Names, _about("Add products of columns, each written a*b or a*b*c.")] = ()
     hash_bits: Annotated[
         Annotated[int, Meta(ge=1, le=28)] | None,
-        _about("Hash the categories and bags into a table of two to this power."),
+        _about("Hash the categories and bags into a table whose size is two to this power."),
     ] = None
-    derive: Annotated[dict[str, str], _about("New columns: a name and its SQL expression.")] = {}
+    derive: Annotated[
+        dict[str, str], _about("Make new columns, each from a name and an SQL expression.")
+    ] = {}
 
     absorb: Annotated[
-        Names, _about("Columns, or products a*b, whose effects are absorbed and not listed.")
+        Names,
+        _about("Control for a fixed effect for each level of these columns, or products a*b."),
     ] = ()
-    endogenous: Annotated[Names, _about("Features to be estimated through the instruments.")] = ()
+    endogenous: Annotated[
+        Names, _about("Features to estimate through the instruments, by two-stage least squares.")
+    ] = ()
     instruments: Annotated[Names, _about("The instruments for the endogenous features.")] = ()
-    by: Annotated[Names, _about("Fit a model for each group of these columns.")] = ()
+    by: Annotated[
+        Names, _about("Fit a separate model for each group of rows that agree in these columns.")
+    ] = ()
 
     where: Annotated[str | None, _about("Use only the rows that meet this SQL condition.")] = None
     missing: Annotated[
         Literal["drop", "error", "mean"] | None,
-        _about("What a missing value does (default: drop the row, up to half of the rows)."),
+        _about(
+            "What to do about a missing value (default: drop the row, unless most rows would go)."
+        ),
     ] = None
-    holdout: Annotated[float, _about("The share of rows to test on.", ge=0, lt=1)] = 0.0
+    holdout: Annotated[
+        float, _about("The share of the rows to keep out of the fit, and to test on.", ge=0, lt=1)
+    ] = 0.0
     holdout_where: Annotated[
-        str | None, _about("Test on the rows that meet this SQL condition.")
+        str | None,
+        _about("Keep the rows that meet this SQL condition out of the fit, and test on them."),
     ] = None
     split_by: Annotated[
         str | None, _about("A column whose groups stay together in the holdout and the folds.")
     ] = None
     seed: Annotated[
-        int, _about("Decides the holdout, the folds, samples and shuffling.", ge=0, le=2**62)
+        int,
+        _about(
+            "The random seed of the holdout, the folds, the samples and the shuffling.",
+            ge=0,
+            le=2**62,
+        ),
     ] = 0
 
     format: Annotated[
@@ -103,7 +127,8 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         _about("The files' format (default: from their names)."),
     ] = None
     header: Annotated[
-        bool, _about("A CSV file has a header; if not, its columns are column_1, column_2, ….")
+        bool,
+        _about("Whether a CSV file has a header. If not, its columns are column_1, column_2, …."),
     ] = True
     separator: Annotated[
         str | None, _about("The character between CSV fields (default: from the file).")
@@ -120,71 +145,94 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
     query: Annotated[str | None, _about("The SQL that reads the rows from a database URL.")] = None
 
     loss: Annotated[
-        str, _about("The cost of an error.", extra_json_schema={"enum": list(LOSSES)})
+        str,
+        _about(
+            "The kind of model, by the cost that it minimizes.",
+            extra_json_schema={"enum": list(LOSSES)},
+        ),
     ] = "squared"
-    quantile: Annotated[float, _about("The quantile to fit.", gt=0, lt=1)] = 0.5
+    quantile: Annotated[float, _about("The quantile that the quantile loss fits.", gt=0, lt=1)] = (
+        0.5
+    )
     huber_delta: Annotated[
         Positive | None,
-        _about("Where the Huber cost turns linear (default: scaled from the residuals)."),
+        _about("The error at which the Huber cost turns linear (default: from the residuals)."),
     ] = None
     tweedie_power: Annotated[
-        float, _about("The variance grows as the mean to this power.", gt=1, lt=2)
+        float,
+        _about(
+            "The power of the mean that the variance grows with, under the Tweedie loss.",
+            gt=1,
+            lt=2,
+        ),
     ] = 1.5
     offset: Annotated[
-        str | None, _about("An SQL expression that is added to the linear predictor as it is.")
+        str | None,
+        _about("An SQL expression to add to the linear predictor, such as ln(exposure)."),
     ] = None
     positive: Annotated[
-        str | None, _about("The class whose probability is predicted (default: the last, sorted).")
+        str | None,
+        _about(
+            "The class whose probability a logistic model predicts (default: the last, sorted)."
+        ),
     ] = None
     penalty: Annotated[
         Literal["none", "ridge", "lasso", "elasticnet"],
         _about("The penalty on the standardized terms."),
     ] = "none"
     alpha: Annotated[
-        NonNegative | Literal["cv"], _about("The penalty's strength, or cv to cross-validate it.")
+        NonNegative | Literal["cv"],
+        _about("The penalty's strength, or cv to choose it by cross-validation."),
     ] = "cv"
     l1_ratio: Annotated[float, _about("The lasso's share of an elastic net.", ge=0, le=1)] = 0.5
     folds: Annotated[int, _about("The number of cross-validation folds.", ge=2, le=100)] = 5
 
     solver: Annotated[
         Literal["exact", "batch", "minibatch", "sgd"],
-        _about("The exact solve, or a kind of gradient descent."),
+        _about("Whether to solve exactly, or by a kind of gradient descent."),
     ] = "exact"
     precision: Annotated[
         Literal["auto", "high"],
-        _about("Make the high-precision second pass when it is needed, or always."),
+        _about(
+            "Whether least squares makes its high-precision second pass when needed, or always."
+        ),
     ] = "auto"
 
     optimizer: Annotated[
         Literal["auto", "plain", "adagrad"],
-        _about("Self-tuning descent, the textbook update, or a rate for each weight."),
+        _about("Whether descent tunes itself, takes the textbook's steps, or takes AdaGrad's."),
     ] = "auto"
     learning_rate: Annotated[
         Positive | None, _about("The step size. Giving one selects the plain optimizer.")
     ] = None
     schedule: Annotated[
         Literal["constant", "inverse", "inverse_sqrt"],
-        _about("Divide the rate by nothing, by the epoch's number, or by its root."),
+        _about(
+            "Whether the rate is constant, or divided by the epoch's number or its square root."
+        ),
     ] = "constant"
     batch_size: Annotated[int, _about("The rows in a mini-batch.", ge=1)] = 256
     epochs: Annotated[Count | None, _about("The most epochs to run (default: 100).")] = None
     tol: Annotated[
-        NonNegative | None, _about("Stop when the cost's relative gain falls below this.")
+        NonNegative | None,
+        _about("Stop when what is left to gain falls below this share of the cost."),
     ] = None
     scale: Annotated[
-        Literal["standard", "minmax", "none"], _about("How descent scales the numeric terms.")
+        Literal["standard", "minmax", "none"],
+        _about("How the plain and adagrad optimizers scale the numeric terms."),
     ] = "standard"
     shuffle: Annotated[bool, _about("Visit the rows in a random order.")] = True
 
     se: Annotated[
-        Literal["classical", "robust"], _about("Classical or robust (HC1) standard errors.")
+        Literal["classical", "robust"],
+        _about("Whether the standard errors are classical, or robust to heteroskedasticity (HC1)."),
     ] = "classical"
     cluster: Annotated[
         Names, _about("One or two columns to cluster the standard errors by.", max_length=2)
     ] = ()
 
     id: Annotated[str | None, _about("A column that ties a record to its late label.")] = None
-    time: Annotated[str | None, _about("A column with the records' own clock.")] = None
+    time: Annotated[str | None, _about("A column with each record's timestamp.")] = None
     label_wait: Annotated[
         Span | None,
         _about("How long a record waits for its label: in records, or a duration such as 30m."),
@@ -197,7 +245,9 @@ class Fields(msgspec.Struct, frozen=True, kw_only=True):
         _about("After how many rows, or what duration, an online learner halves a row's weight."),
     ] = None
 
-    threads: Annotated[Count | None, _about("Worker threads (default: the usable cores).")] = None
+    threads: Annotated[
+        Count | None, _about("The number of worker threads (default: the usable cores).")
+    ] = None
     memory: Annotated[
         str | None,
         _about("The most memory to use, such as 2GB (default: half of what the machine allows)."),
@@ -251,6 +301,7 @@ FIELDS = {field.name: field for field in msgspec.structs.fields(Fields)}
 
 
 def _span(first: str, last: str) -> Names:
+    """The settings from one to another, in the order of `Fields`."""
     names = tuple(FIELDS)
     return names[names.index(first) : names.index(last) + 1]
 
@@ -272,11 +323,14 @@ GROUPS = {
     "Running": RUNNING,
 }
 
+# Settings whose values are written alike.
 ONE_COLUMN = ("target", "weights", "split_by", "id", "time")
 ONE_LABEL = ("positive", "default_label")
 CUTS = ("spline", "bins")
 SPANS = ("label_wait", "half_life")
 COLUMN_LISTS = ("features", "exclude", "categorical", "cluster", "by")
+
+# The settings that each kind of command takes.
 FITTING = tuple(name for name in FIELDS if name not in GROUPS["Online"])
 LATER_DATA = ("where", "unseen", *TEXT_FILES, "query", *RUNNING)
 DESCRIBING = (
