@@ -53,6 +53,7 @@ def _check_target(loss: Family, target: str, moments: Moments) -> None:
 
 
 def _refuse_identifier(name: str, levels: int, rows: int) -> None:
+    """A column with nearly a level for each row was probably not meant to be a feature."""
     share = 0.5 if levels > 100 else 0.9 if levels >= 8 else 1.0
     if levels > share * rows:
         found = f"Column {name!r} has {levels:,} different values in {rows:,} rows."

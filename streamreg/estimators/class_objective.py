@@ -100,12 +100,12 @@ class ClassObjective(Objective):
         """Onto `each`'s θ, as the classes share their terms."""
         return self.each.project_products(products)
 
-    def spread(self, products: Array) -> Array:
+    def hessian_shape(self, products: Array) -> Array:
         """From the mean products of `each`'s terms, the shape of the Hessian at the `start`.
 
         Its curvatures in the scores sum to one, and a trace of ridge keeps it regular.
         """
         curvature = np.diag(self.shares) - 0.99 * np.outer(self.shares, self.shares)
         curvature = curvature[np.ix_(self.classes, self.classes)] / curvature.trace()
-        spread: Array = products[np.ix_(self.terms, self.terms)] * curvature
-        return spread
+        shape: Array = products[np.ix_(self.terms, self.terms)] * curvature
+        return shape

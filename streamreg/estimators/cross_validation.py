@@ -32,10 +32,10 @@ from streamreg.terms.rows import Draw, Rows, uniform
 
 _ENOUGH_ROWS = 100_000  # Once this many rows are held out, further folds would change nothing.
 _SHARED_TERMS = 200_000  # In all the fits that share a pass.
-_SHARED_ALPHAS = 4
-_LEAST_CURVATURE = 0.01  # As a share of the mean. Other folds and alphas may have more.
+_SHARED_ALPHAS = 4  # The most that share a pass, unless all of them do.
+_LEAST_CURVATURE = 0.01  # As a share of the mean, since other folds and alphas curve differently.
 _PATH_TOLERANCE = 1e-3  # As a share of what the penalty adds to the cost.
-_SMOOTHING = 0.2  # Of the held-out cost.
+_SMOOTHING = 0.2  # The width over which a corner is rounded, as a share of the held-out cost.
 _MOST_STEPS = 30  # For one fold and alpha.
 
 
@@ -55,7 +55,7 @@ class _Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class _SharedCurvature(Curvature):
-    """For many searches that take turns. Each would keep a factorization, the Hessian's size."""
+    """For many searches that take turns. Only the latest keeps its large factorization."""
 
     _latest: dict[object, Callable[[Array], Array]] = field(default_factory=dict)
 
@@ -87,6 +87,7 @@ def cross_validate(
     all_at_once = moments.complete and not objective.loss.has_corner
     enough = settings.folds if all_at_once else math.ceil(_ENOUGH_ROWS * settings.folds / rows)
     folds = range(min(settings.folds, enough))
+    # The most fits that share a pass.
     together = sys.maxsize if all_at_once else max(1, _SHARED_TERMS // objective.space.size)
     run = partial(_run_together, objective, feed, settings, together)
     points = yield from run([_evaluate(k, 0.0, start) for k in folds])
@@ -109,6 +110,7 @@ def cross_validate(
 
     hessian = moments.scaled(mean_curvature(objective, sample, start))
     grid = _grid(objective, hessian, points[0], rows, per_decade=4 if small else 2)
+    # `width` is the number of alphas that are fitted side by side.
     if isinstance(feed, Rows):  # Passes are free, and a warm start saves work.
         width = 1
     elif all_at_once:

@@ -21,7 +21,7 @@ from streamreg.terms.factors import Cut, Factor, Power
 from streamreg.terms.rows import Draw, Rows, uniform
 
 SAMPLE_ROWS = 100_000
-_NO_TARGET = "(no target)"
+_NO_TARGET = "(no target)"  # A derived constant, so that a gap in the real one costs no row.
 
 
 def with_knots(task: Task) -> Plan[tuple[Task, list[str]]]:

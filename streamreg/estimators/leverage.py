@@ -33,8 +33,8 @@ def rough_leverage(space: Space, mass: Array, rows: Rows) -> Array:
     return leverage
 
 
-class Passes:
-    """Newton's method on all the rows. It keeps at most as many of them as the sample has."""
+class FullNewton:
+    """Newton's method on all the rows. It keeps those of great leverage, up to a sample's size."""
 
     def __init__(self, objective: Objective, screening: Screening, fallback: Point | None) -> None:
         self._objective, self._fallback = objective, fallback
@@ -49,11 +49,12 @@ class Passes:
             self._search = {"kept": partial(Mapped, choose, kept)}
 
     def approach(self, start: Array, tolerance: float) -> Plan[Array]:
+        """Near to the minimum, by passes that leave out the costly metrics."""
         objective = self._objective.without_details()
         return end_of((yield from self._minimize(objective, start, tolerance, False)))
 
     def finish(self, start: Array, tolerance: float, expected: bool) -> Plan[Outcome]:
-        """With every metric. With `expected`, by Fisher scoring."""
+        """To the minimum, with every metric. With `expected`, the steps are Fisher scoring."""
         return (yield from self._minimize(self._objective, start, tolerance, expected))
 
     def _minimize(
@@ -73,6 +74,7 @@ class Passes:
         return objective.point(theta, totals["gradient"], curved=True)
 
     def _refine(self, expected: bool, tolerance: float, point: Point) -> Plan[Array | None]:
+        """The step that minimizes the kept rows' true cost plus the others' quadratic model."""
         if self._rows is None:
             return None
         on_kept = self._objective.without_details().on(self._rows, True, expected)

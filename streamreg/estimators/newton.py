@@ -9,7 +9,7 @@ from streamreg.errors import FitError
 from streamreg.estimators.assembly import assemble, spans_constant, training_figures
 from streamreg.estimators.covariance import needs_sandwich, with_likelihood_errors
 from streamreg.estimators.cross_validation import Choice, cross_validate, with_choice
-from streamreg.estimators.leverage import Passes
+from streamreg.estimators.leverage import FullNewton
 from streamreg.estimators.likelihood import likelihood_from, saturated_sums
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.objective import Objective
@@ -43,7 +43,6 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     null, choice = _null_model(objective, screening), None
     fallback = yield from _fallback(objective, screening, null)
     ridge = _sample_ridge(objective, screening, fallback)
-    unbounded = bool(objective.loss.limits) and not settings.penalized
 
     if settings.cross_validated:
         if objective.loss.needs_scale:
@@ -55,7 +54,7 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
         start = null
     else:
         objective, start = yield from _fit_sample(objective, screening, null, ridge)
-        if unbounded:
+        if objective.loss.limits and not settings.penalized:
             start = start + pure_level_start(objective, screening)
     if objective.loss.has_corner:
         outcome = yield from fit_quantile(objective, screening, start)
@@ -67,17 +66,28 @@ def fit_by_newton(task: Task) -> Plan[Fit]:
     metrics = training_figures(point.details.metrics, terms, sums.moments)
     totals = sums.tally, sums.moments, sums.gram.level_weights()
     fit = assemble(terms, screening.kept, objective.space, beta, loss, *totals, metrics, raw)
-    if not settings.penalized and (loss.has_standard_errors or unbounded):
-        assert point.hessian is not None
-        root = inverse_root(point.hessian)
-        if loss.has_standard_errors:
-            bread = objective.beta(root) / np.sqrt(sums.gram.weight)
-            fit = fit.replace(statistics=objective.statistics(point))
-            fit = yield from with_likelihood_errors(task, screening.survey, fit, point, bread)
-            fit = yield from _with_likelihood(fit, screening, point)
-        if unbounded:
-            fit = yield from check_by_hessian(fit, objective, screening, outcome, root)
+    if not settings.penalized:
+        fit = yield from _with_inference(task, fit, objective, screening, outcome)
     return with_outcome(with_choice(fit, choice), outcome, _GAVE_UP) if fit.converged else fit
+
+
+def _with_inference(
+    task: Task, fit: Fit, objective: Objective, screening: Screening, outcome: Outcome
+) -> Plan[Fit]:
+    """An unpenalized fit with its errors and likelihood, and any note on separation."""
+    loss, point = objective.loss, outcome.point
+    if not (loss.has_standard_errors or loss.limits):
+        return fit
+    assert point.hessian is not None
+    root = inverse_root(point.hessian)
+    if loss.has_standard_errors:
+        bread = objective.beta(root) / np.sqrt(screening.sums.gram.weight)
+        fit = fit.replace(statistics=objective.statistics(point))
+        fit = yield from with_likelihood_errors(task, screening.survey, fit, point, bread)
+        fit = yield from _with_likelihood(fit, screening, point)
+    if loss.limits:
+        fit = yield from check_by_hessian(fit, objective, screening, outcome, root)
+    return fit
 
 
 def _with_likelihood(fit: Fit, screening: Screening, point: Point) -> Plan[Fit]:
@@ -95,7 +105,11 @@ def _with_likelihood(fit: Fit, screening: Screening, point: Point) -> Plan[Fit]:
 
 
 def _null_model(objective: Objective, screening: Screening) -> Array:
-    """It predicts the mean, if it can. With the log link, a score of zero may be very far off."""
+    """The model that predicts the mean, or else zero.
+
+    With the log link a score of zero may be very far off, so any terms that span a constant are
+    used in place of a missing intercept.
+    """
     moments, sample = screening.sums.moments, screening.sample
     if (
         not objective.loss.log_link
@@ -122,7 +136,7 @@ def _fallback(objective: Objective, screening: Screening, null: Array) -> Plan[P
 
 
 def _sample_ridge(objective: Objective, screening: Screening, null: Point | None) -> Array:
-    """A row's worth, which keeps what only the sample separates from going to infinity."""
+    """A ridge worth one row, which keeps what only the sample separates from going to infinity."""
     strength = 1.0 if objective.loss.limits else 1e-6
     if null and objective.loss.limits:  # The cost is in the target's units, as the dispersion is.
         strength = null.details.pearson / screening.sample.weight
@@ -131,7 +145,7 @@ def _sample_ridge(objective: Objective, screening: Screening, null: Point | None
 
 
 def _choose_alpha(objective: Objective, screening: Screening, null: Array) -> Plan[Choice]:
-    own = objective.spread(objective.project_products(screening.products))
+    own = objective.hessian_shape(objective.project_products(screening.products))
     moments = Curvature(np.arange(len(own)), own, own.diagonal(), quadratic=False)
     survey, settings = screening.survey, screening.terms.settings
     return (yield from cross_validate(objective, survey, screening.sample, moments, null, settings))
@@ -159,7 +173,7 @@ def _minimize(
     expected = objective.loss.has_dispersion and not (
         settings.penalized or needs_sandwich(settings)
     )
-    passes = Passes(objective, screening, fallback)
+    on_all_rows = FullNewton(objective, screening, fallback)
     # A step with the sample's Hessian leaves about this share of the gap.
     left = min(0.5, (1 + len(start)) / len(screening.sample))
     steps = math.ceil(math.log(_TOLERANCE) / math.log(left))
@@ -177,5 +191,5 @@ def _minimize(
         )
         start = end_of((yield from cheap))
     elif expected or objective.loss.classifies:  # Its last pass differs from the others.
-        start = yield from passes.approach(start, _NEAR)
-    return (yield from passes.finish(start, _TOLERANCE, expected))
+        start = yield from on_all_rows.approach(start, _NEAR)
+    return (yield from on_all_rows.finish(start, _TOLERANCE, expected))

@@ -52,13 +52,8 @@ class Objective:
 
         A bag's terms are left as they are. While alpha is still to be chosen, it is one.
         """
-        alpha = (
-            1.0
-            if settings.cross_validated
-            else float(settings.alpha)
-            if settings.penalized
-            else 0.0
-        )
+        alpha = 1.0 if settings.alpha == "cv" else settings.alpha
+        alpha *= settings.penalized
         standardized = (variance[places] > 0) & (places < min([space.size, *space.bag_starts]))
         scale = np.sqrt(np.where(standardized, variance[places], 1.0)) * (places != 0)
         share = settings.lasso_share
@@ -112,7 +107,7 @@ class Objective:
         return projected
 
     def project_products(self, products: Array) -> Array:
-        """The same from float64 ones."""
+        """From float64 products of the basis's terms to those of θ's terms."""
         own: Array = products[np.ix_(self.places, self.places)]
         return own if self.axes is None else self.axes.T @ own @ self.axes
 
@@ -122,9 +117,12 @@ class Objective:
         raw[self.places[(theta == 0) & (self.penalty.l1 > 0)]] = 0.0
         return raw
 
-    def spread(self, products: Array) -> Array:
+    def hessian_shape(self, products: Array) -> Array:
         """From the mean products of the terms at `places`, the shape of the Hessian in θ."""
         return products
+
+    def spread(self, products: Array) -> Array:
+        return self.hessian_shape(products)
 
     def statistics(self, point: Point) -> Figures:
         """Measures of an exact, unpenalized fit that ended there."""

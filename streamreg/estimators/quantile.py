@@ -91,6 +91,7 @@ def _closeness(objective: Objective, theta: Array, mass: Array, tiny: float, row
 def _solve(
     objective: Objective, rows: Rows, weight: float, linear: Array, penalty: Penalty, start: Array
 ) -> tuple[Array, float]:
+    """Minimize these rows' cost over a total `weight`, plus linearᵀθ and the penalty."""
     space = objective.space
 
     def gram(weights: Array) -> Array:

@@ -77,7 +77,8 @@ def screen(task: Task) -> Plan[tuple[Objective, Screening]]:
         solution = solve(sums, linear)
     terms = Terms(task.design, sums.levels, settings)
     places = terms.places[solution.kept]
-    # A penalty is on the raw products. They are used as they are, unless that loses too much.
+    # A penalty is on the raw products, so θ must hold their coefficients. Where unshifted columns
+    # would lose too many digits, the basis is shifted all the same, and those products are axes.
     far = settings.penalized and unresolved_columns(task.design, sums.moments, settings, False)
     shift = sums.gram.shift * terms.movable(places, raw_products=settings.penalized and not far)
     space = Space(terms.design, terms.sizes, shift)

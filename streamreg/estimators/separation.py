@@ -33,7 +33,7 @@ from streamreg.terms.names import INTERCEPT
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
 _SIDES = ("above", "below")  # The targets above the lower limit, and those below the upper.
-_CERTAIN = 30.0  # A score that stands for infinity.
+_CERTAIN = 30.0  # A score so large that its prediction is as good as at its limit.
 _SETTLED = 1e-6  # A prediction this near to a target at a limit says no more about the terms.
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from streamreg.settings.formula import Formula
 
 _DEFAULTS = msgspec.to_builtins(Fields())
+# The settings that a command on new data does not take over from the model.
 _NOT_CARRIED = ("where", "format", "header", "separator", "encoding", "query", *RUNNING)
 
 

@@ -9,10 +9,14 @@ from streamreg.settings.fields import GROUPS, SPANS, Fields
 from streamreg.settings.losses import LOSSES
 from streamreg.settings.products import names_in
 
-Rule = tuple[str, Callable[[Fields], bool], str]
-Faults = tuple[tuple[Callable[[Fields], object], str], ...]  # What a setting cannot go with.
+Rule = tuple[str, Callable[[Fields], bool], str]  # Settings' names, a condition, and some words.
+Faults = tuple[tuple[Callable[[Fields], object], str], ...]  # What one setting cannot go with.
 
 _NATURAL_LOG_LOSSES = ("poisson", "gamma", "tweedie", "logistic")  # Their score is a logarithm.
+
+
+def _losses_with(trait: str) -> str:
+    return "loss: " + " or ".join(name for name, loss in LOSSES.items() if getattr(loss, trait))
 
 
 def _parameter_rule(loss: str, setting: str) -> Rule:
@@ -64,8 +68,8 @@ _NEEDS: tuple[Rule, ...] = (
     (
         "se cluster",
         lambda s: s.solver == "exact" and not s.penalized and LOSSES[s.loss].standard_errors,
-        "standard errors, which need solver: exact, no penalty, and loss: "
-        + " or ".join(name for name, loss in LOSSES.items() if loss.standard_errors),
+        "standard errors, which need solver: exact, no penalty, and "
+        + _losses_with("standard_errors"),
     ),
 )
 
@@ -87,7 +91,7 @@ _NOT_PANELS: Faults = (
 )
 _NOT_ABSORB: Faults = (
     *_NOT_PANELS,
-    (lambda s: s.loss not in ("squared", "poisson"), "needs loss: squared or poisson"),
+    (lambda s: not LOSSES[s.loss].absorbs, f"needs {_losses_with('absorbs')}"),
     (lambda s: not s.intercept, "takes the intercept's place, so that cannot be turned off"),
     (lambda s: s.precision == "high", "iterates in float64, and so has no precision: high"),
 )
@@ -115,7 +119,7 @@ def _takes_common_log(expression: str) -> bool:
     return False
 
 
-# The setting to blame, when it cannot be, and what to say.
+# The setting to blame, the condition under which it is refused, and the message.
 _CLASHES: tuple[Rule, ...] = (
     (
         "holdout_where",

@@ -135,6 +135,7 @@ def _as_number(value: Any) -> Any:
 
 
 def _rises(cuts: int | tuple[float, ...]) -> bool:
+    """Whether knots or edges are finite and rising. A count of them always is."""
     return isinstance(cuts, int) or all(a < b for a, b in pairwise((-math.inf, *cuts, math.inf)))
 
 

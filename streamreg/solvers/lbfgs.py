@@ -14,7 +14,7 @@ from streamreg.solvers.search import Evaluate, Outcome, Point, Search, shorter
 
 _MEMORY = 20
 _LEAST_MEMORY, _MEMORY_BYTES = 3, 24 << 20  # Millions of terms get fewer pairs.
-_MANY_TERMS = 75_000
+_MANY_TERMS = 75_000  # From here on, `compact` saves memory that matters.
 
 
 def compact(vector: Array) -> Array:

@@ -11,7 +11,7 @@ from streamreg.solvers.search import Evaluate, Outcome, Point, Search, shorter
 
 _MAX_EVALUATIONS = 200
 _ROUNDING = 1e-9  # Cancellation among large terms can put up to this share of noise in a cost.
-_STRETCH = 3.0
+_STRETCH = 3.0  # A step that repeats the last one is lengthened by this factor.
 
 
 def newton(

@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from streamreg.families import Family
+from streamreg.kernels import classes as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.terms.design import Block, Design
 from streamreg.terms.names import Group, Terms
-from streamreg.terms.products import add_transposed_matrix, times_matrix
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
@@ -40,10 +40,28 @@ class ClassSpace(Space):
         return times_matrix(self.each, rows, beta.reshape(-1, self.scores), unseen).T.copy()
 
     def add_transposed(self, rows: Rows, vector: Array, total: Array) -> None:
-        add_transposed_matrix(self.each, rows, vector.T, total.reshape(-1, self.scores))
+        by_term = total.reshape(-1, self.scores)
+        by_term[: self.design.width] += self.dense(rows) @ vector.T
+        if self.starts:
+            kernels.add_transposed(self.sparse(rows).sparse, vector.T.copy(), by_term)
 
     def raw(self, coefficients: Array) -> Array:
         return self.each.raw(coefficients)
+
+
+def times_matrix(space: Space, rows: Rows, beta: Array, unseen: Array | None = None) -> Array:
+    """X·beta, where beta has a row for each term of the basis.
+
+    In block k, a new level has the coefficients unseen[k], or else gives NaN.
+    """
+    dense = space.dense(rows)
+    product: Array = dense[:-1].T @ beta[: space.design.target]
+    if len(space.blocks):
+        unseen = np.full((len(space.blocks), beta.shape[1]), np.nan) if unseen is None else unseen
+        kernels.add_level_effects(dense, rows.codes, space.blocks, beta, unseen, product)
+    for bag, start in zip(rows.bags, space.bag_starts, strict=True):
+        kernels.add_entry_effects(bag.sparse, beta[start:], product)
+    return product
 
 
 def score_count(loss: Family, design: Design) -> int:

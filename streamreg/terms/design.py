@@ -17,7 +17,7 @@ import numpy as np
 from streamreg.errors import TooManyLevelsError
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.terms import Basis
-from streamreg.settings import Settings
+from streamreg.settings import LOSSES, Settings
 from streamreg.terms.levels import Levels
 from streamreg.terms.recipe import MAX_EXACT_TERMS, Recipe, too_many_terms
 
@@ -36,8 +36,10 @@ class Block(NamedTuple):
 class Design:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
+        # The wanted monomials and blocks are the model's terms. The basis has their divisors too.
         number = {name: j for j, name in enumerate(recipe.numbers)}
         category = {name: f for f, name in enumerate(recipe.categories)}
+        # Each category, and then each product of categories, by the positions of its parts.
         self.factors: list[tuple[int, ...]] = [(f,) for f in category.values()]
         self.wanted_monomials: set[Monomial] = set()
         wanted = []
@@ -87,6 +89,7 @@ class Design:
         return self.width > len(self.recipe.numbers) + 2
 
     def basis(self, shift: Array) -> Basis:
+        """For kernels: each dense term is an earlier one, its parent, times a shifted column."""
         return shift, self._parent, self._factor
 
     def empty_levels(self) -> list[Levels]:
@@ -94,11 +97,9 @@ class Design:
 
     def sizes(self, levels: Sequence[Sized]) -> list[int]:
         """How many levels each factor has. Those that are hashed have no labels."""
-        return (
-            [2**bits]
-            if (bits := self.recipe.hash_bits)
-            else list(map(len, levels[: len(self.factors)]))
-        )
+        if self.recipe.hash_bits:
+            return [2**self.recipe.hash_bits]
+        return list(map(len, levels[: len(self.factors)]))
 
     def offsets(self, sizes: Sequence[int]) -> list[int]:
         """Where each block starts in the basis, then the basis's size, given the level counts."""
@@ -190,7 +191,7 @@ class Design:
                 f"Column {name!r} has {sizes[largest]:,} levels or more, which gives too many terms"
             )
             advice = ""
-            if settings.loss in ("squared", "poisson"):
+            if LOSSES[settings.loss].absorbs:
                 advice = " To control for a category without listing its levels, name it in absorb."
             advice += "" if named else f" {identifier_advice(name)}"
             raise TooManyLevelsError(too_many_terms(cause, MAX_EXACT_TERMS) + advice)

@@ -18,6 +18,7 @@ UNUSED = "no term uses. Make it a feature, or leave it out here"
 def features_of(
     catalog: Catalog, target: str, in_offset: Sequence[str], settings: Settings
 ) -> list[str]:
+    """Those that are listed, or else every column that has no other role."""
     if settings.features is not None:
         return list({catalog.canonical(name): name for name in settings.features}.values())
     roles = [*settings.exclude, *settings.cluster, settings.weights, settings.split_by]
@@ -37,6 +38,7 @@ def features_of(
 
 
 def origins_of(catalog: Catalog, names: Iterable[str]) -> set[str]:
+    """These columns and all that they are derived from, each in its one spelling."""
     return set(map(catalog.canonical, catalog.ancestry(names)))
 
 

@@ -18,7 +18,7 @@ from streamreg.terms.factors import Category
 from streamreg.terms.levels import Levels, split
 
 INTERCEPT = "(intercept)"
-_MOST_CHECKED = 100_000  # Beyond this, a model file does not go by names.
+_MOST_CHECKED = 100_000  # The most terms whose names are checked for repeats.
 
 
 class Group(NamedTuple):

@@ -52,7 +52,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     hash_bits: int | None = None
     absorb: tuple[tuple[str, ...], ...] = ()
     by: tuple[str, ...] = ()
-    endogenous: tuple[tuple[str, ...], ...] = ()  # A term with all of an entry's columns is so too.
+    endogenous: tuple[tuple[str, ...], ...] = ()  # And any term with all of an entry's columns.
     instruments: tuple[Term, ...] = ()  # While a fit is being made, they are the last `terms` too.
     # A file of format 1 left a reference level out only where the term's very margin was a term.
     strict_margins: bool = False

@@ -16,9 +16,8 @@ from streamreg.passes.accumulators.base import Accumulator, State, grown, renumb
 from streamreg.passes.accumulators.gradient import Gradient
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.workers import blas_threads
-from streamreg.terms.classes import ClassSpace
+from streamreg.terms.classes import ClassSpace, times_matrix
 from streamreg.terms.design import Design
-from streamreg.terms.products import times_matrix
 from streamreg.terms.rows import LeftOut, Rows
 
 Vectors = Callable[[Rows], Array]  # A row for each class.

@@ -34,9 +34,7 @@ class Models(NamedTuple):
 
     beta: Array
     folds: Array  # The fold that it holds out.
-    smoothing: (
-        Array  # Unless zero, its loss's corner is replaced by a parabola of curvature 1/this.
-    )
+    smoothing: Array  # Unless zero, a parabola of curvature 1/this replaces its loss's corner.
 
 
 class FoldGradients(Accumulator):

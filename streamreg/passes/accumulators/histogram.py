@@ -48,10 +48,6 @@ class ScoreHistogram:
     def merge(self, other: Self) -> None:
         self._bins = list(map(self._merged, self.bins, other.bins))
 
-    def scale(self, factor: float) -> None:
-        """Multiply the weight of every row so far."""
-        self._bins = [bins * [[1.0], [factor]] for bins in self.bins]
-
     def state(self) -> State:
         return {"bins": self.bins}
 

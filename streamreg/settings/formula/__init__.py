@@ -26,13 +26,14 @@ _SETTLED: dict[str, Any] = {
 }
 # What a user may add to: they say how columns are read, and not which terms there are.
 _OPEN = ("derive", "categorical", "reference", "bins", "exclude")
+_PARTS = "target ~ terms | absorbed effects | endogenous ~ instruments"
 _SPACE = re.compile(rf"{QUOTED}|\s")  # Python's parser knows no no-break space.
 _DOT = re.compile(r"(?<!\d)\.(?!\d)")
 _BRACKETS = re.compile(r"\[([^\[\]]*~[^\[\]]*)\]")
 
 
 class Formula:
-    """target ~ terms | absorbed effects | endogenous ~ instruments"""
+    """A formula's text, split into its `_PARTS`."""
 
     def __init__(self, text: str) -> None:
         text = _SPACE.sub(lambda found: " " if found[0].isspace() else found[0], text)
@@ -45,7 +46,7 @@ class Formula:
         self._stages = stages + [part for part in parts if "~" in part]
         self._effects = [part for part in parts if "~" not in part]
         if "~" in self._terms or len(self._stages) > 1 or len(self._effects) > 1:
-            raise UsageError(f"formula: its parts are {self.__doc__}.", "formula")
+            raise UsageError(f"formula: its parts are {_PARTS}.", "formula")
         if not self._terms.strip() and not self._stages:
             raise UsageError("formula: there is nothing after ~. Write 1 for no terms.", "formula")
 
@@ -72,6 +73,7 @@ class Formula:
         return found["features"], tuple(found["interact"])
 
     def _compiled(self) -> dict[str, Any]:
+        """The settings that the formula alone gives."""
         found, used = self._main_terms([*filter(attrgetter("plain"), self._variables)])
         for part in self._effects:
             terms = self._variables_in(part.replace("^", ":"))
@@ -105,7 +107,8 @@ class Formula:
 
     def _main_terms(self, dot: list[Variable]) -> tuple[dict[str, Any], list[Variable]]:
         """The settings that list the terms, and the variables that those use."""
-        symbols = " + ".join([*map(self._variables.add, dot), "_"])  # So that it is never empty.
+        # The symbol _ keeps the dot's sum from being empty. `_variables_in` drops its terms.
+        symbols = " + ".join([*map(self._variables.add, dot), "_"])
         terms = self._variables_in(_DOT.sub(f"({symbols})", self._terms))
         features, interact, offsets = list[str](), list[str](), list[str]()
         degree = dict[str, int]()

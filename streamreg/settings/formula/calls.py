@@ -97,9 +97,11 @@ class Variable(NamedTuple):
 
     @property
     def reading(self) -> object:
+        """How it reads its column. Settings can read a column in only one way."""
         return self.use, None if self.use == "categorical" else self.value
 
     def on_a_copy(self) -> Self:
+        """The same use of a derived copy of its column, which is named as the call is written."""
         derive = (*self.derive, (self.text, _quoted(self.column)))
         return self._replace(column=self.text, derive=derive)
 
@@ -136,7 +138,7 @@ def error_at(formula: str, position: int, fault: str, advice: str = "") -> Usage
 
 
 class _Call:
-    """It is parsed as Python, whose arithmetic is R's, once names and operators are respelled."""
+    """A name or a call, parsed as Python once its names and R's operators are respelled."""
 
     def __init__(self, formula: str, start: int) -> None:
         self._formula, self._start = formula, start
