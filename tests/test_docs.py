@@ -55,14 +55,28 @@ def test_an_example_may_fail_only_if_the_page_shows_its_error(tmp_path):
     assert "streamreg: error: There is no file absent.json." in page
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     links = [
-        (page, link)
+        (page.name, page.parent / (path or page.name), anchor)
         for page in PAGES
-        for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text())
     ]
     assert links
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert [
+        (source, target.name, anchor)
+        for source, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ] == []
+
+
+def test_the_readme_lists_every_page():
+    readme, *manual = PAGES
+    assert [page.name for page in manual if f"(docs/{page.name})" not in readme.read_text()] == []
 
 
 def test_the_settings_page_is_current():
