@@ -26,7 +26,9 @@ def _misnamed(run: Run, source: Source) -> StreamregError | None:
             try:
                 require_column(name, known, source.name)
             except StreamregError as error:
-                return _placed(error, run, key)
+                unbracketed = key in COLUMN_LISTS and "," in name
+                hint = f" A list is written [{name}]." if unbracketed else ""
+                return _placed(type(error)(f"{error}{hint}"), run, key)
     return None
 
 
@@ -57,5 +59,5 @@ def _quoted_setting(settings: Settings, message: str) -> str | None:
 
 
 def _placed(error: StreamregError, run: Run, key: str | None) -> StreamregError:
-    key = key if key in run.places else "formula"  # That stands for the settings that it gives.
+    key = key if key in run.places else "formula"  # A formula may have given that setting.
     return type(error)(f"{run.places[key]}, {key}: {error}") if key in run.places else error

@@ -32,10 +32,10 @@ def load_contenders(
 
 
 def on_rows_of(fit: Fit, settings: Settings) -> Fit:
-    """A saved fit that holds out the rows that these settings do, whichever it held out itself."""
+    """The saved fit, changed to hold out the rows that these settings do."""
     recipe = fit.predictor.recipe
     # The conditions may use columns that only the experiment file derives.
-    derive = recipe.derive | (settings.derive | recipe.derive)  # Its own first, and unchanged.
+    derive = recipe.derive | (settings.derive | recipe.derive)  # Its own come first, and win.
     predictor = msgspec.structs.replace(fit.predictor, recipe=recipe.replace(derive=derive))
     choices = {name: getattr(settings, name) for name in CHOOSING_ROWS}
     chosen = fit.settings.replace(**choices, cluster=(), missing=None)

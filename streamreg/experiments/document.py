@@ -19,6 +19,17 @@ MAX_VALUES = 200_000  # Counted with the aliases expanded.
 _MAX_DEPTH = 12
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = ("str", "int", "float", "bool", "null", "timestamp", "seq", "map", "merge", "value")
+BACKSLASHES = "Put a path with backslashes in single quotes."
+_NO_BREAK = "The file has no-break spaces, which YAML does not take for spaces."
+# Words of the parser's complaint, and what usually mends it.
+_REMEDIES = {
+    "alias": "Put a value that begins with * in quotes.",
+    "but got '{'": "Within [ ] or { }, put a value that has ${NAME} in quotes.",
+    r"'\t'": "Indent with spaces.",
+    "'`'": "Remove any line of ```, and put a value that begins with ` in quotes.",
+    "escape": BACKSLASHES,
+    "expected ':'": "Write each line as name: value or - item, with the space.",
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class _Null(Entry):
-    """`null` in a list: no value in a sweep, but a word in `na_values: [null, NA]`."""
+    """`null` in a list. In a sweep it means the default, but in `na_values` it is the word."""
 
     text: str = ""
 
@@ -70,28 +81,25 @@ def read_yaml(content: bytes, name: str) -> Entry:
     except RecursionError:
         raise UsageError(f"{name} is nested too deeply.") from None
     except (YAMLError, AssertionError) as error:  # The second is for an unknown %YAML version.
-        message = _explain(error, name)
-        if "\xa0".encode() in content:
-            message += " The file has no-break spaces, which YAML does not take for spaces."
-        raise UsageError(message) from None
+        also = f" {_NO_BREAK}" if "\xa0".encode() in content else ""
+        raise UsageError(_explain(error, name) + also) from None
     return Entry(None, name) if root is None else _Reader(name).entry(root, name, 0)
 
 
 def _explain(error: Any, name: str) -> str:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
-        return f"{name} is not YAML in UTF-8: {str(error).splitlines()[0]}."
+        return f"{name} is not YAML in UTF-8: {str(error).splitlines()[0]}. Save it as UTF-8."
     problem = f"{name}, line {mark.line + 1}: this is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
-    if "alias" in problem:
-        return f"{problem}. Put a value that begins with * in quotes."
-    if "but got '{'" in problem:
-        return f"{problem}. Within [ ] or {{ }}, put a value that has ${{NAME}} in quotes."
-    return f"{problem}. Indent with spaces." if r"'\t'" in problem else f"{problem}."
+    remedies = (remedy for words, remedy in _REMEDIES.items() if words in error.problem)
+    return " ".join([f"{problem}.", *remedies])
 
 
 class _Reader:
+    """Turns the parser's nodes into entries, within the limits on their number and depth."""
+
     def __init__(self, name: str) -> None:
         self._name, self._values = name, 0
 
@@ -120,6 +128,8 @@ class _Reader:
             entry = self.entry(value, self._place(key), depth)
             if not isinstance(key, ScalarNode):
                 raise entry.error("a key must be a plain name.")
+            if key.value.startswith("\xa0"):
+                raise entry.error(_NO_BREAK)
             if key.tag == _STANDARD + "merge":
                 for other in entry.value if isinstance(entry.value, list) else [entry]:
                     merged = other.mapping("What << merges") | merged

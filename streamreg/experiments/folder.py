@@ -56,9 +56,9 @@ class Folder:
                 list(job)
 
     def _models(self, results: Results) -> dict[str, Model | None]:
-        """What each model file is to hold. With none it is removed, so that it cannot pass for new.
+        """What each model file is to hold. None removes it, so that no stale model is left.
 
-        A contender's own file is never removed, and as best.json it stays until it is beaten.
+        A saved model that was ranked is never removed. If it is best.json, it stays until beaten.
         """
         finished, best = results.models, self._path("best.json")
         models = {self._model(run.name): finished.get(run.name) for run in self._config.runs}

@@ -61,7 +61,8 @@ class Preview:
 
 def _passes(settings: Settings) -> tuple[int, str | None]:
     """The fewest passes that training takes, and why it may take more."""
-    first = 1 + settings.samples_cuts + (settings.missing == "mean") + needs_sandwich(settings)
+    first = 1 + settings.samples_cuts + (settings.missing == "mean")
+    first += needs_sandwich(settings) and not settings.absorb  # That has the rows on disk already.
     if settings.solver != "exact":
         most = settings.epochs or DEFAULT_EPOCHS
         return first + 1, f"Descent takes a pass for each epoch, of {most} at most."

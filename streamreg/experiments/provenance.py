@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from streamreg.experiments.config import Config
+from streamreg.experiments.paths import escaped
 from streamreg.experiments.results import Results
 from streamreg.experiments.runs import SHARED
-from streamreg.experiments.variables import escaped
 from streamreg.settings import FIELDS, RUNNING
 from streamreg.sources.databases import is_database
 from streamreg.sources.files.listing import list_files
@@ -58,7 +58,7 @@ class Provenance:
 
 
 def resolved(config: Config) -> bytes:
-    """The values are JSON, which is YAML too, and far quicker to write."""
+    """An experiment file that repeats these runs. Its values are JSON, which YAML accepts."""
     encode = msgspec.json.encode
 
     def written(path: str) -> str:

@@ -65,6 +65,7 @@ class Ranker:
         return "test" if self.test else "holdout" if fit.settings.holds_out else "training"
 
     def _at_fault(self, fits: Fits) -> dict[str, StreamregError]:
+        """After a shared pass has failed: the fits that also fail alone, with their errors."""
         source, part = self._held_out
         plans = [scoring.measure(fit, source, fit.settings, part) for fit in fits.values()]
         outcomes = zip(fits, self.driver.run_together(plans), strict=True)
@@ -92,7 +93,7 @@ class Ranker:
         """The figures are known already, so only the rows for the report's plots are scored."""
         ordered = _ordered([Standing(name, fit, fit.metrics) for name, fit in fits.items()], figure)
         shown, rows = ordered[:DETAILED], min(fit.rows for fit in fits.values())
-        # A holdout thins the rows before they are encoded. A fifth to spare fills the sample.
+        # Taking them as a holdout spares encoding the others. A fifth extra fills the sample.
         share = 1.2 * SAMPLE_ROWS / rows
         thinned = {"holdout": share, "split_by": None, "seed": 0} if share < 1 else {}
         candidates = [(one.fit, one.fit.settings.replace(**thinned)) for one in shown]

@@ -28,6 +28,7 @@ from streamreg.sources.base import find_column
 MAX_RUNS = 1000
 # The runs read the data together, so they cannot differ in these.
 SHARED = (*TEXT_FILES, "query", *RUNNING)
+# The output folder's own files, whose names no run's folder can have.
 _FILES = ("results.csv", "report.html", "run.json", "resolved.yaml", "best.json", "best.state")
 _NAME = re.compile(r"\w([\w .,=+-]*[\w=+-])?")
 _NAME_BYTES = 200
@@ -79,7 +80,7 @@ def expand(top: Entries, experiments: Entries, root: Entry) -> list[Run]:
 
 
 def scoring_settings(top: Entries, root: Entry) -> Settings:
-    """Those of a file that names only saved models."""
+    """The settings of a file whose experiments are all saved models."""
     for key in (key for key in top if key not in (*CHOOSING_ROWS, "derive", *SHARED)):
         raise top[key].error(f"{key} has no effect, as every experiment is a saved model.", key)
     ((_, entries),) = _grid(_options(top, at_top=True))
@@ -198,7 +199,7 @@ def checked_name(name: str, taken: Collection[str], entry: Entry) -> str:
 
 
 def _settings(entries: Entries, experiment: Entry) -> tuple[Settings, dict[str, str]]:
-    """A run's settings, without those that are idle in it; and what each of those would need."""
+    """A run's settings, less those that have no effect in it; and what each of those needs."""
     values = {key: entry.value for key, entry in entries.items() if entry.value is not None}
     idle: dict[str, str] = {}
     while True:  # Leaving one out can make another idle.
@@ -216,7 +217,7 @@ def _settings(entries: Entries, experiment: Entry) -> tuple[Settings, dict[str, 
 
 
 def _with_own_columns(runs: list[Run]) -> list[Run]:
-    """Spare a run what `categorical`, `spline` and the like say of other runs' columns."""
+    """Drop from a run's `categorical`, `spline` and the like any column that only others use."""
 
     def is_own(column: str, own: Settings) -> bool:
         return _uses(own, column) or not any(_uses(run.settings, column) for run in runs)

@@ -50,6 +50,11 @@ def test_scalars_take_their_settings_types(config):
         ("where:\n\tx", "line 4.*Indent with spaces"),
         ("holdout: 0.2\ntest: other.csv", "line 4.*not both"),
         ("degree:\xa02\nseed: 1", "no-break spaces"),
+        ("derive:\n\xa0\xa0z: a", "line 4: .*no-break spaces"),
+        ("```", "line 3.*Remove any line of ```"),
+        ("degree:2\nseed: 1", "from line 3. Write each line as name: value"),
+        (r'test: "C:\data.csv"', "line 3.*backslashes in single quotes"),
+        (r'test: "C:\new.csv"', "line 3: test has a control character.*single quotes"),
         ("test: *.csv", "line 3.*in quotes"),
         ("features: [a, b\ndegree: 2", "line 4.*from line 3"),
         ("where: !!python/name:os.getcwd x", "line 3: the tag"),
@@ -63,6 +68,16 @@ def test_scalars_take_their_settings_types(config):
 def test_a_mistake_is_placed_before_the_data_is_opened(config, text, message):
     with pytest.raises(streamreg.UsageError, match=message):
         streamreg.run(config(HEAD + text))
+
+
+def test_a_list_without_brackets_is_shown_with_them(frame, config):
+    with pytest.raises(streamreg.StreamregError, match=r"features: .*is written \[a, b\]"):
+        streamreg.run(config(features="a, b"))
+
+
+def test_a_dry_run_promises_no_more_passes_than_a_panel_takes(frame, config):
+    path = config(absorb="group", cluster="month")
+    assert streamreg.run(path, dry_run=True).passes <= streamreg.run(path).passes
 
 
 def test_a_sweep_is_a_grid_and_runs_keep_only_what_they_use(config):
