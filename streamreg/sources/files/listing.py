@@ -21,6 +21,10 @@ _NOT_DATA = re.compile(
     r"(\.(crc|md|rst|yaml|yml|html|pdf)|(^|/)(readme|licen[cs]e|copying|changelog)(\.txt)?)$",
     re.IGNORECASE,
 )
+# Uploads in progress, and editors' copies. A lone .part is no sign: Dask names its files 0.part.
+_UNFINISHED = re.compile(
+    r"(\.[a-z]\w*\.part|\.(partial|filepart|crdownload|tmp|bak|_copying_)|~)$", re.IGNORECASE
+)
 
 
 def list_files(pattern: str) -> list[File]:
@@ -47,7 +51,8 @@ def _hidden(name: str) -> bool:
 
 
 def _is_data(relative: str) -> bool:
-    return not _NOT_DATA.search(relative) and not any(map(_hidden, relative.split("/")))
+    is_other = _NOT_DATA.search(relative) or _UNFINISHED.search(relative)
+    return not is_other and not any(map(_hidden, relative.split("/")))
 
 
 def _fixed_part(pattern: str) -> str:

@@ -81,6 +81,13 @@ def test_a_file_twice_is_an_error(root, read):
             read([f"{root}/{pattern}" for pattern in patterns])
 
 
+def test_unfinished_files_are_passed_over_unless_named(tmp_path, read):
+    unfinished = ["b.csv.part", "b.csv.gz.part", "b.tmp", "b.csv.crdownload", "a.csv~", "a.csv.bak"]
+    put(tmp_path, {"a.csv": "x\n1\n", "0.part": "x\n2\n"} | dict.fromkeys(unfinished, "x\n3\n"))
+    assert read(tmp_path)["x"].to_list() == [2, 1]
+    assert read(tmp_path / "b.csv.part")["x"].to_list() == [3]
+
+
 @pytest.mark.parametrize("link", [os.link, os.symlink])
 def test_links_are_one_file_unless_their_partitions_differ(link, tmp_path, read):
     put(tmp_path, {"k=1/a.csv": "x\n1\n", "k=2/_SUCCESS": ""})
