@@ -40,6 +40,7 @@ class Described:
     notes: list[str] = field(default_factory=list)
 
     infinite: int = 0
+    padded_number: str | None = None  # A cell with a leading zero.
     values: Array | None = None  # All the distinct numbers, or a sample of them.
     labels: pl.Series | None = None  # All the distinct labels, or those of a sample.
 
@@ -65,6 +66,7 @@ def described(encoder: BatchEncoder, profile: Profile) -> dict[str, Described]:
     }
     for at, name in enumerate(encoder.numbers):
         _add_numbers(found[name], profile, at, samples[at])
+        found[name].padded_number = encoder.padded_numbers.get(name)
     label_samples = samples[len(samples) - len(encoder.labels) :]
     for name, counts, sample in zip(encoder.labels, profile.labels, label_samples, strict=True):
         _add_labels(found[name], counts, sample)

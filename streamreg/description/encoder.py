@@ -60,6 +60,8 @@ class BatchEncoder:
             if name in categorical or self.kinds[name] in (Kind.TEXT, Kind.BAG)
         ]
         self.numbers = [name for name in usable if name not in self.labels]
+        stored = [name for name in self.numbers if name not in settings.derive]
+        self.padded_numbers = {name: source.padded_number(name) for name in stored}
         self._where = catalog.condition(settings.where, "where")
         tested = self._where.columns if self._where else ()
         self._columns = Columns(catalog, [*self.numbers, *tested], self.labels)

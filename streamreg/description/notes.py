@@ -58,6 +58,11 @@ def _feature_notes(column: Described, name: str) -> Iterator[str]:
             f"{name} is named like an identifier, but a fit would take it for a quantity. "
             "List it in categorical, or leave it out with exclude."
         )
+    elif column.type == "number" and column.is_whole and column.padded_number:
+        yield (
+            f"{name} has leading zeros, as in {column.padded_number}, so it looks like a code. "
+            "A fit would take it for a quantity, unless it is listed in categorical."
+        )
     elif column.labels is not None and (column.levels or 0) >= MOST_LEVELS:
         yield (
             f"{name} has too many levels for an exact fit. Leave it out with exclude, or use "

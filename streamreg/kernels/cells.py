@@ -8,7 +8,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streamreg.kernels.bytes import between_quotes, byte_at, copy_bytes, count_bits, equal_mask
-from streamreg.kernels.compiler import Array, borrowing_kernel, helper
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 from streamreg.kernels.decimals import BAND, END, START, read_decimals
 
 _GAPS, _ODD = range(2)  # What `read_numbers` counts: missing values, and cells that are not plain.
@@ -82,28 +82,46 @@ def read_numbers(
                     counts[j, _GAPS if is_gap else _ODD] += 1
 
 
+@kernel
+def total_sizes(before: Array, after: Array, columns: Array) -> Array:
+    """For each of `columns`, the bytes of all its cells and of their borders."""
+    sizes = np.zeros(len(columns), np.int64)
+    for row in range(len(before)):
+        for j in range(len(columns)):
+            sizes[j] += after[row, np.uint64(columns[j])] - before[row, np.uint64(columns[j])]
+    return sizes
+
+
 @borrowing_kernel
 def read_text(
     data: Array,
     before: Array,
     after: Array,
-    column: int,
-    offsets: Array,
+    columns: Array,
+    starts: Array,
     text: Array,
+    offsets: Array,
     present: Array,
 ) -> None:
-    """Fill the parts of an Arrow array of strings. An empty cell is `present` only in quotes."""
-    offsets[0] = size = 0
-    for i in range(len(before)):
-        row = np.uint64(i)
-        left = before[row, np.uint64(column)]
-        start, end = _unquoted(data, left, after[row, np.uint64(column)])
-        if end - start <= SPARE_BYTES and start + SPARE_BYTES <= len(data):
-            copy_bytes(text, size, data, start, SPARE_BYTES)  # A fixed size needs no call.
-        else:
-            copy_bytes(text, size, data, start, end - start)
-        size += end - start
-        offsets[np.uint64(i + 1)], present[row] = size, end > left + 1
+    """Fill the parts of an Arrow array of strings for each of `columns`.
+
+    Each has a row of `offsets` and of `present`, and the part of `text` that `starts` gives.
+    The first offsets must be zero. An empty cell is present only if it is in quotes.
+    """
+    for first in range(0, len(before), BAND):
+        for j in range(len(columns)):
+            own, column, base = np.uint64(j), np.uint64(columns[j]), starts[j]
+            size = offsets[own, first]
+            for i in range(first, min(first + BAND, len(before))):
+                row = np.uint64(i)
+                start, end = _unquoted(data, before[row, column], after[row, column])
+                if end - start <= SPARE_BYTES and start + SPARE_BYTES <= len(data):
+                    copy_bytes(text, base + size, data, start, SPARE_BYTES)  # Needs no call.
+                else:
+                    copy_bytes(text, base + size, data, start, end - start)
+                size += end - start
+                offsets[own, np.uint64(i + 1)] = size
+                present[own, row] = end > before[row, column] + 1
 
 
 @helper

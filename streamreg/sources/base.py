@@ -99,6 +99,10 @@ class Source(ABC):
         """The label of an ordered categorical's first level, which is its default reference."""
         return None
 
+    def padded_number(self, column: str) -> str | None:
+        """One of the first cells that is written with a leading zero, as in a postal code."""
+        return None
+
     @abstractmethod
     def pieces(self, reading: Reading) -> Iterator[Piece]:
         """The pieces in row order: the same ones each time, whatever the number of threads."""

@@ -145,5 +145,9 @@ class Reader(ABC):
         """As `Source.first_level`."""
         return None
 
+    def padded_number(self, column: str) -> str | None:
+        """As `Source.padded_number`."""
+        return None
+
     @abstractmethod
     def pieces(self, reading: Reading) -> Iterator[Piece]: ...

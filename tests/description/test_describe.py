@@ -232,3 +232,12 @@ def test_small_whole_numbers_are_counted_together_with_the_others(stray):
     found = streamreg.describe({"x": x, "again": x})
     expected = (len(values), "-3", counts.max())
     assert found.select("levels", "commonest", "commonest_rows").rows() == [expected] * 2
+
+
+def test_whole_numbers_with_leading_zeros_look_like_codes(tmp_path):
+    rows = "".join(f"{code},{code}.5,{int(code)}\n" for code in ["01067", "10115", "80331"] * 5)
+    (path := tmp_path / "data.csv").write_text("zip,size,count\n" + rows)
+    code, *others = streamreg.describe(path)["notes"]
+    assert "leading zeros, as in 01067" in code
+    assert others == [None, None]
+    assert streamreg.describe(path, categorical="zip")["notes"][0] is None

@@ -94,6 +94,10 @@ class FileSet(Source):
         stored = _partition_key(self._first, column) is None
         return self._first.first_level(column) if stored else None
 
+    def padded_number(self, column: str) -> str | None:
+        stored = _partition_key(self._first, column) is None
+        return self._first.padded_number(column) if stored else None
+
     def _kinds_of(self, column: str) -> Iterator[Kind | None]:
         if _partition_key(self._first, column) is None:
             for at, reader in enumerate(map(self._reader, self._filled)):

@@ -1,5 +1,6 @@
 """The cells of a block as columns, read by kernels. This is twice as fast as polars' parsers."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -35,7 +36,7 @@ class Cells:
     def of_csv(cls, text: bytes, separator: str, rows: int, width: int) -> Self | None:
         """The first `rows` tidy records, unless the text is not UTF-8."""
         data = np.frombuffer(text, np.uint8)
-        if (borders := _borders(text, separator.encode(), rows * width)) is None:
+        if (borders := _borders(data, separator.encode(), rows * width)) is None:
             return None
         return cls(data, borders[:-1].reshape(rows, width), borders[1:].reshape(rows, width))
 
@@ -46,9 +47,9 @@ class Cells:
         The keys at the positions `as_text` must have no number that a parser would respell.
         """
         data, respelled = np.frombuffer(text, np.uint8), np.zeros(keys, bool)
-        if (borders := _borders(text, b":,", 2 * rows * keys)) is None:
+        if (borders := _borders(data, b":,", 2 * rows * keys)) is None:
             return None
-        before, after = _allocate(2 * rows * keys, np.int32).reshape(2, rows, keys)
+        before, after = _allocate(np.int32, 2, rows, keys)
         are_flat = find_values(data, borders[1:].reshape(rows, -1), before, after, respelled)
         return cls(data, before, after) if are_flat and not respelled[as_text].any() else None
 
@@ -57,8 +58,10 @@ class Cells:
     ) -> list[Parsed]:
         """As `Syntax.parse` gives them."""
         chosen = [column for column, as_number in numeric.items() if as_number]
-        numbers = dict(zip(chosen, self.numbers(chosen, point, marker), strict=True))
-        return [self.text(c) if numbers.get(c) is None else numbers[c] for c in numeric]
+        found = dict(zip(chosen, self.numbers(chosen, point, marker), strict=True))
+        others = [column for column in numeric if found.get(column) is None]
+        found |= zip(others, map(_as_text, self.binary(others)), strict=True)
+        return [found[column] for column in numeric]
 
     def numbers(
         self, columns: list[int], point: str = ".", marker: str | None = None
@@ -67,7 +70,7 @@ class Cells:
         if not columns:
             return []
         rows, counts = len(self.before), np.zeros((len(columns), 2), np.int64)
-        numbers = _allocate(len(columns) * rows, np.float64).reshape(len(columns), rows)
+        numbers = _allocate(np.float64, len(columns), rows)
         kernels.read_numbers(
             self.data,
             self.before,
@@ -80,51 +83,62 @@ class Cells:
             counts,
         )
         return [
-            None if odd else _array(pa.float64(), ~np.isnan(own) if gaps else None, rows, own)
+            None if odd else _array(pa.float64(), rows, ~np.isnan(own) if gaps else None, own)
             for own, (gaps, odd) in zip(numbers, counts.tolist(), strict=True)
         ]
 
-    def binary(self, column: int) -> pa.Array:
-        """A column's cells without their quotes, and null where they have nothing at all."""
-        rows, most = len(self.before), int((self.after[:, column] - self.before[:, column]).sum())
-        offsets, present = _allocate(rows + 1, np.int64), np.empty(rows, bool)
-        text = _allocate(most + kernels.SPARE_BYTES, np.uint8)
-        kernels.read_text(self.data, self.before, self.after, column, offsets, text, present)
-        nulls = None if present.all() else present
-        return _array(pa.large_binary(), nulls, rows, offsets, text[: offsets[-1]])
+    def binary(self, columns: list[int]) -> list[pa.Array]:
+        """Each column's cells without their quotes, and null where they have nothing at all."""
+        if not columns:
+            return []
+        rows, chosen = len(self.before), np.array(columns, np.int64)
+        sizes = kernels.total_sizes(self.before, self.after, chosen) + kernels.SPARE_BYTES
+        starts, text = np.cumsum(sizes) - sizes, _allocate(np.uint8, sizes.sum())
+        offsets = _allocate(np.int64, len(columns), rows + 1)
+        offsets[:, 0], present = 0, _allocate(bool, len(columns), rows)
+        kernels.read_text(
+            self.data, self.before, self.after, chosen, starts, text, offsets, present
+        )
+        return [
+            _array(pa.large_binary(), rows, own_present, ends, text[start : start + ends[-1]])
+            for own_present, ends, start in zip(present, offsets, starts, strict=True)
+        ]
 
-    def text(self, column: int) -> Parsed:
-        cells = self.binary(column).view(pa.large_string())
-        if (np.frombuffer(cells.buffers()[2], np.uint8) == ord('"')).any():
-            return pl.Series(cells).str.replace_all('""', '"', literal=True)
-        return cells
+
+def _as_text(binary: pa.Array) -> Parsed:
+    cells = binary.view(pa.large_string())
+    if (np.frombuffer(cells.buffers()[2], np.uint8) == ord('"')).any():
+        return pl.Series(cells).str.replace_all('""', '"', literal=True)
+    return cells
 
 
-def _borders(text: bytes, separators: bytes, count: int) -> Array | None:
+def _borders(data: Array, separators: bytes, count: int) -> Array | None:
     """−1, and then where each of `count` cells ends; if the text is UTF-8 and has so many."""
-    data = np.frombuffer(text, np.uint8)
-    borders = _allocate(1 + count + kernels.SPARE_BORDERS, np.int32)
+    borders = _allocate(np.int32, 1 + count + kernels.SPARE_BORDERS)
     borders[0] = -1
     found = kernels.find_borders(data, separators[0], separators[-1], borders[1:])
-    return borders[: 1 + count] if found >= count and _is_utf8(text) else None
+    return borders[: 1 + count] if found >= count and _is_utf8(data) else None
 
 
-def _allocate(count: int, dtype: Any) -> Array:
+def _allocate(dtype: Any, *shape: int) -> Array:
     """Arrow's pool reuses a block's memory for the next, where numpy's would be faulted in anew."""
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+    buffer = pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.frombuffer(buffer, dtype).reshape(shape)
 
 
-def _array(type_: pa.DataType, present: Array | None, rows: int, *parts: Any) -> pa.Array:
-    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+def _array(type_: pa.DataType, rows: int, present: Array | None, *parts: Array) -> pa.Array:
+    validity = None
+    if present is not None and not present.all():
+        validity = pa.py_buffer(np.packbits(present, bitorder="little"))
     return pa.Array.from_buffers(type_, rows, [validity, *map(pa.py_buffer, parts)])
 
 
-def _is_utf8(text: bytes) -> bool:
-    if text.isascii():
-        return True
-    whole = _array(pa.large_string(), None, 1, np.array([0, len(text)], np.int64), text)
-    try:  # This is several times as fast as decoding it.
-        whole.validate(full=True)
+def _is_utf8(data: Array) -> bool:
+    """This is several times as fast as decoding, and other threads can run meanwhile."""
+    try:
+        if data.max(initial=0) >= 128:
+            ends = np.array([0, len(data)], np.int64)
+            _array(pa.large_string(), 1, None, ends, data).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True

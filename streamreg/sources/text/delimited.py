@@ -1,10 +1,13 @@
-"""CSV. polars parses tidy blocks; the csv module first rewrites any records that are not."""
+"""CSV. Only tidy records are parsed; the csv module first rewrites any that are not.
+
+`kernels.records.scan_records` says what tidy means.
+"""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -30,13 +33,14 @@ from streamreg.sources.text.reader import (
     Parsed,
     Syntax,
     TextReader,
+    whole_lines,
 )
 from streamreg.sources.text.unpacking import decode
 from streamreg.sources.typed import Header
 from streamreg.sources.values import as_series
 
-_WINDOW_BYTES = 2**9  # Rewritten after a tidy run. It doubles while the runs are shorter.
-_SHORT_RUN_BYTES = 2**12
+_WINDOW_BYTES = 2**9  # So much is rewritten after a tidy run, and more while the runs are short.
+_SHORT_RUN_BYTES = 2**12  # A block that is untidy so soon may well be untidy in every line.
 _WELL_QUOTED = r'(?: *"(?:[^"]|"")*+" *|(?! *")[^{0}]*+)'
 _TAIL_ROWS = 50  # Those that a last row is compared with, before the file is summed.
 
@@ -62,8 +66,7 @@ class CsvSyntax(Syntax):
 
     def _rejoin(self, text: bytes, line: int, final: bool) -> Cut | None:
         """The text, if only empty lines, line ends or runs of blanks keep it from being tidy."""
-        if not final:  # The last line may go on, and a CR at its end may be half of a CRLF.
-            text = text[: max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1]
+        text = text[: whole_lines(text, final)]
         lines = text.splitlines()
         if self.separator == BLANKS:
             lines = list(map(dialect.squeeze, lines))
@@ -77,7 +80,8 @@ class CsvSyntax(Syntax):
     def _mend(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         """Tidy runs pass as they are. The csv module, twenty times slower, gets what is between."""
         parts: list[bytes | memoryview] = []
-        starts, size, count, window = list[int](), 0, 0, _WINDOW_BYTES
+        starts: list[Sequence[int]] = []
+        size, count, window = 0, 0, _WINDOW_BYTES
         while True:
             run = self._scan(text, size, line + count)
             window = _WINDOW_BYTES if run.size > window else 2 * window
@@ -85,10 +89,10 @@ class CsvSyntax(Syntax):
             last, first_line = end >= len(text), line + count + run.line_count
             odd = self._rewrite(text[start:end], first_line, final and last, keep_empty)
             parts += [memoryview(text)[size:start], odd.rewritten or b""]
-            starts += [*run.lines, *odd.lines]
+            starts += [run.lines, odd.lines]
             size, count = start + odd.size, count + run.line_count + odd.line_count
             if last:
-                return Cut(size, count, starts, b"".join(parts))
+                return Cut(size, count, [*chain.from_iterable(starts)], b"".join(parts))
 
     def _scan(self, text: bytes, start: int, line: int) -> Cut:
         data = np.frombuffer(text, np.uint8, offset=start)
@@ -108,9 +112,10 @@ class CsvSyntax(Syntax):
             is_empty = not "".join(record.cells).strip()
             is_ragged = len(record.cells) != self.named and record.misfit(self.named)
             if is_empty or is_ragged:
-                if not final and index + LOOKAHEAD > len(rows):
+                following = rows[index : index + LOOKAHEAD]
+                if not (final or dialect.shows_what_follows(following)):
                     break  # It opens the next cut, where what follows it can be seen.
-                self._refuse_second_table(rows[index : index + LOOKAHEAD], line)
+                self._refuse_second_table(following, line)
             cells, start, used = record
             if used - start > 1:
                 self._check_quotes(b"".join(lines[start:used]), line + start)
@@ -121,7 +126,8 @@ class CsvSyntax(Syntax):
             elif is_ragged:
                 if record.label in self.notation.na_values:
                     continue
-                raise self._ragged(record, line + start)
+                lacks_line_end = not lines[used - 1].endswith((b"\n", b"\r"))
+                raise self._ragged(record, line + start, lacks_line_end)
             writer.writerow(cells[: self.named] + padding)
             starts.append(line + start)
         if final and used < len(lines):
@@ -144,11 +150,13 @@ class CsvSyntax(Syntax):
                 'end. A quote inside a quoted cell must be doubled ("").'
             )
 
-    def _ragged(self, record: Record, line: int) -> DataError:
+    def _ragged(self, record: Record, line: int, lacks_line_end: bool) -> DataError:
+        cause = f"If {self.separator!r} does not separate the fields, set separator"
+        if lacks_line_end and len(record.cells) < self.named:
+            cause = "It has no line end, so the file may be cut short or still being written"
         return DataError(
-            f"{self.place(line)}: the row {record.misfit(self.named)} If {self.separator!r} does "
-            "not separate the fields, set separator; to skip the row, "
-            f"list {record.label[:200]!r} in na_values."
+            f"{self.place(line)}: the row {record.misfit(self.named)} {cause}. "
+            f"To skip the row, list {record.label[:200]!r} in na_values."
         )
 
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:

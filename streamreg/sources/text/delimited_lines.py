@@ -18,7 +18,7 @@ from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File
 from streamreg.sources.records import Slots
 from streamreg.sources.text import dialect, totals
-from streamreg.sources.text.dialect import HEADER_ROWS, LOOKAHEAD, NA_MEANINGS, Record
+from streamreg.sources.text.dialect import HEADER_ROWS, NA_MEANINGS, Record
 from streamreg.sources.typed import Header
 
 Parsed = dict[str, Any] | Slots | str  # A record, or why the line is not one.
@@ -182,6 +182,6 @@ class CsvLines:
             self._after_gap.append(row)
             if start := dialect.second_table(self._after_gap, self._notation.missing):
                 raise DataError(f"{INPUT.name}, line {start.start + 1}: {dialect.SECOND_TABLE}")
-            if len(self._after_gap) == LOOKAHEAD or (row.filled > 1 and row.has_numbers):
+            if dialect.shows_what_follows(self._after_gap):
                 self._after_gap = None
         return False

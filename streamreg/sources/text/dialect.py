@@ -240,6 +240,11 @@ def second_table(after_gap: list[Record], missing: Container[str]) -> Record | N
     return None
 
 
+def shows_what_follows(after_gap: list[Record]) -> bool:
+    """Whether `second_table` needs no more rows than these."""
+    return len(after_gap) >= LOOKAHEAD or any(r.filled > 1 and r.has_numbers for r in after_gap)
+
+
 def _is_title(row: Record, below: list[Record]) -> bool:
     """Whether a row as wide as the table is outdone as a header by the first of those below."""
     if len(below) < 2:

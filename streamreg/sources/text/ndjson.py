@@ -34,6 +34,7 @@ from streamreg.sources.text.reader import (
     Syntax,
     TextPiece,
     TextReader,
+    whole_lines,
 )
 from streamreg.sources.text.unpacking import Text, decode
 from streamreg.sources.typed import Header
@@ -146,7 +147,7 @@ class NdjsonSyntax(Syntax):
         )
 
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
-        size = len(text) if final else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        size = whole_lines(text, final)
         if size >= KERNEL_BYTES and (rows := count_objects(np.frombuffer(text, np.uint8, size))):
             return Cut(size, rows, range(line, line + rows))
         lines = text[:size].splitlines()
@@ -160,7 +161,7 @@ class NdjsonSyntax(Syntax):
             if columns := _parse_flat(data, len(block.lines), wanted):
                 return columns
         typed = [pl.Float64 if plain else pl.String for plain in numeric.values()]
-        # As text from polars, JSON's own numbers would have a point among decimal commas.
+        # With decimal commas polars cannot serve: it would spell JSON's own numbers with a point.
         for types in (typed, [pl.String] * len(keys)) if self.decimal == "." else ():
             try:
                 frame = pl.read_ndjson(data, schema=dict(zip(keys, types, strict=True)))
@@ -199,26 +200,20 @@ class PieceWithBags:
     notation: Notation
 
     def chunks(self) -> Iterator[Chunk]:
-        syntax, block = self.piece.syntax, self.piece.block
+        piece = self.piece.loaded()
+        syntax, block = piece.syntax, piece.block
         assert isinstance(syntax, NdjsonSyntax)
-        if block.extent and block.data is None:
-            block = replace(block, data=next(syntax.file.read_ranges([block.extent])))
-            syntax.file.check_unchanged()
-        place = partial(_place_of_row, syntax, block)
+        place = partial(syntax.place_of_row, block.lines)
         bags = {
             (name, Kind.BAG): as_column(
                 syntax.values(block, key), name, Kind.BAG, self.notation, place
             )
             for name, key in self.keys.items()
         }
-        for chunk in replace(self.piece, block=block).chunks():
-            start = chunk.first_row - self.piece.first_row
+        for chunk in piece.chunks():
+            start = chunk.first_row - piece.first_row
             own = {key: column[start : start + chunk.rows] for key, column in bags.items()}
             yield replace(chunk, columns={**chunk.columns, **own})
-
-
-def _place_of_row(syntax: Syntax, block: Block, row: int) -> str:
-    return syntax.place(block.lines[row])
 
 
 class NdjsonReader(TextReader):
@@ -273,7 +268,7 @@ class NdjsonReader(TextReader):
     def kind(self, column: str) -> Kind | None:
         key = self._keys[self.header.position(column)]
         held = {type(record.get(key)) for record in self._objects} - {type(None)}
-        if held and held <= {str, bool}:  # Numbers are text here.
+        if held and held <= {str, bool}:  # The head's numbers were kept as text.
             return super().kind(column)
         if not (values := self._first_values(key)):
             return None

@@ -1,13 +1,14 @@
 """What CSV and NDJSON share: a stream of bytes cut into blocks of records, and kinds from cells."""
 
 import codecs
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -25,10 +26,12 @@ Parsed: TypeAlias = "pl.Series | pa.Array"
 
 BLOCK_BYTES = 2**23
 LONGEST_RECORD = 2**24
-KERNEL_BYTES = 2**15  # Less than this is cut in Python before a kernel has been loaded.
+KERNEL_BYTES = 2**15  # Python cuts less than this in the time that it takes to load a kernel.
 HEAD_BYTES = 2**18
 HEAD_ROWS = 1000
 SEARCHED_BLOCKS = 16  # How far to read on for something that the file may well lack.
+
+_PADDED = re.compile(r"0[0-9]{2,}")
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,19 @@ class Cut:
     rewritten: bytes | None = None  # A tidy form of them, if they are not tidy as they stand.
 
 
+def whole_lines(text: bytes, final: bool) -> int:
+    """The size of the lines that are surely complete. A CR at the end may be half of a CRLF."""
+    return len(text) if final else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+
+
 class Syntax(ABC):
     """How a format's text is cut into records and cells. It travels with each piece."""
 
     file: File
 
     @abstractmethod
-    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut: ...
+    def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
+        """`text` starts at this `line` of the file, and reaches its end if `final`."""
 
     @abstractmethod
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
@@ -72,6 +81,9 @@ class Syntax(ABC):
     def place(self, line: int) -> str:
         return f"{self.file.name}, line {line}"
 
+    def place_of_row(self, lines: Sequence[int], row: int) -> str:
+        return self.place(lines[row])
+
 
 @dataclass(frozen=True)
 class Field:
@@ -79,7 +91,7 @@ class Field:
 
     position: int
     notation: Notation
-    plain: bool  # Whether it is wanted only as numbers, which a typed parse may give at once.
+    numeric: bool  # Whether it is wanted only as numbers, which the parser may then give at once.
 
     def is_clean(self, cells: Parsed, kind: Kind) -> bool:
         """Whether they can go into a chunk as they are, which spares text two copies."""
@@ -96,56 +108,57 @@ class TextPiece:
     reading: Reading
     fields: dict[str, Field]
 
+    def loaded(self) -> Self:
+        """The piece with its text, which must be read again if it was sent to another process."""
+        if self.block.data is not None:
+            return self
+        assert self.block.extent
+        (data,) = self.syntax.file.read_ranges([self.block.extent])
+        self.syntax.file.check_unchanged()
+        return replace(self, block=replace(self.block, data=data))
+
     def chunks(self) -> Iterator[Chunk]:
-        file, lines, data = self.syntax.file, self.block.lines, self.block.data
-        if data is None:
-            assert self.block.extent
-            with file.open() as handle:
-                data = file.read_at(handle, *self.block.extent)
-            file.check_unchanged()
-        numeric: dict[int, bool] = {}
-        for field in self.fields.values():
-            numeric[field.position] = numeric.get(field.position, True) and field.plain
-        parsed = self.syntax.parse(self.block, data, numeric) if numeric else []
-        cells = dict(zip(numeric, parsed, strict=True))
-        columns, odd = {}, list[OddCells]()
-        for name, kind in self.reading.columns:
-            field = self.fields[name]
-            if field.is_clean(cells[field.position], kind):
-                columns[name, kind] = cells[field.position]
-                continue
-            series = as_series(cells[field.position])
-            if series.dtype == pl.String:
-                notation = field.notation.for_chunk(self.reading)
-                series = clean(series.alias(name), kind, notation, self._place_in(lines))
-                odd += notation.odd or ()
-            else:
-                series = field.notation.without_sentinels(series)
-            columns[name, kind] = series.to_arrow()
+        data, lines = self.loaded().block.data, self.block.lines
+        assert data is not None
+        odd: list[OddCells] = []
+        columns, notes = self._columns(data, odd), self.syntax.notes(data)
         step = self.reading.chunk_rows or 2 * chunk_rows(self.reading)
-        notes = self.syntax.notes(data)
         for start in range(0, len(lines), step):
             own, first_row = lines[start : start + step], self.first_row + start
             part = {key: column.slice(start, len(own)) for key, column in columns.items()}
-            yield Chunk(part, len(own), file.number, first_row, self._place_in(own), notes, odd)
+            place = partial(self.syntax.place_of_row, own)
+            yield Chunk(part, len(own), self.syntax.file.number, first_row, place, notes, odd)
             odd = []  # They are the whole block's, and count once.
 
-    def _place_in(self, lines: Sequence[int]) -> partial[str]:
-        return partial(_place_of_row, self.syntax, lines)
-
-
-def _place_of_row(syntax: Syntax, lines: Sequence[int], row: int) -> str:
-    return syntax.place(lines[row])
+    def _columns(self, data: bytes, odd: list[OddCells]) -> dict[tuple[str, Kind], pa.Array]:
+        """Parsed and cleaned. A lenient reading adds the cells that do not fit to `odd`."""
+        numeric: dict[int, bool] = {}
+        for field in self.fields.values():  # Two spellings of a name may mean one position.
+            numeric[field.position] = numeric.get(field.position, True) and field.numeric
+        parsed = self.syntax.parse(self.block, data, numeric) if numeric else []
+        by_position = dict(zip(numeric, parsed, strict=True))
+        columns, place = {}, partial(self.syntax.place_of_row, self.block.lines)
+        for name, kind in self.reading.columns:
+            field = self.fields[name]
+            cells, notation = by_position[field.position], field.notation.for_chunk(self.reading)
+            if field.is_clean(cells, kind):
+                columns[name, kind] = cells
+            elif (series := as_series(cells)).dtype == pl.String:
+                columns[name, kind] = clean(series.alias(name), kind, notation, place).to_arrow()
+                odd += notation.odd or ()
+            else:
+                columns[name, kind] = notation.without_sentinels(series).to_arrow()
+        return columns
 
 
 class TextReader(Reader):
-    """A subclass reads the head, and from it sets these and `header`."""
+    """A subclass reads the head, and from it sets `header` and the attributes below."""
 
     syntax: Syntax
     start: tuple[int, int]  # The offset and line of the first record.
     sample: list[list[str]]  # The head's rows, trimmed.
     head_is_all: bool
-    swelling = 1  # Blocks are this much smaller, for a format whose parsed rows take more room.
+    expansion = 1  # A format whose rows grow so many times when parsed gets smaller blocks.
 
     def open(self) -> AbstractContextManager[Text]:
         return open_text(self.file, self.settings.encoding)
@@ -181,7 +194,7 @@ class TextReader(Reader):
         )
 
     def blocks(self, keep_empty: bool = False) -> Iterator[Block]:
-        (offset, line), data, most = self.start, b"", BLOCK_BYTES // self.swelling
+        (offset, line), data, most = self.start, b"", BLOCK_BYTES // self.expansion
         with self.open() as text:
             text.stream.read(offset)
             while data or not text.at_end:
@@ -206,6 +219,9 @@ class TextReader(Reader):
 
     def head_cells(self, position: int) -> list[str]:
         return [row[position] for row in self.sample if position < len(row)]
+
+    def padded_number(self, column: str) -> str | None:
+        return next(filter(_PADDED.fullmatch, self.head_cells(self.header.position(column))), None)
 
     def _all_cells(self, position: int) -> Iterator[pl.Series]:
         for block in self.blocks():
@@ -255,7 +271,7 @@ class TextReader(Reader):
         return sum(not is_number(cell) for cell in {*cells} - self.notation.missing) == 1
 
     def _day_first(self, position: int) -> bool | None:
-        """Settled by the head, or else by reading on."""
+        """Whether a column's dates have the day first. It reads on if the head does not tell."""
         head = pl.Series(self.head_cells(position), dtype=pl.String)
         if (order := dates.day_comes_first(head)) is not None:
             return order

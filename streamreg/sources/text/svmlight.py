@@ -21,7 +21,15 @@ from streamreg.sources.base import Kind, Reading
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File
 from streamreg.sources.text.cells import Cells
-from streamreg.sources.text.reader import HEAD_ROWS, Block, Cut, Field, Syntax, TextReader
+from streamreg.sources.text.reader import (
+    HEAD_ROWS,
+    Block,
+    Cut,
+    Field,
+    Syntax,
+    TextReader,
+    whole_lines,
+)
 from streamreg.sources.typed import Header
 
 COLUMNS = ("label", FEATURES)
@@ -85,7 +93,7 @@ def _numbers(values: Cells, offsets: Array) -> pa.Array:
     (plain,) = values.numbers([0])
     if plain is not None and not plain.null_count:
         return plain
-    words = _decoded(values.binary(0), offsets)
+    words = _decoded(values.binary([0])[0], offsets)
     numbers = pl.Series(words).cast(pl.Float64, strict=False)
     for index in numbers.is_null().arg_true().head(1):
         word = words[index].as_py().encode()
@@ -129,7 +137,7 @@ class SvmlightSyntax(Syntax):
     file: File
 
     def cut(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
-        size = len(text) if final else text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1
+        size = whole_lines(text, final)
         whole = text[:size]
         rewritten = None if b"\n" in whole else whole.replace(b"\r", b"\n")
         is_row = _are_rows(rewritten or whole) if size else np.empty(0, bool)
@@ -146,7 +154,7 @@ class SvmlightSyntax(Syntax):
 
 
 class SvmlightReader(TextReader):
-    swelling = 4
+    expansion = 4
 
     def __init__(self, file: File, settings: Settings) -> None:
         super().__init__(file, settings)

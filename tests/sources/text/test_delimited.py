@@ -167,6 +167,13 @@ def test_broken_rows_are_refused_whichever_columns_are_read(
         read(path, {"x": Kind.NUMBER})
 
 
+def test_a_file_that_ends_in_the_middle_of_a_row(read, write):
+    with pytest.raises(DataError, match=r"line 5: the row has 2 fields.*may be cut short"):
+        read(write(TIDY + "4,b"))
+    with pytest.raises(DataError, match=r"line 5: the row has 2 fields.*set separator"):
+        read(write(TIDY + "4,b\n"))
+
+
 @pytest.mark.parametrize("before", [0, 2])
 def test_rows_longer_than_the_header_are_not_taken_for_it(before, read, write):
     with pytest.raises(DataError, match=f"line {before + 2}: the row has 3 fields"):
