@@ -14,7 +14,7 @@ _DATE = (
     rf"|{_MONTH}(?P<lead>[-/ ]|\. )\d\d?(?P<comma>[-/ ]|, )\d{{4}})"
 )
 _TIME = (
-    r"(?:(?P<gap>T|,? )\d\d?:\d\d(?P<seconds>:\d\d(?:\.\d+)?)?(?P<half> ?[ap]m)?"
+    r"(?:(?P<gap>T|,? )\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<half> ?[ap]m)?"
     r"(?:(?P<utc> ?(?:UTC|GMT|Z))|(?P<offset> ?)[-+]\d\d(?::?\d\d)?)?)?"
 )
 _WHOLE_MONTH = rf"\d{{4}}(?P<then_month>[-/])(?:0[1-9]|1[0-2])|{_MONTH}(?P<then_year>[- ])\d{{4}}"
@@ -45,7 +45,8 @@ def format_of(cell: str, day_first: bool) -> str | None:
         date = ("%A, " if "," in match["weekday"] else "%A ") + date
     if not match["gap"]:
         return date
-    clock = ("%I:%M" if match["half"] else "%H:%M") + (":%S%.f" if match["seconds"] else "")
+    clock = ("%I:%M" if match["half"] else "%H:%M") + (":%S" if match["seconds"] else "")
+    clock += "%.f" if match["fraction"] else ""  # With it, polars is six times as slow.
     half = match["half"][:-2] + "%p" if match["half"] else ""
     zone = match["utc"] or ("" if match["offset"] is None else match["offset"] + "%#z")
     return date + match["gap"] + clock + half + zone
@@ -53,7 +54,9 @@ def format_of(cell: str, day_first: bool) -> str | None:
 
 def parse(cells: pl.Series, format: str) -> pl.Series:
     """Timestamps in UTC, with null where a cell is not in this format."""
-    parsed = cells.str.to_datetime(_FIRST_YEAR.sub("", format), time_unit="us", strict=False)
+    # ISO dates are parsed sooner than they are looked up among those that have been.
+    plain, cache = _FIRST_YEAR.sub("", format), not format.startswith("%Y-%m-%d")
+    parsed = cells.str.to_datetime(plain, time_unit="us", strict=False, cache=cache)
     parsed = parsed.dt.replace_time_zone(None)  # Offsets have been converted to UTC already.
     if first_year := _FIRST_YEAR.search(format):
         centuries = (int(first_year[1]) + 99 - parsed.dt.year()) // 100

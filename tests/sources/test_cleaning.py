@@ -118,3 +118,12 @@ def test_the_first_year_of_two_digit_years():
     cells = ["1/13/24", "1/13/25", "1/13/70"]
     assert years(cells, date_format="%m/%d/%y[1925]") == [2024, 1925, 1970]
     assert years(cells, date_format="%m/%d/%y[2000]") == [2024, 2025, 2070]
+
+
+def test_fractions_of_a_second_of_any_length_share_a_column():
+    fractions = ["", ".5", ".25", ".125", ".1234", ".123456", ".123456789"]
+    for first in range(len(fractions)):
+        own = fractions[first:] + fractions[:first]
+        cells = pl.Series([f"2024-01-02 03:04:05{fraction}" for fraction in own])
+        found = clean(cells, Kind.DATE, Notation(), str).dt.microsecond()
+        assert found.to_list() == [int(fraction[1:7].ljust(6, "0")) for fraction in own]
