@@ -36,10 +36,9 @@ class Hasher:
         codes, values = np.empty(starts[-1], np.int32), allocate(1, starts[-1])[0]
         slots, labels = np.empty((len(self.products), count), np.int32), recipe.inputs("labels")
         for own, names in zip(slots, self.products, strict=True):
-            first, *others = (
-                self._labels(name, inputs[name], marks) if name in labels else self.salts[name]
-                for name in names
-            )
+            first, *others = (self._labels(n, inputs[n], marks) for n in names if n in labels)
+            # Each is added to an array, in which a sum wraps round as it does in the kernels.
+            others += [self.salts[name] for name in names if name not in labels]
             kernels.find_slots(sum(others, first), self.bits, own)
         kernels.put_slots(slots, starts, codes, values)
         for at, names in enumerate(self.products):
