@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from streamreg.cli.command import Options, add_command
 from streamreg.cli.flags import add_settings, given_settings, split_lists
-from streamreg.cli.models import Options, add_command
 from streamreg.settings import ONLINE
 
 
@@ -21,7 +21,11 @@ def add_commands(commands: Any) -> None:
 
 
 def stream(options: Options) -> None:
-    """Predict each NDJSON, CSV or svmlight record on standard input, then learn from it."""
-    from streamreg.online.stream.loop import serve  # Here, so that --help loads no numba or polars.
+    """Predict each NDJSON, CSV or svmlight record on standard input, then learn from it.
+
+    example:
+      streamreg stream --target fare --model live.json < trips.ndjson
+    """
+    from streamreg.online.stream.loop import serve
 
     serve(options.model, split_lists(options.keep), options.metrics, given_settings(options))
