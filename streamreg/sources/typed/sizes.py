@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from streamreg.sources.bags import entry_types, parts_of
-from streamreg.sources.base import Reading
+from streamreg.sources.base import Kind, Reading
 from streamreg.sources.typed.conversion import PLAIN_NUMBERS, Stored
 
 _CHUNK_VALUES = 2**21
@@ -18,11 +18,14 @@ def chunk_rows(reading: Reading) -> int:
     """Rows for up to 16 MB of values, or 4 MB if they get copied; and a column must fit the cache.
 
     Each column of a chunk has a fixed cost, so a wide table gets up to 32 MB rather than few rows.
+    Plain numbers that are not copied are read a tile at a time, so their columns may be longer.
     """
     width = max(len(reading.columns), 1)
     values = _CHUNK_VALUES // 4 if reading.copied else _CHUNK_VALUES
-    rows = max(values // width, min(4096, 2 * _CHUNK_VALUES // width))
-    return reading.chunk_rows or max(min(rows, 2**16, reading.memory // (64 * width)), 1)
+    is_plain = all(kind in (Kind.NUMBER, Kind.SINGLE) for _, kind in reading.columns)
+    fewest, most = (2**13, 2**18) if is_plain and not reading.copied else (2**12, 2**16)
+    rows = max(values // width, min(fewest, 2 * _CHUNK_VALUES // width))
+    return reading.chunk_rows or max(min(rows, most, reading.memory // (64 * width)), 1)
 
 
 def rows_that_fit(rows: int, columns: Iterable[Stored], reading: Reading) -> int:
