@@ -15,6 +15,7 @@ Factor = tuple[Array, int]  # The rows' codes, and where its levels start among 
 Factors = tuple[Factor, ...]  # A kernel is compiled for each number of them, to unroll its loops.
 
 _BAND = 256  # Rows that stay in the cache while each column visits them.
+_PLACES = 256  # In the hash table of `find_cells`.
 
 
 @helper
@@ -186,6 +187,38 @@ def _row(factors: Factors, i: int, vectors: Array) -> Any:
     for f in range(1, len(factors)):
         total = total + simd.get(vectors, _slot(factors[f], i), 0)
     return total
+
+
+@kernel
+def find_cells(factors: Factors, starts: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Join the rows of a group that share all their levels, and drop the groups left with one.
+
+    Returns a row of each cell, the cells' weights, and their `starts`. Only the latest cell at each
+    place of a small hash table is remembered, so a few that could be joined are not.
+    """
+    count, latest = len(factors[0][0]), np.zeros(_PLACES, np.int64)
+    rows, sums, new_starts = np.empty(count, np.uint32), np.empty(count), np.zeros_like(starts)
+    cells = groups = 0
+    for g in range(max(len(starts) - 1, 1)):
+        first, end = (starts[g], starts[g + 1]) if len(starts) > 1 else (0, count)
+        for i in range(first, end):
+            place = np.uint64(0)
+            for factor in factors:
+                place = (place + _slot(factor, i)) % np.uint64(_PLACES)
+            cell = latest[place]
+            same = new_starts[groups] <= cell < cells
+            for factor in factors:
+                same = same and _slot(factor, rows[np.uint64(cell)]) == _slot(factor, i)
+            if not same:
+                latest[place], rows[cells], sums[cells] = cells, i, 0.0
+                cell, cells = cells, cells + 1
+            sums[np.uint64(cell)] += _weight(weights, i)
+        if len(starts) > 1 and cells > new_starts[groups] + 1:
+            groups += 1
+            new_starts[groups] = cells
+        elif len(starts) > 1:
+            cells = new_starts[groups]
+    return rows[:cells], sums[:cells], new_starts[: groups + 1].copy()
 
 
 @borrowing_kernel

@@ -19,13 +19,13 @@ def filling_within(task: Task, within: Within, terms: int) -> Filling:
     """In the estimate's directions. `terms` counts the effects too."""
     panel, rows = within.panel, within.panel.census.rows
     if not (clusters := panel.copy.clusters):
-        squares = sum(g @ g.T for g in panel.map(partial(_gradients, within)))
+        squares = sum(panel.map(partial(_squares, within)))
         return Filling.robust(task, np.asarray(squares), rows, terms)
 
     sizes, width = [panel.copy.sizes[row] for row in clusters], within.estimate.root.shape[1]
 
     def add(block: Block, sums: Array) -> None:
-        counted = np.vstack([_gradients(within, block), np.ones(len(block))])
+        counted = _gradients(within, block)
         for row, start in zip(clusters, [0, *sizes], strict=False):
             panels.add_by_level(counted, UNWEIGHTED, (block.codes[row], start), sums)
 
@@ -42,11 +42,19 @@ def filling_within(task: Task, within: Within, terms: int) -> Filling:
 
 
 def _gradients(within: Within, block: Block) -> Array:
-    left, found = within.left_of(block), within.estimate
-    residuals = found.residual @ left
-    gradients: Array = found.directions.T @ left
-    gradients *= residuals * block.weights if len(block.weights) else residuals
-    return gradients
+    """A row for each direction, and then a row of ones, whose sums count the rows."""
+    found = within.estimate
+    values: Array = np.vstack([found.directions.T, found.residual]) @ within.left_of(block)
+    if len(block.weights):
+        values[-1] *= block.weights
+    values[:-1] *= values[-1]
+    values[-1] = 1.0
+    return values
+
+
+def _squares(within: Within, block: Block) -> Array:
+    gradients = _gradients(within, block)[:-1]
+    return np.asarray(gradients @ gradients.T)
 
 
 def _by_both(within: Within) -> Array:
@@ -57,7 +65,7 @@ def _by_both(within: Within) -> Array:
     def spooled(block: Block) -> Spool:
         codes, spool = block.codes, Spool(file, seed=0)
         pairs = codes[first].astype(np.uint64) << np.uint64(32) | codes[second].astype(np.uint64)
-        spool.update(Rows.of(_gradients(within, block), codes[:0], UNWEIGHTED, pairs))
+        spool.update(Rows.of(_gradients(within, block)[:-1], codes[:0], UNWEIGHTED, pairs))
         spool.flush()
         return spool
 

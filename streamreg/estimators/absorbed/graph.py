@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamreg.estimators.absorbed.matrix import Matrix
 from streamreg.estimators.absorbed.panel import Block, Panel
 from streamreg.estimators.absorbed.preconditioner import Preconditioner
 from streamreg.kernels import panels
@@ -40,7 +41,9 @@ def project(
 
     It starts from an `earlier` solution, if there is one.
     """
-    preconditioner = Preconditioner(panel, bool(earlier and earlier.badly_connected))
+    matrix, preconditioner = Matrix(panel), Preconditioner(panel)
+    if earlier and earlier.badly_connected:
+        _prepare_for_many_iterations(matrix, preconditioner)
     effects = earlier.effects.copy() if earlier else np.zeros((count, panel.slots))
     norm, converged = np.empty(count), True
     for first in range(0, count, LANES):
@@ -48,7 +51,9 @@ def project(
         add = partial(_add_sums, values, some, effects[some] if earlier else None)
         sums, width = panel.total(add, panel.slots + 2, LANES), len(effects[some])
         gradient, (squares, left) = sums[:-2], sums[-2:]
-        move, done = _minimize(panel, preconditioner, gradient, left, tolerance, FLOOR**2 * squares)
+        move, done = _minimize(
+            matrix, preconditioner, gradient, left, tolerance, FLOOR**2 * squares
+        )
         effects[some] += move.T[:width]
         norm[some], converged = np.sqrt(squares[:width]), converged and done
     return Projection(effects, norm, converged, preconditioner.factored)
@@ -72,7 +77,7 @@ def _squares(columns: Array, weights: Array) -> Array:
 
 
 def _minimize(
-    panel: Panel,
+    matrix: Matrix,
     preconditioner: Preconditioner,
     residual: Array,
     left: Array,
@@ -87,7 +92,7 @@ def _minimize(
         active = error > tolerance**2 * left + floor
         if not active.any():
             return solution, True
-        product = panel.total(partial(_add_product, direction), panel.slots, LANES)
+        product = matrix.times(direction)
         step = _ratio(error, _dots(direction, product), active)
         panels.add_scaled(solution, step[None], direction, solution)
         panels.add_scaled(residual, -step[None], product, residual)
@@ -96,7 +101,7 @@ def _minimize(
         error = _dots(residual, descent)
         slow = iteration >= _TRIAL_ITERATIONS and (_LEAST_GAIN * error > previous)[active].any()
         if slow and not preconditioner.factored:
-            preconditioner.factor()
+            _prepare_for_many_iterations(matrix, preconditioner)
             direction[:] = preconditioner(residual)
             error = _dots(residual, direction)
         else:
@@ -104,9 +109,9 @@ def _minimize(
     return solution, False
 
 
-def _add_product(vectors: Array, block: Block, sums: Array) -> None:
-    if block.factors:
-        panels.add_product(block.factors, block.starts, block.weights, vectors, sums)
+def _prepare_for_many_iterations(matrix: Matrix, preconditioner: Preconditioner) -> None:
+    matrix.condense()
+    preconditioner.factor(matrix.panel)
 
 
 def _dots(a: Array, b: Array) -> Array:

@@ -126,7 +126,8 @@ class Panel:
                 add(self._load(block), sums)
             return sums
 
-        repaid = self.census.rows // (_ROWS_PER_SUM * shape[0] + 1)
+        rows = sum(block.run.codes.shape[1] for block in self.blocks)
+        repaid = rows // (_ROWS_PER_SUM * shape[0] + 1)
         count = min(1 << max(1, repaid.bit_length() - 1), _MOST_SHARES, len(self.blocks))
         shares = self.pool.in_order(share, [self.blocks[at::count] for at in range(count)])
         return reduce(np.ndarray.__iadd__, shares)
@@ -142,6 +143,21 @@ class Panel:
         stored, figures = zip(*self.map(store), strict=True)
         blocks = [own._replace(working=new) for own, new in zip(self.blocks, stored, strict=True)]
         return replace(self, blocks=blocks), np.array(figures)
+
+    def condensed(
+        self, cells_of: Callable[[Block], tuple[Array, Array, Array]], without: Sequence[int]
+    ) -> Self:
+        """Just some rows of each block, with new weights and starts, and `without` some factors."""
+        file = SpoolFile()
+
+        def condense(shelved: _Shelved) -> _Shelved:
+            rows, weights, starts = cells_of(block := self._load(shelved))
+            run = Table(weights[None], block.codes.take(rows, axis=1)).stored(file)
+            slots = {row: slot for row, slot in shelved.first_slots.items() if row not in without}
+            return _Shelved(run, slots, starts, shelved.first, working=run.floats)
+
+        spans = {row: span for row, span in self.spans.items() if row not in without}
+        return replace(self, spans=spans, blocks=list(self.pool.map(condense, self.blocks)))
 
     def by_factor(self, of_groups: Array, of_slots: Array) -> list[Array]:
         """A value for each level of each absorbed factor."""

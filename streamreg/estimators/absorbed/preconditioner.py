@@ -24,19 +24,17 @@ Edges = tuple[Array, Array, Array]  # The lower end of each, its upper end, and 
 
 FEW_LEVELS = 100  # Such a factor costs few iterations, however it is connected.
 # A graph with more edges than both of these is sampled, as factoring takes 200 bytes for each.
-LEAST_EDGES, _EDGES_PER_LEVEL = 1 << 19, 4
+LEAST_EDGES, _EDGES_PER_LEVEL = 1 << 19, 6
 _BATCH_EDGES = 1 << 17
 
 
 class Preconditioner:
-    def __init__(self, panel: Panel, factored: bool) -> None:
-        self._panel, self.factored = panel, False
+    def __init__(self, panel: Panel) -> None:
+        self.factored = False
         sums = panel.total(_add_diagonal, panel.slots, 3)
         self._ungrouped, diagonal = sums[:, 2].copy(), sums[:, 0] + sums[:, 2]
         self._scales = np.divide(1.0, diagonal, out=np.zeros(panel.slots), where=diagonal > 0)
         self._parts: list[tuple[Any, Array, Array]] = []  # A factorization, its slots and signs.
-        if factored:
-            self.factor()
 
     def __call__(self, vectors: Array) -> Array:
         result: Array = vectors * self._scales[:, None]
@@ -46,8 +44,9 @@ class Preconditioner:
                     own[slots] += signs * factor.solve(signs * vector[slots])
         return result
 
-    def factor(self) -> None:
-        panel, self.factored = self._panel, True
+    def factor(self, panel: Panel) -> None:
+        """From the same panel as before, or from its cells."""
+        self.factored = True
         spans = {row: np.r_[span] for row, span in panel.spans.items()}
         large = {row: slots for row, slots in spans.items() if len(slots) > FEW_LEVELS}
         for row, slots in large.items():

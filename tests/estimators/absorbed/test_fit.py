@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import streamreg
 from streamreg.errors import DataError, UsageError
-from streamreg.estimators.absorbed import graph, panel, poisson, preconditioner, within
+from streamreg.estimators.absorbed import graph, matrix, panel, poisson, preconditioner, within
 from tests.tables import assert_same_fit, values
 from tests.wages import wages
 
@@ -70,6 +70,7 @@ def test_equals_a_fit_on_dummies(seed, islands, moves, effects, block_rows, larg
         if large:
             patch.setattr(preconditioner, "FEW_LEVELS", 1)
             patch.setattr(within, "SMALL_PRODUCTS", 0)
+            patch.setattr(matrix, "MOST_DENSE", 8)
         model = streamreg.fit(table, **MODEL | {"absorb": effects}, weights="w")
     assert model.converged
     assert (model.rows, model.statistics["singletons"]) == (len(kept), len(table) - len(kept))
@@ -171,6 +172,31 @@ def test_a_badly_connected_graph_takes_few_iterations(monkeypatch, absorb):
     model = streamreg.fit(table, target="y", absorb=absorb, features="x")
     assert model.converged
     assert model.coef == pytest.approx({"x": 2})
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("block_rows", [4, 60])
+@pytest.mark.parametrize("others", [[], ["year"], ["year", "industry", "batch"]])
+@pytest.mark.parametrize("most_dense", [0, 12])
+def test_cells_give_the_products_of_the_rows(monkeypatch, weights, block_rows, others, most_dense):
+    """The smaller blocks leave some workers too large to be eliminated."""
+    monkeypatch.setattr(panel, "BLOCK_ROWS", block_rows)
+    monkeypatch.setattr(matrix, "MOST_DENSE", most_dense)
+    monkeypatch.setattr(matrix, "ROWS_PER_CELL", 0)
+    project, products = within.project, []
+
+    def comparing(rows, *arguments):
+        vectors, own = np.random.default_rng(0).normal(size=(rows.slots, 4)), matrix.Matrix(rows)
+        products.append(own.times(vectors))
+        own.condense()
+        assert own.panel is not rows
+        products.append(own.times(vectors))
+        return project(rows, *arguments)
+
+    monkeypatch.setattr(within, "project", comparing)
+    absorb = ["worker", "firm", *others]
+    streamreg.fit(wages(40, 20, moves=0.3), **MODEL | {"absorb": absorb}, weights=weights)
+    assert_allclose(products[1], products[0], atol=1e-11)
 
 
 @pytest.mark.parametrize(("module", "limit"), [(graph, "MOST_ITERATIONS"), (poisson, "MOST_STEPS")])
