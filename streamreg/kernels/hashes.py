@@ -87,9 +87,9 @@ def is_plain(labels: Labels, i: int) -> bool:
 
 @borrowing_kernel
 def hash_labels(labels: Labels, chosen: Array, salt: int, normalized: bool, out: Array) -> bool:
-    """Hash the `chosen` labels, or if that is empty all, and say whether none got zero.
+    """Hash the `chosen` labels, or if that is empty all. Returns whether every one has a hash.
 
-    An empty label does; as does one that is not plain, unless they are `normalized` already.
+    Zero stands for none: for an empty label, or for one that is not plain and not `normalized`.
     """
     complete, text = True, labels[0][labels[1][0] : labels[1][-1]]
     normalized = normalized or (len(text) < 64 * len(out) and _is_all_plain(text))

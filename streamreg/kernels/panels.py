@@ -1,7 +1,7 @@
 """Loops over the rows of a panel and the levels of its absorbed factors.
 
 The rows from starts[g] to starts[g + 1] are a group: they share a level of the factor that is
-eliminated. Empty `weights` are all one. `estimators.absorbed.graph` defines S.
+eliminated. Empty `weights` are all one. `estimators.absorbed.graph` defines D, W and S.
 """
 
 from typing import Any

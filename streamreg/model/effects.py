@@ -14,7 +14,7 @@ from streamreg.terms.rows import Rows
 
 
 class Effect(msgspec.Struct, frozen=True, eq=False):
-    """For each level of one entry of `absorb`. Over the training rows, `values` average zero."""
+    """One entry of `absorb`: each level's effect and rows. Over the rows, effects average zero."""
 
     values: Array
     rows: Array

@@ -44,7 +44,7 @@ class Grouping:
         return [self._indexed.index(product) - self.size for product in self.products]
 
     def look_up(self, cells: Cells, marks: Marks, levels: Sequence[Levels]) -> list[Lookup]:
-        """For each column. `levels` is an encoder's."""
+        """Look up each of the columns in an encoder's `levels`, and mark their gaps."""
         lookups, blank = [], BLANK if self.keeps_gaps else None
         for at, name in enumerate(self.columns, -self.size):
             lookups.append(levels[at].look_up(cells.get(name, as_label=True), blank, marks.chosen))

@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from itertools import takewhile
+from itertools import chain, pairwise, takewhile
 
 import numpy as np
 
-from streamreg.estimators.absorbed.storage import Run, Stored, Table
+from streamreg.estimators.absorbed.storage import Run, Stored, Stretch, Table, load_together
 from streamreg.kernels import panels
 from streamreg.kernels.compiler import Array
 from streamreg.passes.spool_file import SpoolFile
 
 _BUCKETS_PER_RUN, _MOST_RUNS = 256, 16  # Many buckets take larger batches, or reads would be tiny.
-MOST_STRETCHES = 16
+MOST_STRETCHES = 16  # Of a run that is left in place.
 
 
 class Buckets(ABC):
@@ -30,38 +30,35 @@ def divide(runs: list[Run], key: int, bucket_of: Array, pool: Executor) -> Bucke
         buckets: Array = bucket_of.take(codes[key], mode="clip")
         return buckets
 
-    def stretches_in(run: Run) -> list[tuple[int, slice]]:
-        """Those of rows in one bucket; or none, if they are too many to read one by one."""
+    def stretches_in(run: Run) -> list[tuple[int, Stretch]]:
+        """Each stretch of one bucket's rows, after its bucket; or none, if they are too many."""
         buckets = buckets_in(run.codes.load())
         ends = np.flatnonzero(buckets[1:] != buckets[:-1]) + 1
         if len(ends) >= MOST_STRETCHES:
             return []
-        spans = map(slice, [0, *ends], [*ends, len(buckets)])
-        return [(int(buckets[span.start]), span) for span in spans]
+        spans = pairwise([0, *ends.tolist(), len(buckets)])
+        return [(int(buckets[start]), Stretch(run, start, end)) for start, end in spans]
 
     stretches = list(takewhile(len, pool.map(stretches_in, runs)))
     if len(stretches) == len(runs):
-        return _InPlace(runs, stretches)
+        runs.clear()
+        return _InPlace(chain.from_iterable(stretches))
+    del stretches  # They would keep their files open.
     return _Dealt(runs, buckets_in, int(bucket_of.max()) + 1, pool)
 
 
 class _InPlace(Buckets):
     """Rows that lie together by bucket already, as in a sorted file, stay where they are."""
 
-    def __init__(self, runs: list[Run], stretches: list[list[tuple[int, slice]]]) -> None:
-        self._parts = defaultdict[int, list[tuple[Run, slice]]](list)
-        for run, own in zip(runs, stretches, strict=True):
-            for bucket, span in own:
-                self._parts[bucket].append((run, span))
-        runs.clear()
+    def __init__(self, stretches: Iterable[tuple[int, Stretch]]) -> None:
+        self._stretches = defaultdict[int, list[Stretch]](list)
+        for bucket, stretch in stretches:
+            self._stretches[bucket].append(stretch)
 
     def read(self, bucket: int, limit: int | None) -> Iterator[Table]:
-        parts = self._parts.pop(bucket, [])
-        for share in _shares(np.array([span.stop - span.start for _, span in parts], int), limit):
-            chosen = (parts[at] for at in share)
-            yield Table.joined(
-                [Table(*(own[:, span] for own in run.load())) for run, span in chosen]
-            )
+        own = self._stretches.pop(bucket, [])
+        for share in _shares(np.array([one.end - one.start for one in own], int), limit):
+            yield load_together([own[at] for at in share])
 
 
 class _Dealt(Buckets):
@@ -75,7 +72,7 @@ class _Dealt(Buckets):
         runs.clear()
 
         def deal(batch: int) -> tuple[Stored, Stored, Array]:
-            table = Table.joined([run.load() for run in batches.pop(batch)])
+            table = load_together([*map(Stretch.whole, batches.pop(batch))])
             order, starts = panels.order_by(buckets_in(table.codes), count)
             floats, codes = (Stored.of(own.T, file) for own in table.take(order, "F"))
             return floats, codes, starts.astype(np.int32)

@@ -16,7 +16,7 @@ from streamreg.terms.rows import UNWEIGHTED, Rows
 
 
 def filling_within(task: Task, within: Within, terms: int) -> Filling:
-    """In the estimate's directions. `terms` counts the effects too."""
+    """The middle of the sandwich, in the estimate's directions. `terms` counts the effects too."""
     panel, rows = within.panel, within.panel.census.rows
     if not (clusters := panel.copy.clusters):
         squares = sum(panel.map(partial(_squares, within)))
@@ -44,7 +44,7 @@ def filling_within(task: Task, within: Within, terms: int) -> Filling:
 def _gradients(within: Within, block: Block) -> Array:
     """A row for each direction, and then a row of ones, whose sums count the rows."""
     found = within.estimate
-    values: Array = np.vstack([found.directions.T, found.residual]) @ within.left_of(block)
+    values: Array = np.vstack([found.directions.T, found.residual]) @ within.demeaned(block)
     if len(block.weights):
         values[-1] *= block.weights
     values[:-1] *= values[-1]
@@ -58,7 +58,10 @@ def _squares(within: Within, block: Block) -> Array:
 
 
 def _by_both(within: Within) -> Array:
-    """Σ s·sᵀ over the sums s of each pair of clusters. The pairs can be as many as the rows."""
+    """Σ s·sᵀ, where s is the sum of the gradients of the rows that share both their clusters.
+
+    Such pairs of clusters can be as many as the rows, so the rows are brought together on disk.
+    """
     panel, file = within.panel, SpoolFile()
     first, second = panel.copy.clusters
 

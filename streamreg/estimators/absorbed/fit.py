@@ -51,22 +51,22 @@ def fit_absorbed(task: Task) -> Plan[Fit]:
 
 
 def _solve(task: Task, copy: Copy, pool: Pool) -> _Solved:
-    """It begins again whenever some rows turn out to be separated."""
-    columns, counts = Columns(task, copy.levels), not task.loss.quadratic
+    """A Poisson fit that finds separated rows begins again without them, from where it was."""
+    columns, is_poisson = Columns(task, copy.levels), not task.loss.quadratic
     singletons, near = 0, None
     while True:
-        census = Census(copy, counts)
+        census = Census(copy, is_poisson)
         singletons += census.singletons
         if not census.rows:
             raise DataError(
                 "No row is left, as each is alone in a level of an absorbed effect"
-                f"{' or has no finite fit' * counts}. Absorb fewer, or coarser, effects."
+                f"{' or has no finite fit' * is_poisson}. Absorb fewer, or coarser, effects."
             )
         dropped = singletons, copy.tally.rows - singletons - census.rows
         panel = arrange(copy, census, len(columns.places), pool)
         described = merged(panel.map(partial(_describe, task)))
         moments = described["moments"]
-        if not counts:
+        if not is_poisson:
             within = _regress(panel, columns, moments)
             point = Point.of(within)
             point.beta[0] = point.space.shift[-1]
@@ -104,7 +104,7 @@ def _record(task: Task, solved: _Solved) -> Fit:
     terms = int(np.count_nonzero(found.kept[columns.roles != INSTRUMENT]))
     terms += sum(levels) - (len(levels) - 1)
 
-    figures = _squared_figures if task.loss.quadratic else _count_figures
+    figures = _squared_figures if task.loss.quadratic else _poisson_figures
     metrics, statistics = figures(task, solved, terms)
     effects, constant = _centred(panel, solved.point, moments.weight)
     beta = solved.point.beta.copy()
@@ -136,7 +136,7 @@ def _squared_figures(task: Task, solved: _Solved, terms: int) -> tuple[Figures, 
     return metrics, statistics
 
 
-def _count_figures(task: Task, solved: _Solved, terms: int) -> tuple[Figures, Figures]:
+def _poisson_figures(task: Task, solved: _Solved, terms: int) -> tuple[Figures, Figures]:
     def measure(block: Block) -> Bundle:
         metrics = partial(Metrics, task.loss, solved.point.score)
         totals = Bundle({"metrics": metrics, "saturated": saturated_sums(task.loss)})
@@ -169,7 +169,7 @@ def _centred(panel: Panel, point: Point, weight: float) -> tuple[list[Array], fl
 
 
 def _level_weights(moments: LevelMoments, within: Within) -> Array:
-    """Of the categories' levels, block after block."""
+    """The total weight of each level of each categorical term, in the order of the terms."""
     blocks, sizes = within.space.design.blocks, within.space.sizes
     plain = ((moments.sums[blocks.index(LevelBlock(f, 0))], sizes[f]) for f, _ in blocks)
     return np.concatenate([[], *(grown(sums, size)[0] for sums, size in plain)])

@@ -2,7 +2,8 @@
 
 With D the dummies of the slots, W the weights and M what centres a column within the groups, the
 effects θ on a column z solve S·θ = DᵀW·M·z, where S = DᵀW·M·D. S is never formed. It is singular,
-as a constant can move from one factor to another, and any solution will do.
+as a constant can move from one factor to another, and any solution will do. `panel` explains the
+groups and the slots.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,8 @@ from streamreg.terms.numbers import allocate
 
 MOST_ITERATIONS = 2000
 FLOOR = 1e-11  # A column that the effects explain is solved to this share of its norm.
-# The diagonal serves while each iteration after the first few gains this much in squared error.
+# The diagonal preconditioner is kept as long as each iteration, after the first few, divides the
+# squared error by this much.
 _TRIAL_ITERATIONS, _LEAST_GAIN = 2, 10.0
 
 Values = Callable[[Block, slice], Array]  # Some of the columns, with a row for each.
@@ -84,7 +86,10 @@ def _minimize(
     tolerance: float,
     floor: Array,
 ) -> tuple[Array, bool]:
-    """Four columns at once. `left` follows each one's residual sum of squares as it falls."""
+    """Conjugate gradient for four columns at once: the solution, and whether it converged.
+
+    `left` follows each column's residual sum of squares as it falls.
+    """
     solution, direction = np.zeros_like(residual), allocate(*residual.shape)
     direction[:] = preconditioner(residual)
     error = _dots(residual, direction)  # It estimates how much further `left` can fall.

@@ -22,9 +22,10 @@ from streamreg.terms.space import Space
 MOST_STEPS = 100
 _MOST_HALVINGS = 50
 _SETTLED = 1e-7  # No score moves by more. The coefficients' error is then about the square.
-_LEAST_FALL = 0.5  # A step lowers the score of a separated row by about one.
-_STILL = 1e-6  # Beside that fall, a smaller move is none,
-_FALLING = 1e-2  # and a larger one marks a row as separated. Slower rows are found afterwards.
+# A step lowers the score of a separated row by about one. It shows separation if some score falls
+# by _LEAST_FALL and none moves otherwise by _STILL of that fall. The rows that fall by _FALLING of
+# it are then left out. Slower ones are found when the fit has begun again.
+_LEAST_FALL, _STILL, _FALLING = 0.5, 1e-6, 1e-2
 _SCORES = -600.0, 600.0  # Beyond these, a weight would be zero or infinite.
 
 
@@ -85,7 +86,10 @@ def search(panel: Panel, first: Within, moments: Moments) -> Search:
 
 
 def start(panel: Panel, mean: float, near: Point | None) -> Panel:
-    """With the working values of a point, or else of the targets taken halfway to their `mean`."""
+    """The panel with the working values of the first step.
+
+    They are those at the point `near`, or else at predictions halfway from the targets to `mean`.
+    """
 
     def working(block: Block) -> tuple[Array, Array]:
         rows = block.rows

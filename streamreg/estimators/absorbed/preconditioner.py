@@ -61,7 +61,7 @@ class Preconditioner:
 
 
 def _add_diagonal(block: Block, sums: Array) -> None:
-    """The first two columns are the kernel's, and the third is for rows in no group."""
+    """Rows in groups add to sums[:, 0], with scratch space beside it, and others to sums[:, 2]."""
     for factor in block.factors:
         if block.groups:
             panels.add_diagonal(factor, block.starts, block.weights, sums)
@@ -81,7 +81,7 @@ def _between(one: int, other: int, size: int, block: Block) -> Edges:
 
 
 def _factorize(panel: Panel, edges_of: Callable[[Block], Edges], diagonal: Array) -> Any:
-    """Of the Laplacian of all the blocks' edges, plus a diagonal."""
+    """The approximate Cholesky factor of the Laplacian of all the edges, plus a diagonal."""
     import approx_chol  # Most graphs do without it.
 
     size = len(diagonal)

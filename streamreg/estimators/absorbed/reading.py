@@ -17,15 +17,15 @@ from streamreg.terms.encoder import Encoder
 from streamreg.terms.groups import Grouping
 from streamreg.terms.levels import Levels
 
-_LEVEL_BYTES = 150  # Its label, in an index that is made again when sorted; its count and effect.
-_SOLVED_BYTES = 400  # More for a level that is not eliminated: the vectors of the iteration,
-_COLUMN_BYTES = 16  # and its effect on each column.
+_LEVEL_BYTES = 150  # For each level: its label before and after sorting, its count and its effect.
+_SOLVED_BYTES = 400  # For each level that is not eliminated: its part of the iteration's vectors.
+_COLUMN_BYTES = 16  # For each such level and each term: its effect on that term.
 _ENTRY_BYTES = 120  # For each pair of terms.
 
 
 @dataclass(frozen=True)
 class Copy:
-    """The training rows, and which of their rows of codes are what."""
+    """The training rows. `absorbed` and `clusters` say which rows of their codes hold those."""
 
     spool: PanelSpool
     tally: Tally

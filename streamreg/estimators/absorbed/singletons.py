@@ -13,12 +13,12 @@ from streamreg.kernels.compiler import Array
 class Census:
     """How many rows each absorbed level keeps. A row is kept if all its levels keep some.
 
-    Rows that are alone in a level go, until none is (Correia, 2015). With `counts` for a target, so
+    Rows that are alone in a level go, until none is (Correia, 2015). For a `poisson` fit, so
     do the levels that have only zeros, and a zero that goes is not one of the `singletons`: it has
     no finite fit. `read` and `by_level` have the rows before and after, for each absorbed factor.
     """
 
-    def __init__(self, copy: Copy, counts: bool) -> None:
+    def __init__(self, copy: Copy, poisson: bool) -> None:
         *starts, size = accumulate((copy.sizes[row] for row in copy.absorbed), initial=0)
         self._starts = dict(zip(copy.absorbed, starts, strict=True))
         self._copy, self._size = copy, size
@@ -26,9 +26,9 @@ class Census:
         self.singletons = 0
         self._counts = self._count()
         self.read = self._by_final_code()
-        self._drop_singletons(counts)
-        while counts and self._drop_zero_levels():
-            self._drop_singletons(counts)
+        self._drop_singletons(poisson)
+        while poisson and self._drop_zero_levels():
+            self._drop_singletons(poisson)
         self.by_level = self.read if self._alive is None else self._by_final_code()
         self.rows = int(self.by_level[0].sum())
         del self._counts
@@ -75,11 +75,11 @@ class Census:
         self._alive = self._counts > 0
         return True
 
-    def _drop_singletons(self, counts: bool) -> None:
+    def _drop_singletons(self, poisson: bool) -> None:
         if not (self._counts == 1).any():
             return
         partners = np.zeros((self._size, len(self._starts) + 1), np.int32)
         for factors, kept, y in self._runs():
-            panels.add_partners(factors, kept, y != 0 if counts else kept, partners)
+            panels.add_partners(factors, kept, y != 0 if poisson else kept, partners)
         self.singletons += panels.peel(self._counts, partners)
         self._alive = self._counts > 0

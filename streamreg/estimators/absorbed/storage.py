@@ -54,13 +54,6 @@ class Table(NamedTuple):
         codes = np.vstack([rows.codes, *rows.group_codes], dtype=np.int32)
         return cls(np.vstack([floats, *extras]) if extras else floats, codes)
 
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """The result is contiguous. One part that is so already is not copied."""
-        if len(parts) == 1:
-            return cls(*map(np.ascontiguousarray, parts[0]))
-        return cls(*map(np.hstack, zip(*parts, strict=True)))
-
     def rows(self, layout: Layout) -> Rows:
         """They have no identities, as nothing is drawn from them at random any more."""
         floats, identity = self.floats, np.broadcast_to(np.uint64(0), self.codes.shape[1])
@@ -93,6 +86,33 @@ class Run(NamedTuple):
 
     def load(self) -> Table:
         return Table(self.floats.load(), self.codes.load())
+
+
+class Stretch(NamedTuple):
+    """Consecutive rows of a run."""
+
+    run: Run
+    start: int
+    end: int
+
+    @classmethod
+    def whole(cls, run: Run) -> Self:
+        return cls(run, 0, run.codes.shape[1])
+
+    def load(self) -> Table:
+        return Table(*(own[:, self.start : self.end] for own in self.run.load()))
+
+
+def load_together(stretches: Sequence[Stretch]) -> Table:
+    """They are copied one at a time, as each that is loaded takes two file descriptors."""
+    if len(stretches) == 1:
+        return Table(*map(np.ascontiguousarray, stretches[0].load()))
+    ends = np.cumsum([stretch.end - stretch.start for stretch in stretches])
+    table = Table(*(np.empty((own.shape[0], ends[-1]), own.dtype) for own in stretches[0].run))
+    for stretch, end in zip(stretches, ends, strict=True):
+        for whole, part in zip(table, stretch.load(), strict=True):
+            whole[:, end - part.shape[1] : end] = part
+    return table
 
 
 class PanelSpool(Accumulator):
@@ -161,7 +181,9 @@ class PanelSpool(Accumulator):
 
     def _flush(self) -> None:
         if self._waiting:
-            self._runs.append(Table.joined(self._waiting).stored(self._file))
+            table, *others = waiting = self._waiting
+            table = Table(*map(np.hstack, zip(*waiting, strict=True))) if others else table
+            self._runs.append(table.stored(self._file))
             self._waiting = []
 
     def _apply_maps(self) -> None:
@@ -174,7 +196,7 @@ class PanelSpool(Accumulator):
 
 
 class PanelSpools:
-    """Starts the spool of each piece. They move on to a new file as the pieces grow by a quarter.
+    """Starts each piece's spool, with a new file whenever the pieces are a quarter more.
 
     Sorting can then free the early files while it works, and reuse their pages.
     """

@@ -25,12 +25,15 @@ Total = TypeVar("Total", bound=Accumulator)
 
 # A coefficient's error is of the order of the tolerance's square, and an effect's of the tolerance.
 _TOLERANCE, _SMALL_TOLERANCE = 1e-8, 1e-11
-SMALL_PRODUCTS = 1e6  # Up to this many rows times columns², the last digits cost no time.
+SMALL_PRODUCTS = 1e6  # Up to this many rows times columns², a fit can afford the smaller one.
 _MARGIN = 100  # A solve may be this much worse than its own estimate.
 
 
 class Within:
-    """The regression of a panel's target, or of its working target if it has one."""
+    """The regression of a panel's target, or of its working target if it has one.
+
+    `explained` marks the columns that the effects alone explain. `earlier` is a warm start.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,7 @@ class Within:
         whole[0] = np.sqrt(gram.weight)
         rounding = stored_rounding(moments, columns.terms, whole)[columns.places]
         rounding += _MARGIN * (tolerance * left + FLOOR * self.projection.norm)
-        self.explained = (left <= rounding) & (self.projection.norm > 0)  # By the effects alone.
+        self.explained = (left <= rounding) & (self.projection.norm > 0)
         self.target_squares = float(matrix[0, -1, -1])
         self.estimate = estimate(Products(matrix, rounding, gram.error * left), columns.roles)
 
@@ -73,8 +76,8 @@ class Within:
                 column *= block.codes[factor] == place - start
         return values
 
-    def left_of(self, block: Block) -> Array:
-        """What the effects leave of the columns."""
+    def demeaned(self, block: Block) -> Array:
+        """The columns less what the effects explain of them."""
         block.subtract(values := self.values(block), self.projection.effects)
         return values
 
@@ -93,7 +96,7 @@ class Within:
 
     def _gram(self, gram: Gram, block: Block) -> Gram:
         rows = block.rows
-        gram.update(Rows.of(self.left_of(block), rows.codes[:0], block.weights, rows.identity))
+        gram.update(Rows.of(self.demeaned(block), rows.codes[:0], block.weights, rows.identity))
         return gram
 
 
