@@ -47,14 +47,14 @@ def test_resuming_from_any_point(files, model, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("order", [["worker"], ["year", "worker"], ["x"]])
-@pytest.mark.parametrize("block_rows", [5, 200])
+@pytest.mark.parametrize("block_rows", [5, 30])
 def test_rows_left_in_place_equal_rows_dealt(monkeypatch, order, block_rows):
     """The smaller blocks leave some workers too large for one. Some rows are singletons."""
     monkeypatch.setattr(panel, "BLOCK_ROWS", block_rows)
-    monkeypatch.setattr(storage, "RUN_BYTES", 3000)
-    table, fits = wages(120, 10).sort(order), []
+    monkeypatch.setattr(storage, "RUN_BYTES", 1000)
+    table, fits = wages(40, 8).sort(order), []
     model = {"formula": "y ~ x + batch | worker + firm", "weights": "w", "cluster": "year"}
-    for stretches, chunk_rows in ((0, 1000), (0, 37), (1000, 50)):
+    for stretches, chunk_rows in ((0, 1000), (0, 17), (1000, 20)):
         monkeypatch.setattr(buckets, "MOST_STRETCHES", stretches)
         fits.append(streamreg.fit(table, **model, chunk_rows=chunk_rows))
     assert fits[0].statistics["singletons"] > 0
