@@ -60,7 +60,7 @@ def across_classes(
     if not isinstance(objective, ClassObjective):
         return moments
     if moments.complete and len(objective.places) <= _WHOLE:
-        matrix = objective.spread(moments.matrix)
+        matrix = objective.hessian_shape(moments.matrix)
         return Curvature(np.arange(len(matrix)), matrix, matrix.diagonal(), quadratic=False)
     shares = objective.shares if shares is None else shares
     diagonal = np.outer(moments.diagonal, shares).ravel()

@@ -44,7 +44,7 @@ from streamreg.solvers.quadratic import Penalty
 from streamreg.terms.classes import score_count
 from streamreg.terms.space import Space
 
-_PATIENCE = 5
+_PATIENCE, _PATIENCE_WITH_IDS = 15, 5
 _ROUNDS = (6, 18)  # Under a log link, the steps after which the curvature is found anew.
 # With fewer rows than this, a sample's classes would seem easier to tell apart than they are.
 _ROWS_PER_COEFFICIENT = 10
@@ -69,8 +69,11 @@ def descend_by_itself(profile: Profile, kept: Array, survey: Survey) -> Plan[Des
     settings = profile.terms.settings
     start = yield from _start(profile, kept, survey)
     objective, tol, epochs = start.objective, tolerance(settings), settings.epochs or DEFAULT_EPOCHS
-    # A rare level's minimum is at a corner of the loss, where its gradient does not vanish.
-    patience = _PATIENCE if start.many and objective.loss.has_corner else None
+    # At the minimum of a loss with a corner, a row for each term lies on the corner. The gradient
+    # does not vanish there, so it cannot tell when the minimum is near.
+    patience = None
+    if objective.loss.has_corner:
+        patience = _PATIENCE_WITH_IDS if start.many else _PATIENCE
     # Steps among such corners gain ever less, and learned priors are only estimates. Either way,
     # there is no point in getting nearer to the minimum than the noise in the data.
     if (patience or start.shrunk) and settings.tol is None:

@@ -23,6 +23,7 @@ from streamreg.kernels.groups import LOG_WEIGHT, ROWS, WEIGHT, inverse_roots
 from streamreg.model.group_fits import DEGENERATE, FITTED, REASONS, TOO_SMALL, GroupFits
 from streamreg.model.group_tables import COLUMNS
 from streamreg.model.record import Fit
+from streamreg.model.summary import listed
 from streamreg.passes.accumulators.comoments import Comoments, columns_of, unpacked
 from streamreg.passes.accumulators.gram import FAST_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally
@@ -53,7 +54,11 @@ def fit_by_group(task: Task) -> Plan[Fit]:
     table = survey.totals["comoments"].table
     terms = Terms(design, survey.levels, task.settings)
     space = Space(design, terms.sizes, shift)
-    fits = _Solver(terms, space, spans_constant(terms, moments)).solve_all(table)
+    solver, notes = _Solver(terms, space, spans_constant(terms, moments)), []
+    fits = solver.solve_all(table)
+    if FITTED not in fits.reasons and (names := solver.excuse_unfitted()):
+        fits = solver.solve_all(table)
+        notes.append(f"Left out, as constant or dependent within every group: {listed(names)}.")
     if FITTED not in fits.reasons:
         cause = REASONS[np.bincount(fits.reasons).argmax()]
         raise DataError(f"No group of {' and '.join(design.recipe.by)} has a model: {cause}.")
@@ -63,7 +68,7 @@ def fit_by_group(task: Task) -> Plan[Fit]:
     fit = assemble(terms, kept, space, nothing, task.loss, tally, moments, weights, metrics)
     predictor = msgspec.structs.replace(fit.predictor, by=fits, beta=nothing + np.nan)
     counts: Figures = {"groups": len(table), "groups_fitted": int(np.sum(fits.reasons == FITTED))}
-    return fit.replace(
+    return fit.noting(*notes).replace(
         predictor=predictor, statistics=counts, state=fit.state | {"comoments": table}
     )
 
@@ -93,6 +98,17 @@ class _Solver:
         frame = Frame(terms, space.shift, terms.places, settings.intercept)
         self._frame = frame.to_basis(places, np.eye(len(places))[None])[0]
         self._raw = space.raw(np.eye(space.size))[terms.places]
+        self._required = self._slopes < terms.design.width  # A group that lacks one has no model.
+        self._ever_kept = np.zeros(len(self._slopes), bool)
+
+    def excuse_unfitted(self) -> list[str]:
+        """From now on, do without the numbers that no group could fit. Returns their names."""
+        terms, unfitted = self._terms, self._required & ~self._ever_kept
+        excused = np.isin(terms.places, self._slopes[unfitted])
+        if (terms.movable(terms.places[~excused]) < terms.movable(terms.places)).any():
+            return []  # A product that stays is computed from one of them.
+        self._required &= ~unfitted
+        return terms.names_at(np.flatnonzero(excused))
 
     def solve_all(self, table: Array) -> GroupFits:
         step = _BATCH_ENTRIES // self._space.size**2 + 1
@@ -127,6 +143,7 @@ class _Solver:
             _diagonal(matrix)[:] += float(settings.alpha) * scale * candidates
         root = inverse_roots(matrix, floors)
         kept = _diagonal(root) > 0
+        self._ever_kept[kept.any(axis=1)] = True
         theta = np.einsum("ijg,jg->ig", root, np.einsum("ig,ijg->jg", products[-1, :-1], root))
         residual = np.vstack([-theta, np.ones(len(table))])
         squares = (np.einsum("ijg,jg->ig", products, residual) * residual).sum(axis=0)
@@ -164,7 +181,7 @@ class _Solver:
         """Why each group has no model, or else FITTED."""
         small, lost = rows < 2, np.zeros(len(rows), bool)
         if not self._settings.penalized:
-            lost = ~kept[self._slopes < self._terms.design.width].all(axis=0)
+            lost = ~kept[self._required].all(axis=0)
             small = (df < 1) | (lost & (rows <= candidates.sum(axis=0) + self._settings.intercept))
         reasons: Array = np.select([small, lost], [TOO_SMALL, DEGENERATE], FITTED)
         return reasons
