@@ -2,6 +2,7 @@
 
 import os
 
+import polars as pl
 import pytest
 
 import streamreg
@@ -52,7 +53,8 @@ def test_rows_left_in_place_equal_rows_dealt(monkeypatch, order, block_rows):
     """The smaller blocks leave some workers too large for one. Some rows are singletons."""
     monkeypatch.setattr(panel, "BLOCK_ROWS", block_rows)
     monkeypatch.setattr(storage, "RUN_BYTES", 1000)
-    table, fits = wages(40, 8).sort(order), []
+    table, fits = wages(40, 8), []
+    table = pl.concat([table, table[:1].with_columns(firm=pl.lit("alone"))]).sort(order)
     model = {"formula": "y ~ x + batch | worker + firm", "weights": "w", "cluster": "year"}
     for stretches, chunk_rows in ((0, 1000), (0, 17), (1000, 20)):
         monkeypatch.setattr(buckets, "MOST_STRETCHES", stretches)
