@@ -2,7 +2,7 @@
 
 As in Portnoy and Koenker (1997), only rows near the present plane can change sides, so the others
 enter through their summed gradient. Here "near" is a priority sample by closeness, which bounds
-the memory however poor the start, and needs no retry when a far row does change sides.
+the memory however poor the start.
 """
 
 from functools import partial
@@ -24,6 +24,9 @@ from streamreg.terms.rows import Rows
 
 _TOLERANCE = 1e-7
 _MAX_PASSES = 40
+_ROWS_PER_TERM = 10  # The near rows are at least this many, or else half of the sample's number.
+# The ridge about the best plane, as a share of the cost's curvature: at first, and after a failure.
+_LEAST_DAMPING, _DAMPING_ON_FAILURE = 1e-4, 0.3
 
 
 def fit_quantile(objective: Objective, screening: Screening, start: Array) -> Plan[Outcome]:
@@ -36,14 +39,16 @@ def fit_quantile(objective: Objective, screening: Screening, start: Array) -> Pl
         )
 
     size = float(np.abs(objective.residuals(sample, theta)).mean()) or 1.0
-    # A slight ridge about the present plane keeps a term that no near row holds from running off.
-    tether = 1e-4 * screening.scale / size
-    best: tuple[float, Point] | None = None
+    count = max(len(sample) // 2, _ROWS_PER_TERM * len(theta))
+    # A ridge about the best plane keeps a term that few near rows hold from running off. As in
+    # Levenberg and Marquardt's method, it is tightened after a step that fails, and else loosened.
+    curvature, damping = screening.scale / size, _LEAST_DAMPING
+    best: tuple[float, Point, Rows] | None = None
     for number in range(_MAX_PASSES):
         closeness = partial(_closeness, objective, theta, screening.mass, 1e-9 * size)
         starts: Starts = {
             "gradient": objective.sums_at(theta),
-            "near": partial(Sample, Lottery(len(sample) // 2, seed + 1 + number, closeness)),
+            "near": partial(Sample, Lottery(count, seed + 1 + number, closeness)),
         }
         totals = yield from fold(feed, partial(Bundle, starts), "Descending")
         point, near = objective.point(theta, totals["gradient"]), totals.parts.pop("near")
@@ -52,29 +57,28 @@ def fit_quantile(objective: Objective, screening: Screening, start: Array) -> Pl
         if best and cost > best[0]:
             if cost <= (1 + _TOLERANCE) * best[0]:
                 return Outcome(best[1], zero, True, _TOLERANCE, _TOLERANCE)
-            theta = (theta + best[1].theta) / 2
-            continue
-        best = cost, point
-
-        moved, gain = yield from _improve(objective, point, near.rows(), weight, tether)
-        del near  # Its rows would otherwise stay through the next pass.
-        gap = gain / max(cost, 1e-6 * size)
+            damping = max(4 * damping, _DAMPING_ON_FAILURE)
+        else:
+            best, damping = (cost, point, near.rows()), max(damping / 2, _LEAST_DAMPING)
+        del near  # Only the best point's rows need stay through the next pass.
+        cost, point, rows = best
+        theta, gain = yield from _improve(objective, point, rows, weight, damping * curvature)
+        gap = gain * max(1.0, damping) / max(cost, 1e-6 * size)
         if gap <= _TOLERANCE:
             return Outcome(point, zero, True, gap, _TOLERANCE)
-        theta = moved
     assert best
     return Outcome(best[1], zero, False, gap, _TOLERANCE)
 
 
 def _improve(
-    objective: Objective, point: Point, near: Rows, weight: float, tether: Array
+    objective: Objective, point: Point, near: Rows, weight: float, ridge: Array
 ) -> Plan[tuple[Array, float]]:
     """The best coefficients if only the near rows change sides, and what they would gain."""
     theta, penalty, share = point.theta, objective.penalty, near.weight / weight
     here = yield from objective.on(near)(theta)
     far = point.gradient - here.gradient * share
-    tethered = Penalty(penalty.l1, penalty.l2 + tether)
-    moved, _ = _solve(objective, near, weight, far - tether * theta, tethered, theta)
+    damped = Penalty(penalty.l1, penalty.l2 + ridge)
+    moved, _ = _solve(objective, near, weight, far - ridge * theta, damped, theta)
     there = yield from objective.on(near)(moved)
     gain = (here.cost - there.cost) * share + float(far @ (theta - moved))
     return moved, gain + penalty.value(theta) - penalty.value(moved)

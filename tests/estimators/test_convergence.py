@@ -106,3 +106,17 @@ def test_an_exact_solver_that_gives_up_says_so(limit, options, monkeypatch):
     model = streamreg.fit(trips(10_000), features=["x", "z"], **options)
     assert not model.converged
     assert re.match(r"An estimated \S+% of the cost.* limit on steps", *model.notes)
+
+
+@pytest.mark.parametrize(("columns", "levels"), [(24, 1), (3, 40)])
+def test_a_quantile_fit_converges_with_few_sampled_rows_for_each_term(columns, levels, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, level = rng.normal(size=(columns, 3000)), (levels * rng.random(3000) ** 2).astype(int)
+    table = {f"x{j}": own for j, own in enumerate(x)} | {"g": level.astype(str)}
+    y = x.sum(axis=0) + np.sin(level) + rng.standard_t(4, 3000)
+    in_memory = streamreg.fit(table, y, loss="quantile", quantile=0.9)
+    monkeypatch.setattr("streamreg.estimators.task._SAMPLE_ROWS", 300)
+    model = streamreg.fit(table, y, loss="quantile", quantile=0.9)
+    assert model.converged
+    assert model.passes < 20
+    assert model.metrics["quantile_loss"] == pytest.approx(in_memory.metrics["quantile_loss"])
