@@ -8,7 +8,16 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from streamreg.settings import FIELDS, FITTING, LATER_DATA, ONE_LABEL, ONLINE, fields, shape_of
+from streamreg.settings import (
+    DESCRIBING,
+    FIELDS,
+    FITTING,
+    LATER_DATA,
+    ONE_LABEL,
+    ONLINE,
+    fields,
+    shape_of,
+)
 
 OUTPUT = Path(fields.__file__).with_name("keywords.py")
 HEAD = '''\
@@ -66,6 +75,7 @@ def source() -> str:
         typed_dict("LaterDataKeywords", "_Reading", later - online),
         typed_dict("OnlineKeywords", "_Learning", online - fitting),
         typed_dict("FitKeywords", "_Learning, LaterDataKeywords", fitting - online - later),
+        typed_dict("DescribeKeywords", "_Reading", set(DESCRIBING) - (later & online)),
     ]
     return HEAD + "".join(classes)
 

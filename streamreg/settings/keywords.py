@@ -86,3 +86,15 @@ class FitKeywords(_Learning, LaterDataKeywords, total=False):
     shuffle: bool | None
     se: Literal["classical", "robust"] | None
     cluster: OneOrMore | None
+
+
+class DescribeKeywords(_Reading, total=False):
+    target: str | None
+    features: OneOrMore | None
+    exclude: OneOrMore | None
+    categorical: OneOrMore | None
+    derive: Mapping[str, object] | None
+    where: str | None
+    query: str | None
+    threads: int | None
+    chunk_rows: int | None
