@@ -10,7 +10,7 @@ from streamreg.estimators.assembly import assemble, spans_constant, training_fig
 from streamreg.estimators.covariance import needs_sandwich, with_likelihood_errors
 from streamreg.estimators.cross_validation import Choice, cross_validate, with_choice
 from streamreg.estimators.leverage import FullNewton
-from streamreg.estimators.likelihood import likelihood_from, saturated_sums
+from streamreg.estimators.likelihood import with_likelihood
 from streamreg.estimators.notes import with_outcome
 from streamreg.estimators.objective import Objective
 from streamreg.estimators.quantile import fit_quantile
@@ -19,7 +19,7 @@ from streamreg.estimators.separation import check_by_hessian, pure_level_start
 from streamreg.estimators.task import Task
 from streamreg.kernels.compiler import Array
 from streamreg.model.record import Fit
-from streamreg.passes.plan import Feed, Plan, fold
+from streamreg.passes.plan import Plan
 from streamreg.solvers.lbfgs import Curvature
 from streamreg.solvers.newton import end_of, newton
 from streamreg.solvers.orthogonal import inverse_root
@@ -84,24 +84,12 @@ def _with_inference(
         bread = objective.beta(root) / np.sqrt(screening.sums.gram.weight)
         fit = fit.replace(statistics=objective.statistics(point))
         fit = yield from with_likelihood_errors(task, screening.survey, fit, point, bread)
-        fit = yield from _with_likelihood(fit, screening, point)
+    if loss.has_saturated and fit.inference and not fit.inference.exact:
+        at_one = screening.survey.totals[loss.name]
+        fit = yield from with_likelihood(fit, point.details.metrics, at_one, screening.feed)
     if loss.limits:
         fit = yield from check_by_hessian(fit, objective, screening, outcome, root)
     return fit
-
-
-def _with_likelihood(fit: Fit, screening: Screening, point: Point) -> Plan[Fit]:
-    """The first pass has summed the saturated model's part, unless that needs the dispersion."""
-    loss = fit.predictor.loss
-    if not (loss.has_saturated and fit.inference) or fit.inference.exact:
-        return fit
-    dispersion = fit.statistics["dispersion"] or 1.0
-    if loss.has_dispersion:
-        sums = yield from fold(screening.feed, saturated_sums(loss, dispersion), "Likelihood")
-    else:
-        sums = screening.survey.totals[loss.name]
-    figures = likelihood_from(sums, point.details.metrics, len(fit.kept), dispersion)
-    return fit.replace(statistics=fit.statistics | figures)
 
 
 def _null_model(objective: Objective, screening: Screening) -> Array:
@@ -177,7 +165,7 @@ def _minimize(
     # A step with the sample's Hessian leaves about this share of the gap.
     left = min(0.5, (1 + len(start)) / len(screening.sample))
     steps = math.ceil(math.log(_TOLERANCE) / math.log(left))
-    if isinstance(feed, Feed) and objective.hessian_price > max(_COSTLY, steps / 3):
+    if feed is not screening.sample and objective.hessian_price > max(_COSTLY, steps / 3):
         hessian = (yield from objective.on(screening.sample, curved=True)(start)).hessian
         assert hessian is not None
         cheap = newton(

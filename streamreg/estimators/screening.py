@@ -20,6 +20,8 @@ from streamreg.terms.names import Terms
 from streamreg.terms.rows import Rows
 from streamreg.terms.space import Space
 
+_ROWS_PER_TERM = 50  # A sample with this many gives nearly the Hessian of all the rows.
+_COSTLY = 5.0  # A `hessian_price` that repays using only those.
 _MOST_INFLATION = 1e8  # Beyond this variance inflation factor, float64 sums leave under 8 digits.
 
 
@@ -36,6 +38,7 @@ class Screening:
     scale: Array  # For each entry of θ, the mean square of what the other terms leave of its term.
     row_ridge: Array  # For each entry of θ, about the square of its term in a row that has it.
     sample: Rows
+    feed: Feed | Rows  # All the rows. If they are few they are in memory, which spares any pass.
 
     @property
     def places(self) -> Array:
@@ -57,15 +60,10 @@ class Screening:
         nearest[self.places] = np.apply_along_axis(solve, 0, own @ beta)
         return nearest
 
-    @property
-    def feed(self) -> Feed | Rows:
-        """All the rows. A sample that has them all spares any further pass."""
-        return self.sample if len(self.sample) == self.sums.tally.rows else self.survey.again
-
 
 def screen(task: Task) -> Plan[tuple[Objective, Screening]]:
     settings, loss, starts = task.settings, task.loss, task.for_iterating(sample=True)
-    if loss.has_saturated and not (loss.has_dispersion or settings.penalized):
+    if loss.has_saturated and not settings.penalized:
         starts = {**starts, loss.name: saturated_sums(loss)}
     sums, survey = yield from first_pass(task, starts)
     check_data(task, sums.tally, sums.moments, sums.levels)
@@ -101,9 +99,21 @@ def screen(task: Task) -> Plan[tuple[Objective, Screening]]:
     if objective.loss.per_class:
         objective = for_classes(objective, survey.totals["classes"], settings.penalized)
         scale, row_ridge = scale[objective.terms], row_ridge[objective.terms]
+    sample = survey.sample()
+    feed = sample if len(sample) == sums.tally.rows else survey.again
+    if feed is sample and not settings.cross_validated:
+        sample = _thinned(sample, objective)
     return objective, Screening(
-        sums, survey, terms, solution.kept, space, products, scale, row_ridge, survey.sample()
+        sums, survey, terms, solution.kept, space, products, scale, row_ridge, sample, feed
     )
+
+
+def _thinned(rows: Rows, objective: Objective) -> Rows:
+    """Many classes make each Hessian costly, so some of the rows stand in until the last step."""
+    stride = len(rows) // (_ROWS_PER_TERM * (1 + len(objective.places)))
+    if objective.loss.per_class and objective.hessian_price > _COSTLY and stride > 2:
+        return rows.take(np.arange(0, len(rows), stride))
+    return rows
 
 
 def _inflation(products: Array) -> Array:

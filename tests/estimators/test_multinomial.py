@@ -278,3 +278,16 @@ def test_targets_and_settings_that_cannot_work():
     ]:
         with pytest.raises(streamreg.StreamregError, match=message):
             streamreg.fit(data, **OPTIONS | options)
+
+
+def test_many_classes_are_steered_by_a_part_of_the_rows_to_the_same_fit(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(32_000, 8))
+    y = (X @ rng.normal(0, 0.5, (8, 21)) + rng.gumbel(size=(len(X), 21))).argmax(axis=1)
+    y[1:120:3] = 21  # A class that every third row, which is the part, lacks.
+    steered = streamreg.fit(X, y, loss="multinomial")
+    monkeypatch.setattr("streamreg.estimators.screening._ROWS_PER_TERM", len(X))
+    plain = streamreg.fit(X, y, loss="multinomial")
+    assert steered.converged
+    assert steered.coef == pytest.approx(plain.coef, abs=1e-9)
+    assert steered.std_error == pytest.approx(plain.std_error, rel=1e-6)
