@@ -26,6 +26,10 @@ _HOW = {
     "spline": "Give each column its degrees of freedom, from 1 to 100, or a list of rising knots.",
     "bins": "Give each column a number of bins, from 2 to 1,000, or rising edges, as [18, 65].",
 }
+_NOT_NUMBERS = {
+    "Expected float, got str.": "Use a number, written as 0.2.",
+    "Expected int, got str.": "Use a whole number, written as 1000.",
+}
 
 
 def description_of(name: str) -> str:
@@ -77,6 +81,7 @@ def convert(name: str, value: Any) -> Any:
     except msgspec.ValidationError as error:
         choices = choices_of(name)
         reason = str(error).replace("`", "").replace(" | null", "") + "."
+        reason = _NOT_NUMBERS.get(reason, reason)
         if choices:
             also = "a number of at least 0 or " if name == "alpha" else ""
             reason = f"Use {also}{', '.join(choices)}.{suggestion(str(value), choices)}"
