@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -18,12 +18,13 @@ from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Feed, fold
 from streamreg.settings import DESCRIBING, Settings, convert_all
 from streamreg.settings.docstrings import listing
+from streamreg.settings.keywords import DescribeKeywords
 
 _log = logging.getLogger("streamreg")
 
 
 @listing(DESCRIBING)
-def describe(data: Any, **settings: Any) -> pl.DataFrame:
+def describe(data: Any, **settings: Unpack[DescribeKeywords]) -> pl.DataFrame:
     """A row for each column of `data`, which may be anything that `fit` takes.
 
     It gives the column's type, rows, missing, mean, sd, min, max and levels, its commonest value,

@@ -55,6 +55,7 @@ def read_numbers(
     columns: Array,
     point: int,
     marker: Array,
+    trim: bool,
     work: Array,
     numbers: Array,
     counts: Array,
@@ -62,7 +63,8 @@ def read_numbers(
     """Fill a row of `numbers`, and of `counts`, for each of `columns`.
 
     A cell that is empty, or is the `marker`, is a gap and gives NaN. A column is given up once it
-    has an odd cell. A band of rows stays in the cache while each of its columns is read.
+    has an odd cell. Quotes, spaces and a CR make a cell odd, unless it is to `trim` them.
+    A band of rows stays in the cache while each of its columns is read.
     """
     for first in range(0, len(before), BAND):
         for j in range(len(columns)):
@@ -71,13 +73,16 @@ def read_numbers(
             values, column = numbers[j, first : first + BAND], np.uint64(columns[j])
             for i in range(len(values)):
                 row = np.uint64(first + i)
-                start, end = _trimmed(data, before[row, column], after[row, column])
-                work[START + i], work[END + i] = start, end
+                work[START + i], work[END + i] = before[row, column] + 1, after[row, column]
+            for i in range(len(values) if trim else 0):
+                work[START + i], work[END + i] = _trimmed(data, work[START + i] - 1, work[END + i])
             read_decimals(data, point, work, values)
             for i in range(len(values) if _has_nan(values) else 0):
                 if np.isnan(values[i]):
                     row = np.uint64(first + i)
-                    start, end = _trimmed(data, before[row, column], after[row, column])
+                    start, end = before[row, column] + 1, int(np.int64(after[row, column]))
+                    if trim:
+                        start, end = _trimmed(data, start - 1, end)
                     is_gap = start == end or _equals(data, start, end, marker)
                     counts[j, _GAPS if is_gap else _ODD] += 1
 
@@ -136,14 +141,11 @@ def _unquoted(data: Array, before: int, after: int) -> tuple[int, int]:
 @helper
 def _trimmed(data: Array, before: int, after: int) -> tuple[int, int]:
     """As `_unquoted`, and without the spaces at either end."""
-    start, end = before + 1, int(np.int64(after))
-    # Spaces and CR come before the quote in ASCII, so one test spares most cells the rest.
-    if start < end and min(byte_at(data, start), byte_at(data, end - 1)) <= _QUOTE:
-        start, end = _unquoted(data, before, after)
-        while start < end and byte_at(data, start) == _SPACE:
-            start += 1
-        while start < end and byte_at(data, end - 1) == _SPACE:
-            end -= 1
+    start, end = _unquoted(data, before, after)
+    while start < end and byte_at(data, start) == _SPACE:
+        start += 1
+    while start < end and byte_at(data, end - 1) == _SPACE:
+        end -= 1
     return start, end
 
 

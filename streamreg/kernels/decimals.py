@@ -24,7 +24,7 @@ LONGEST = 24  # The most bytes in a number, without its sign and its exponent.
 _MOST_EXPONENT = 64
 _PLUS, _MINUS, _ZERO, _NINE, _LOWER_E, _UPPER_E = b"+-09eE"
 _ONES, _ZEROS, _PAST_NINE = (np.uint64(byte * 0x0101010101010101) for byte in (1, _ZERO, 0x76))
-_LETTER_BITS = np.uint64(0x0040404040000000)  # Set by any letter where an exponent's e may be.
+_LETTER_BITS = 0x0040404040000000  # Set by any letter where an exponent's e may be.
 _FLOAT_BITS = np.float64(2.0**52).view(np.uint64)
 _POWERS = [Fraction(10) ** exponent for exponent in range(-_MOST_EXPONENT, _MOST_EXPONENT + 1)]
 # Each power is the sum of two floats. The first row is for words that are not plain numbers.
@@ -43,7 +43,7 @@ def read_decimals(data: Array, point: int, work: Array, values: Array) -> None:
     for i in range(count):
         work[_POINTS + i] = work[_HIGH + i] = work[_LOW + i] = 0
     for later_bytes in range((min(longest, LONGEST) - 1) // 8 * 8, -1, -8):
-        for i in range(count):
+        for i in range(count if longest > 8 else 0):  # Or else the only word is there already.
             work[_WORD + i] = word_before(data, work[END + i] - later_bytes)
         for i in range(count):
             size = work[END + i] - later_bytes - work[START + i]
@@ -64,16 +64,23 @@ def read_decimals(data: Array, point: int, work: Array, values: Array) -> None:
 
 @helper
 def _strip_signs_and_exponents(data: Array, work: Array, count: int) -> int:
-    """Narrow each word to its digits and point, and return the greatest size of those."""
-    longest = 0
+    """Narrow each number to its digits and point, load its last word, and return the most bytes."""
     for i in range(count):
-        start, end, exponent = work[START + i], work[END + i], 0
-        first = byte_at(data, start)
-        start += (first == _MINUS) | (first == _PLUS)
-        if word_before(data, end) & _LETTER_BITS:
-            end, exponent = _split_exponent(data, start, end)
-        work[START + i], work[END + i], work[_EXPONENT + i] = start, end, exponent
-        work[_NEGATIVE + i], longest = first == _MINUS, max(longest, end - start)
+        work[_NEGATIVE + i] = byte_at(data, work[START + i])
+        work[_WORD + i] = word_before(data, work[END + i])
+    letters = longest = 0
+    for i in range(count):
+        first = work[_NEGATIVE + i]
+        work[START + i] += (first == _MINUS) | (first == _PLUS)
+        work[_NEGATIVE + i], work[_EXPONENT + i] = first == _MINUS, 0
+        letters |= work[_WORD + i] & _LETTER_BITS
+    for i in range(count if letters else 0):
+        if work[_WORD + i] & _LETTER_BITS:
+            end, exponent = _split_exponent(data, work[START + i], work[END + i])
+            work[END + i], work[_EXPONENT + i] = end, exponent
+            work[_WORD + i] = word_before(data, end)
+    for i in range(count):
+        longest = max(longest, work[END + i] - work[START + i])
     return longest
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import filterfalse
+from itertools import accumulate, filterfalse
 
 import polars as pl
 
@@ -39,8 +39,8 @@ def infer_kind(cells: Iterable[str], notation: Notation, categorical: bool = Fal
 
     def most(matching: Iterable[str]) -> bool:
         """Whether these are most of the distinct values, or fill half of the cells."""
-        counts = [distinct[value] for value in matching]
-        return 2 * len(counts) > len(distinct) or 2 * sum(counts) >= len(values)
+        totals = enumerate(accumulate(distinct[value] for value in matching), 1)
+        return any(2 * found > len(distinct) or 2 * rows >= len(values) for found, rows in totals)
 
     if notation.date_format:
         sample = pl.Series(list(distinct))

@@ -31,7 +31,6 @@ DECORATED = re.compile(  # With a currency, a unit, brackets or a minus sign at 
     rf"|{_DIGITS}(?:\s?[$€£¥₹%]|\s[^\d\s]{{1,4}})|\({_DIGITS}\)|[\d.,]*\d-"
 )
 EITHER_MARK = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 may have decimals or thousands.
-_GROUPED_BY_POINTS = re.compile(r"\.\d{3}\.")
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,8 @@ class Notation:
 def _marks(sample: Iterable[str]) -> tuple[str, bool]:
     """The decimal mark that most cells show, and whether any shows thousands beside it."""
     cells = list(sample)
-    joined = " ".join(cells)
-    if "," not in joined and not _GROUPED_BY_POINTS.search(joined):
-        return ".", False
+    if not any(is_number(cell) for cell in cells if "," in cell or cell.count(".") > 1):
+        return ".", False  # The usual case, which needs no vote.
     votes, grouping = {".": 0, ",": 0}, set()
     for cell in cells:
         last = max(cell.rfind("."), cell.rfind(","))

@@ -57,18 +57,20 @@ class Cells:
         self, numeric: Mapping[int, bool], point: str = ".", marker: str | None = None
     ) -> list[Parsed]:
         """As `Syntax.parse` gives them."""
-        chosen = [column for column, as_number in numeric.items() if as_number]
-        found = dict(zip(chosen, self.numbers(chosen, point, marker), strict=True))
-        others = [column for column in numeric if found.get(column) is None]
+        found: dict[int, Parsed] = {}
+        for trim in (False, True):  # Trimming takes time, and few columns need it.
+            chosen = [c for c, as_number in numeric.items() if as_number and c not in found]
+            found |= self.numbers(chosen, point, marker, trim)
+        others = [column for column in numeric if column not in found]
         found |= zip(others, map(_as_text, self.binary(others)), strict=True)
         return [found[column] for column in numeric]
 
     def numbers(
-        self, columns: list[int], point: str = ".", marker: str | None = None
-    ) -> list[pa.Array | None]:
-        """Each column as floats, or None unless each cell is a plain number, empty or `marker`."""
+        self, columns: list[int], point: str = ".", marker: str | None = None, trim: bool = False
+    ) -> dict[int, pa.Array]:
+        """Those of the columns in which each cell is a plain number, or empty, or the `marker`."""
         if not columns:
-            return []
+            return {}
         rows, counts = len(self.before), np.zeros((len(columns), 2), np.int64)
         numbers = _allocate(np.float64, len(columns), rows)
         kernels.read_numbers(
@@ -78,14 +80,16 @@ class Cells:
             np.array(columns, np.int64),
             ord(point),
             np.frombuffer((marker or "").encode(), np.uint8),
+            trim,
             np.empty(WORKSPACE_SIZE, np.int64),
             numbers,
             counts,
         )
-        return [
-            None if odd else _array(pa.float64(), rows, ~np.isnan(own) if gaps else None, own)
-            for own, (gaps, odd) in zip(numbers, counts.tolist(), strict=True)
-        ]
+        return {
+            column: _array(pa.float64(), rows, ~np.isnan(own) if gaps else None, own)
+            for column, own, (gaps, odd) in zip(columns, numbers, counts.tolist(), strict=True)
+            if not odd
+        }
 
     def binary(self, columns: list[int]) -> list[pa.Array]:
         """Each column's cells without their quotes, and null where they have nothing at all."""

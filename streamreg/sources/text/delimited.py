@@ -6,8 +6,9 @@
 import csv
 import io
 import re
+from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -92,14 +93,14 @@ class CsvSyntax(Syntax):
             starts += [run.lines, odd.lines]
             size, count = start + odd.size, count + run.line_count + odd.line_count
             if last:
-                return Cut(size, count, [*chain.from_iterable(starts)], b"".join(parts))
+                return Cut(size, count, _joined(starts), b"".join(parts))
 
     def _scan(self, text: bytes, start: int, line: int) -> Cut:
         data = np.frombuffer(text, np.uint8, offset=start)
         size, rows, breaks = scan_records(data, ord(self.separator), self.named, self.width)
         if breaks == rows:
             return Cut(size, rows, range(line, line + rows))
-        return Cut(size, breaks, (line + _starting_lines(data[:size])).tolist())
+        return Cut(size, breaks, _joined([line + _starting_lines(data[:size])]))
 
     def _rewrite(self, text: bytes, line: int, final: bool, keep_empty: bool) -> Cut:
         lines = text.splitlines(keepends=True)[: None if final else -1]
@@ -204,7 +205,16 @@ class CsvSyntax(Syntax):
         return [frame.get_column(str(position)) for position in numeric]
 
 
-def _starting_lines(data: np.ndarray) -> np.ndarray:
+def _joined(parts: Iterable[Sequence[int] | Array]) -> Sequence[int]:
+    """Line numbers, without a Python object for each."""
+    joined = array("q")
+    for part in parts:
+        numbers = np.arange(part.start, part.stop) if isinstance(part, range) else part
+        joined.frombytes(np.asarray(numbers, np.int64).tobytes())
+    return joined
+
+
+def _starting_lines(data: Array) -> Array:
     """The line on which each tidy record starts, from 0, when some cells hold line breaks."""
     breaks = np.flatnonzero(data == ord("\n"))
     quotes_before = np.searchsorted(np.flatnonzero(data == ord('"')), breaks)

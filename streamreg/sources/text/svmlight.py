@@ -90,9 +90,8 @@ def _parse(text: bytes) -> tuple[pl.Series, pa.LargeListArray]:
 
 def _numbers(values: Cells, offsets: Array) -> pa.Array:
     """polars reads them if one is beyond the kernel, as inf is."""
-    (plain,) = values.numbers([0])
-    if plain is not None and not plain.null_count:
-        return plain
+    if plain := values.numbers([0]):
+        return plain[0]
     words = _decoded(values.binary([0])[0], offsets)
     numbers = pl.Series(words).cast(pl.Float64, strict=False)
     for index in numbers.is_null().arg_true().head(1):
