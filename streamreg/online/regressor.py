@@ -25,7 +25,7 @@ from streamreg.storage import AnyPath
 
 @listing(ONLINE)
 class OnlineRegressor:
-    """A linear model that learns from records as they arrive. docs/streams.md is its manual.
+    """A linear model that learns from records as they arrive.
 
     Its columns are `features`, or those of the first record that it learns from. Any method may be
     called from any thread, and one that raises an error has changed nothing. `solver` is
@@ -50,16 +50,19 @@ class OnlineRegressor:
         return regressor
 
     def save(self, path: AnyPath) -> None:
+        """Write the model as JSON, and beside it the private state that `load` goes on from."""
         with self._saving:  # Without this lock, an older state could replace a newer one.
             file.save(self._snapshot()(), path)
 
     def to_model(self) -> Model:
+        """The model as it is now, with the table, summary and exports of a batch fit."""
         if not self.rows:
             raise FitError("The learner has not learned from any record yet.")
         return Model(self._snapshot()())
 
     @property
     def settings(self) -> Settings:
+        """Those in effect, with the solver that it uses now."""
         return self._live.settings
 
     @property
@@ -70,10 +73,12 @@ class OnlineRegressor:
 
     @property
     def rows_skipped(self) -> int:
+        """The rows that were passed over, as for a missing value."""
         return self._live.ledger.unlearned.skipped
 
     @property
     def coef(self) -> dict[str, float]:
+        """Each term's coefficient, as it is now."""
         return dict(self._snapshot(resumable=False)().coef)
 
     @property
@@ -84,7 +89,7 @@ class OnlineRegressor:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Those that a classifier has met. With the logistic loss, the positive one is last."""
+        """The classes that it has met. With the logistic loss, the positive one is last."""
         with self._lock:
             return self._live.learner.class_names if self._live.learner else ()
 

@@ -141,7 +141,8 @@ class _GapCheck:
             batch.skip(name, np.isin(self._seen + np.arange(len(batch.y)), rows))
         if self._settings.missing == "error":
             refuse_gaps(self._settings, batch)
-        self._unlearned.add(batch)
+        if batch.marks.gaps:
+            self._unlearned.add(batch)
         self._seen += len(batch.y)
         if self._is_one_batch:
             self.finish()

@@ -330,6 +330,16 @@ def test_seconds_may_pass_through_numbers_that_spell_dates(way, settings):
     assert learner.counts == seconds.counts
 
 
+@pytest.mark.parametrize("first", ["2025-03-01T12:00:00", "1700000000"])
+def test_an_unreadable_timestamp_is_called_one(first, tmp_path):
+    lines = [{"event": i, "at": at, "x": i} for i, at in enumerate([first, first, "noon"])]
+    pl.DataFrame(lines).with_columns(y=None).write_csv(path := tmp_path / "log.csv")
+    for data in lines, path:
+        with pytest.raises(DataError, match="'noon' is not a timestamp") as caught:
+            late(label_wait="3m").learn_many(data)
+        assert "categorical" not in str(caught.value)
+
+
 def test_date_format_holds_for_a_single_record_too():
     learner = late(label_wait="5d", date_format="%Y-%d-%m")
     for day in range(1, 5):

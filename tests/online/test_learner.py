@@ -109,9 +109,12 @@ def test_a_served_score_outlives_a_swap_of_the_classes():
     assert batch.costs[1] == pytest.approx(-np.log(1 - served.predictions[-1]))
 
 
-def test_a_snapshot_stays_as_it_was(table, solver):
+@pytest.mark.parametrize("spare_after", [1, 499])  # After one row, they are too small.
+def test_a_snapshot_stays_as_it_was(table, solver, spare_after):
     records = table.to_dicts()
-    run(learner := planned(records, solver=solver), records[:500])
-    taken, expected = snapshot(live(learner)), coef(learner)
+    run(learner := planned(records, solver=solver), records[:spare_after])
+    spare = learner.spare_tables()
+    run(learner, records[spare_after:500])
+    taken, expected = snapshot(live(learner), spare=spare), coef(learner)
     run(learner, [record | {"h": str(i % 40) + "h"} for i, record in enumerate(records[500:])])
     assert taken().coef == expected != coef(learner)

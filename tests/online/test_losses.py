@@ -121,7 +121,7 @@ def test_auc_is_that_of_the_progressive_predictions(base, strength):
     y = rng.logistic(size=len(x)) < base + strength * x
     learner = OnlineRegressor(target="y", loss="logistic")
     predictions = progressive(learner, pl.DataFrame({"x": x, "y": y}).to_dicts())
-    assert learner.metrics["auc"] == pytest.approx(roc_auc_score(y, predictions), abs=2e-4)
+    assert learner.metrics["auc"] == pytest.approx(roc_auc_score(y, predictions), abs=1e-4)
     weights = 0.5 ** (np.arange(len(x))[::-1] / 1000)
     recent = roc_auc_score(y, predictions, sample_weight=weights)
     assert learner.metrics["recent_auc"] == pytest.approx(recent, abs=1e-3)

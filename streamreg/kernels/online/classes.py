@@ -9,10 +9,10 @@ import numpy as np
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 from streamreg.kernels.intrinsics import array_at, floats_at
 from streamreg.kernels.online import layout as at
-from streamreg.kernels.online.clock import tick
 from streamreg.kernels.online.figures import add_figures, count, fade_counts
+from streamreg.kernels.online.forgetting import tick
 from streamreg.kernels.online.layout import FAST, MAIN, SCALARS, SIZES, TINY
-from streamreg.kernels.online.terms import expand, weighs_right
+from streamreg.kernels.online.terms import expand, is_valid_weight
 from streamreg.kernels.online.tracker import learn, scores
 
 RIGHT, PREDICTED, ACTUAL, COUNTS_A_CLASS = range(4)
@@ -39,7 +39,7 @@ def learn_classes(
         weight, y = fields[at.WEIGHT], int(records[i, layout[SIZES, at.NUMBERS] + 1])
         if weight == at.SKIP:
             continue
-        if not (expand(records, state, layout, i) and weighs_right(weight)):
+        if not (expand(records, state, layout, i) and is_valid_weight(weight)):
             return i
         for k in range(known):
             own = floats_at(addresses[k, 0], state.size).reshape(state.shape)

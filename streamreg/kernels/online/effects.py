@@ -18,9 +18,8 @@ from streamreg.kernels.online.layout import FIELDS, SCALARS, SETUP, SIZES, TERM
 
 FIRST_PRIOR = 8.0  # In rows.
 _WEAKEST_PRIOR, _STRONGEST_PRIOR = 1e-2, 1e4
-_PRIOR_ROWS = 48  # Between the prior's steps. They count by curvature, so as to hold rare events.
+_PRIOR_ROWS = 48  # Between the prior's steps. Rows count by curvature, so rare events take more.
 _PRIOR_RATE = 0.5
-_MOST_GROWTH = 2.0**300
 _AHEAD = 4  # Records. A level's fields are fetched this early, as they are seldom in the cache.
 _BYTES = 8 * FIELDS
 _codes_at = array_at("int32")
@@ -79,13 +78,13 @@ def fade_levels(state: Array, layout: Array) -> None:
     """Even without a half-life, early rows fade a little, as they met a model that knew less."""
     growth = state[SCALARS, at.LEVEL_GROWTH] * state[SETUP, at.GROWTH_RATE]
     growth *= 1.0 + 0.5 / state[SCALARS, at.ROWS]
-    if growth > _MOST_GROWTH:
-        growth /= _MOST_GROWTH
+    if growth > at.MOST_GROWTH:
+        growth /= at.MOST_GROWTH
         for block in range(layout[SIZES, at.BLOCKS]):
             table = floats_at(layout[at.TABLE, block], FIELDS * layout[at.CAPACITY, block])
             for k in range(len(table)):
                 if table[k]:  # A page that was never written takes no memory.
-                    table[k] = table[k] / _MOST_GROWTH if abs(table[k]) > at.TINY else 0.0
+                    table[k] = table[k] / at.MOST_GROWTH if abs(table[k]) > at.TINY else 0.0
     state[SCALARS, at.LEVEL_GROWTH] = growth
 
 
@@ -102,17 +101,15 @@ def learn_levels(
     """Step each of the record's levels. `reach` is the variance of its whole score."""
     growth = state[SCALARS, at.LEVEL_GROWTH]
     row = slope, curvature * growth, reach / growth  # These two in the tables' units.
-    # The rows that a level remembers. For the tracker its steps must stay large, unless these are
-    # the model's own effects and a half-life says how fast they forget.
+    # The most rows that a level remembers. The limit keeps the tracker's steps large. It is not
+    # needed where these are the main model's effects too, or a half-life says how fast they forget.
     most = at.HUGE
     if layout[SIZES, at.EXACT] or (state[SCALARS, at.TRACKING] and not state[SETUP, at.HALVINGS]):
         most = 0.5 / max(state[SETUP, at.LEAST_STEP], state[SETUP, at.FORGETTING])
     for block in range(layout[SIZES, at.FIRST_BAG]):
         code, value = level_of(records, state, layout, i, block)
-        address, unit = (
-            layout[at.TABLE, block] + _BYTES * code,
-            _row_precision(state, layout, block),
-        )
+        address = layout[at.TABLE, block] + _BYTES * code
+        unit = _row_precision(state, layout, block)
         prior = state[at.PRIOR, block] * unit
         gradient, square = _step(address, value, prior, most * unit, growth, row)
         state[at.PRIOR_GRADIENT, block] -= gradient
@@ -140,7 +137,7 @@ def _step(
 ) -> tuple[float, float]:
     """Step a level, and return its parts of PRIOR_GRADIENT and PRIOR_SQUARES.
 
-    A row tells a level the less, the more uncertain the rest of its score is.
+    The more uncertain the rest of a row's score is, the less the row tells about a level.
     """
     fields, (slope, curvature, reach) = floats_at(address, FIELDS), row
     total, square = fields[at.PRECISION] + prior, value * value
@@ -150,15 +147,15 @@ def _step(
     effect = fields[at.EVIDENCE] * variance
     fields[at.PRECISION] = precision = smaller(fields[at.PRECISION] + added, most)
     fields[at.EVIDENCE] = fma(-slope * growth * value, variance, effect) * (precision + prior)
-    shrinkage, pull = prior * variance, slope * value * effect
-    return pull * shrinkage, pull * shrinkage * pull
+    shrinkage, gradient = prior * variance, slope * value * effect
+    return gradient * shrinkage, gradient * shrinkage * gradient
 
 
 @helper
 def _move_priors(state: Array, layout: Array) -> None:
-    """Each step is by the gradient's t-value, so it depends on no unit and on no one row.
+    """Step each prior by its gradient's t-value, which has no unit and no one row dominates.
 
-    Its standard error is overstated for a level that the prior hardly shrinks, which has no say.
+    The standard error is overstated for a prior that hardly shrinks its levels, so it moves less.
     """
     state[SCALARS, at.PRIOR_CURVATURE] = 0.0
     state[SCALARS, at.PRIOR_STEPS] += 1

@@ -6,7 +6,6 @@ from streamreg.kernels.intrinsics import floats_at, prefetch_address
 from streamreg.kernels.online import layout as at
 from streamreg.kernels.online.layout import SCALARS, SETUP, SIZES, TINY
 
-_MOST_GROWTH = 2.0**300
 _MIDDLE_SCORE = 4.0  # Half of the bins are for log-odds smaller than this.
 
 
@@ -28,7 +27,7 @@ def add_figures(state: Array, weight: float, cost: float, errors: Triple, y: flo
 
 @helper
 def find_bin(layout: Array, score: float, y: float) -> int:
-    """Which of the counts is that of a class and a log-odds. It is fetched for later."""
+    """The position among the counts of a class and a log-odds. It is also prefetched."""
     share = 0.5 + 0.5 * score / (_MIDDLE_SCORE + abs(score))
     which = 2 * min(int(share * at.SCORE_BINS), at.SCORE_BINS - 1) + int(y)
     prefetch_address(layout[SIZES, at.COUNTS] + 16 * which)
@@ -44,10 +43,11 @@ def count(state: Array, layout: Array, which: int, weight: float) -> None:
 
 @helper
 def fade_counts(state: Array, layout: Array) -> None:
+    """Fade the recent counts, by making the next row weigh more."""
     growth = state[SCALARS, at.COUNT_GROWTH] / state[SETUP, at.RECENT_DECAY]
-    if growth > _MOST_GROWTH:
-        growth /= _MOST_GROWTH
+    if growth > at.MOST_GROWTH:
+        growth /= at.MOST_GROWTH
         counts = floats_at(layout[SIZES, at.COUNTS], 2 * layout[SIZES, at.COUNTS_LENGTH])
         for k in range(1, len(counts), 2):
-            counts[k] = counts[k] / _MOST_GROWTH if counts[k] > TINY else 0.0
+            counts[k] = counts[k] / at.MOST_GROWTH if counts[k] > TINY else 0.0
     state[SCALARS, at.COUNT_GROWTH] = growth

@@ -1,4 +1,4 @@
-"""Where an online learner keeps things. A kernel call pays for each argument, so there are three.
+"""Where an online learner keeps things: in three arrays, as each argument slows a kernel's call.
 
 `records` has a row for each record: a one, the numbers and the target, padded with zeros to whole
 lanes; then the fields below, the code of each of the design's factors up to its first bag, and for
@@ -108,7 +108,7 @@ OVERALL, RECENT = 0, FIGURE_COUNT
     STEP,
     LEAST_STEP,
     HALVINGS,  # Of a row's weight, for each later row or second. Zero without a half-life.
-    # With a half-life, `clock` sets these for the record at hand.
+    # With a half-life, `forgetting` sets these for the record at hand.
     GROWTH_RATE,  # How much more it weighs than the one before.
     RECENT_DECAY,
     FORGETTING,  # The share of its weight that a row has lately lost with each later row.
@@ -145,8 +145,9 @@ IDENTITY, LOGIT, LOG = range(3)  # The links.
 # A block's table has a row of these fields for each level, by its code.
 EVIDENCE, PRECISION, FIELDS = range(3)
 
-SCORE_BINS = 1 << 15  # Logistic regression counts each class in each, for the AUC.
+SCORE_BINS = 1 << 16  # Of the histogram of each class's log-odds, from which the AUC comes.
 LEVEL_PRIOR_ROWS = 3.0  # Least squares starts a level as if this many rows had shown no effect.
 LIGHTEST, HEAVIEST = 1e-30, 1e30  # Weights beyond these could take the sums out of float64.
+MOST_GROWTH = 2.0**300  # Here LEVEL_GROWTH or COUNT_GROWTH is divided out of its tables.
 TINY = 1e-200  # Keeps a constant term's zero variance out of a divisor.
 HUGE = 1e120  # A score whose square is still finite.

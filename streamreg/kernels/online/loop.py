@@ -6,11 +6,11 @@ from streamreg.kernels.compiler import Array, borrowing_kernel
 from streamreg.kernels.formulas import call_formula
 from streamreg.kernels.intrinsics import floats_at
 from streamreg.kernels.online import layout as at
-from streamreg.kernels.online.clock import tick
 from streamreg.kernels.online.figures import add_figures, count, fade_counts, find_bin
+from streamreg.kernels.online.forgetting import tick
 from streamreg.kernels.online.gains import parameter_of
 from streamreg.kernels.online.layout import SCALARS, SIZES
-from streamreg.kernels.online.terms import expand, fields_of, weighs_right
+from streamreg.kernels.online.terms import expand, fields_of, is_valid_weight
 from streamreg.kernels.online.tracker import learn, scores
 
 
@@ -26,7 +26,7 @@ def learn_records(records: Array, state: Array, layout: Array) -> int:
         weight, offset = fields[at.WEIGHT], fields[at.OFFSET]
         if weight == at.SKIP:
             continue
-        if not (expand(records, state, layout, i) and weighs_right(weight)):
+        if not (expand(records, state, layout, i) and is_valid_weight(weight)):
             return i
         fast, main, variance = scores(records, state, layout, i, offset)
         y, parameter = records[i, layout[SIZES, at.NUMBERS] + 1], parameter_of(state)

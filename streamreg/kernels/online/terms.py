@@ -18,7 +18,7 @@ def fields_of(records: Array, layout: Array, i: int) -> tuple[int, int]:
 
 
 @helper
-def weighs_right(weight: float) -> bool:
+def is_valid_weight(weight: float) -> bool:
     return weight == at.PREDICT or at.LIGHTEST <= weight <= at.HEAVIEST
 
 
@@ -39,7 +39,7 @@ def expand(records: Array, state: Array, layout: Array, i: int) -> bool:
     if width > numbers + 2:  # The products come between the numbers and the target.
         state[TERM, width - 1] = state[TERM, numbers + 1]
         _multiply_out(state, layout, TERM)
-    if not total(squares) < state[SETUP, at.LIMIT]:  # Or else they surely are.
+    if not total(squares) < state[SETUP, at.LIMIT]:  # Otherwise all are surely in range.
         for j in range(1, numbers + 2):
             if not abs(records[i, j]) <= state[SETUP, at.LIMIT]:
                 return False
@@ -58,10 +58,8 @@ def dense_scores(state: Array, layout: Array) -> tuple[float, float]:
     fast = main = zeros()
     for j in range(0, layout[SIZES, at.PADDED], LANES):
         term = get(state, TERM, j)
-        fast, main = (
-            fused(get(state, FAST, j), term, fast),
-            fused(get(state, at.MAIN, j), term, main),
-        )
+        fast = fused(get(state, FAST, j), term, fast)
+        main = fused(get(state, at.MAIN, j), term, main)
     return total(fast), total(main)
 
 
@@ -80,9 +78,10 @@ def begin(records: Array, state: Array, layout: Array, i: int) -> None:
 
 @helper
 def move_shift(records: Array, state: Array, layout: Array, i: int) -> None:
-    """At the second record, round the shift as coarsely as the two differ: a file holds no row.
+    """At the second record, round the shift, so that a saved model does not reveal the first.
 
-    No coefficient changes, as every term with a shifted column has been zero so far.
+    It is rounded as coarsely as the two differ. No coefficient changes, as every term with a
+    shifted column has been zero so far.
     """
     numbers, width = layout[SIZES, at.NUMBERS], layout[SIZES, at.WIDTH]
     for j in range(1, numbers + 2):

@@ -20,10 +20,10 @@ from streamreg.kernels.simd import LANES, fused, get, put
 
 _CONTEST_RATE = 1 / 64  # How quickly the two models' recent costs follow the rows.
 _CLEARLY = 0.88  # Over so few rows, noise alone seldom gives the tracker this share of the cost.
-_SHORT_AVERAGE = 256.0
-_MOST_RISE = 1.5  # Of the log of a prediction at one record, so that a wild target does little.
-_SURE = 4.0  # In log-odds.
-_SUDDEN = 1.01  # A growth at one record that makes the levels' effects worth reading again.
+_SHORT_AVERAGE = 256.0  # Rows. The average is cut back to these while the tracker answers.
+_MOST_RISE = 1.5  # Of the log of a prediction at one record, so a wild target does little harm.
+_SURE = 4.0  # In log-odds: a step may take the score this far past even, towards the row's class.
+_SUDDEN = 1.01  # With more growth than this at one record, the levels' effects are read again.
 
 
 @helper
@@ -92,7 +92,7 @@ def learn(
         if is_warming:
             return False
     else:
-        is_class = layout[SIZES, at.LINK] == at.LOGIT  # Whose target is taken as a sure answer.
+        is_class = layout[SIZES, at.LINK] == at.LOGIT
         error = (1.0 - 2.0 * y) * (abs(fast) + _SURE) if is_class else fast - y
         gain = gains.gain_by_error(state, abs(error))
     slope, curvature = importance * gain * slope, importance * gain * curvature
@@ -135,10 +135,8 @@ def _count_row(
 
 @helper
 def _step_size(state: Array) -> float:
-    floor, first = (
-        max(state[SETUP, at.LEAST_STEP], state[SETUP, at.FORGETTING]),
-        state[SETUP, at.STEP],
-    )
+    floor = max(state[SETUP, at.LEAST_STEP], state[SETUP, at.FORGETTING])
+    first = state[SETUP, at.STEP]
     if floor * floor * state[SCALARS, at.STEPS] > first * first:  # This spares most rows the root.
         return float(floor)
     return float(first / np.sqrt(state[SCALARS, at.STEPS]))
@@ -148,7 +146,7 @@ def _step_size(state: Array) -> float:
 def _contest(state: Array, layout: Array, importance: float, fast: float, main: float) -> None:
     """From the two models' costs, decide which answers next.
 
-    Least squares that forgets nothing always does.
+    Without a half-life, least squares always answers.
     """
     rate = min(1.0, _CONTEST_RATE * importance)
     state[SCALARS, at.FAST_COST] += rate * (fast + at.TINY - state[SCALARS, at.FAST_COST])

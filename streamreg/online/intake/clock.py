@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.kernels import clock as kernels
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.online import clock as kernels
 from streamreg.settings import Settings
 from streamreg.settings.durations import seconds_in
 from streamreg.sources import dates
@@ -36,7 +36,7 @@ _LEAST_COMPACT_DATE = 19_000_101
 
 
 class Clock:
-    """Reads timestamps as seconds, and tells the time from them by the rules of `kernels.clock`."""
+    """Reads timestamps as seconds, and tells the time by the rules of `kernels.online.clock`."""
 
     def __init__(self, least_jump: float, date_format: str | None) -> None:
         self._least_jump, self._date_format = least_jump, date_format

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.kernels.drift import BIN_SHIFT, BINS, OFFSET, SLOPE, SUM, watch
+from streamreg.kernels.online.drift import BIN_SHIFT, BINS, OFFSET, SLOPE, SUM, watch
 
 _THRESHOLD = 17.0
 # λ, in standard deviations: for a jump, for a slow rise, and for a fall. A fall raises no alarm,

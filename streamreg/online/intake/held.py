@@ -1,4 +1,4 @@
-"""The records that wait for their labels. `kernels.held` describes the queue that they are in.
+"""The records that wait for their labels. `kernels.online.held` describes their queue.
 
 A record is held as it was read, and is encoded again when its label comes. So a level joins the
 model only once it is learned, and every kind of term can wait.
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import msgpack
 
-from streamreg.kernels import held as at
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.online import held as at
 from streamreg.passes.budget import Budget
 from streamreg.settings import Settings
 from streamreg.settings.durations import seconds_in
@@ -32,7 +32,7 @@ class Contents(NamedTuple):
 
     queue: Array
     since: Array  # NaN until the place has a time.
-    scores: Array  # That were served; with several classes, one for each.
+    scores: Array  # As they were served. With several classes, there is a row for each.
     numbers: Array
     others: Array  # Of objects: each record's other values, as MessagePack.
 
@@ -84,7 +84,7 @@ class Held:
         held.queue[at.KEY, place], held.queue[at.BYTES, place] = key, size
 
     def match(self, kinds: Array, times: Array) -> Array:
-        """The steps for the staged lines. They hold until the next call."""
+        """The steps for the staged lines. The next call overwrites them."""
         held, self._before = self.contents, self._counts.copy()
         state = held.queue, held.since, self._chains, self._counts
         self._taken = self._steps[: at.match(kinds, times, self._limits, *state, self._steps)]
@@ -115,7 +115,7 @@ class Held:
         return [*self.contents.numbers[:, place].tolist(), *(_decode(packed) if packed else ())]
 
     def keep_scores(self, places: "Array | int", scores: Array) -> None:
-        """`scores` has a row for each class so far. Those that came later have NaN."""
+        """`scores` has a row for each class so far. Earlier records have NaN for a new class."""
         if (more := len(scores) - len(self.contents.scores)) > 0:
             wider = np.pad(self.contents.scores, ((0, more), (0, 0)), constant_values=np.nan)
             self.contents = self.contents._replace(scores=wider)

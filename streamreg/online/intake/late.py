@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import DataError, TooManyLevelsError, UsageError
-from streamreg.kernels import held as at
 from streamreg.kernels.compiler import Array
+from streamreg.kernels.online import held as at
 from streamreg.kernels.online.layout import PREDICT, SKIP
 from streamreg.online.intake.held import Held
 from streamreg.online.intake.ledger import Ledger
@@ -36,7 +36,7 @@ _NO_ID = "A record has no id. Such records are predicted, but no label can find 
 
 
 class Steps(NamedTuple):
-    """A batch, and for each of its rows the step that it takes, as in `kernels.held`."""
+    """A batch, and for each of its rows the step that it takes, as in `kernels.online.held`."""
 
     batch: Batch
     actions: Array

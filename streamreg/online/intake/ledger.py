@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamreg.errors import DataError
-from streamreg.kernels import held as at
+from streamreg.kernels.online import held as at
 from streamreg.kernels.online.layout import PREDICT
 from streamreg.online.intake.monitor import Monitor
 from streamreg.online.learner.batch import Batch
@@ -33,8 +33,6 @@ class Unlearned:
     missing: dict[str, int] = field(default_factory=dict)
 
     def add(self, batch: Batch) -> None:
-        if batch.weights.min(initial=1.0) > 0:
-            return
         predicted = batch.weights == PREDICT
         unlabelled = int(np.count_nonzero(predicted & batch.unlabelled))
         self.skipped += len(batch.skipped)
@@ -84,9 +82,10 @@ class Ledger:
         """Monitor the costs of the rows that were learned, and count the other rows."""
         self.flush()
         costs = batch.costs.copy()
-        unlearned = np.isnan(costs)
-        self.monitor.observe(costs[~unlearned] if unlearned.any() else costs)
-        self.unlearned.add(batch)
+        if (unlearned := np.isnan(costs)).any():
+            self.unlearned.add(batch)
+            costs = costs[~unlearned]
+        self.monitor.observe(costs)
 
     def add_late_cost(self, cost: float) -> None:
         """Monitor a held record's cost. Its line was counted when it came."""

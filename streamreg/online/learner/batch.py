@@ -32,13 +32,10 @@ class Batch:
         recipe, count = encoder.design.recipe, len(rows.numbers)
         self.records = records = allocate(len(rows), state.record_size)
         fill_records(rows.numbers.view, state.blank_record(), records)
-        self.y, self.codes = records[:, count], records[:, state.codes]
+        self.y = records[:, count]
         self._fields = fields = records[:, state.inputs :].T
-        self.weights, self.times, self.served = (
-            fields[at.WEIGHT],
-            fields[at.TIME],
-            fields[at.SERVED],
-        )
+        self.weights, self.times = fields[at.WEIGHT], fields[at.TIME]
+        self.served = fields[at.SERVED]
         self.scores, self.costs = fields[at.SCORE], fields[at.ROW_COST]
         self._recalled = np.empty(0, int), np.empty((0, 0))
 

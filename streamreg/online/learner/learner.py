@@ -12,6 +12,7 @@ from streamreg.errors import DataError, UsageError
 from streamreg.families import family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.records import put_codes
 from streamreg.online.learner import checks
 from streamreg.online.learner.batch import Batch, Purpose
 from streamreg.online.learner.classes import Classes, TwoClasses, arrivals, swap_classes
@@ -86,12 +87,21 @@ class Learner:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_record_encoders": {}}
 
-    def copy(self) -> Self:
+    def copy(self, spare: Sequence[Array] = ()) -> Self:
         """A copy to read while this one goes on learning. The two share their level indexes."""
         other = copy.copy(self)
-        other.state, other.classes = self.state.copy(self.sizes), copy.copy(self.classes)
+        other.state = self.state.copy(self.sizes, iter(spare))
+        other.classes = copy.copy(self.classes)
         other.least_squares = self.least_squares and self.least_squares.copy(other.state)
         return other
+
+    def spare_tables(self) -> list[Array]:
+        """Memory for `copy`, with room to grow. Another thread may make it while this one learns.
+
+        It is written to now, as the first write to a page takes ten times as long as a copy.
+        """
+        sizes = [self.sizes[block.factor] for block in self.state.blocks] * len(self.state.members)
+        return [np.ones((size + size // 32, at.FIELDS)) for size in sizes]
 
     @property
     def rows(self) -> int:
@@ -219,7 +229,7 @@ class Learner:
                 new, firsts = arrivals(codes[factor][learned], known)
                 self.check_arrivals(factor, known, new, self.state.rows + 1 + firsts)
         self.make_room()
-        batch.codes[:] = codes.T
+        put_codes(codes, batch.records, self.state.codes.start)
         self.state.attach(batch.records, batch.rows.bags)
 
     def _reserve_classes(self) -> None:

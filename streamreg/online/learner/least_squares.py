@@ -11,6 +11,7 @@ from streamreg.estimators.least_squares.sums import Sums
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
 from streamreg.kernels.online import layout as at
+from streamreg.kernels.online.records import take_numbers
 from streamreg.online.learner import prior
 from streamreg.online.learner.effects import assume_effects
 from streamreg.online.learner.state import State
@@ -20,7 +21,6 @@ from streamreg.terms.levels import Levels
 from streamreg.terms.numbers import Numbers, allocate
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
-_BAND = 512  # Records that stay in the cache while they are turned into columns.
 _FORGOTTEN = 1e-250  # Smaller sums would soon lose their digits to underflow.
 
 
@@ -59,20 +59,18 @@ class LeastSquares:
         self._log_weight += float(np.log(weights).sum())
         if state.half_life:
             weights = given * records[:, state.inputs + at.ROW_GROWTH]
-        numbers = Numbers.of(matrix := allocate(len(state.shift), size))
-        for start in range(0, size, _BAND):
-            matrix[:, start : start + _BAND] = records[start : start + _BAND, state.columns].T
+        take_numbers(records, matrix := allocate(len(state.shift), size))
         codes = records.T[state.codes].astype(np.int32, order="C")
         for own, ranks in zip(codes, self._ranks(), strict=True):
             own[:] = ranks.take(own, mode="clip")
-        rows = Rows(numbers, codes, weights, np.zeros(size, np.uint64))
+        rows = Rows(Numbers.of(matrix), codes, weights, np.zeros(size, np.uint64))
         self._gram.rebase(state.shift)
         self._gram.update(rows)
         self._moments.update(rows)
 
     def flush(self) -> None:
         if self.pending:
-            records = np.frombuffer(bytes(self.pending)).reshape(-1, self._state.record_size)
+            records = np.frombuffer(self.pending.copy()).reshape(-1, self._state.record_size)
             self.pending.clear()
             self.add(records)
 

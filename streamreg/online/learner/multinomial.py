@@ -1,6 +1,6 @@
 """The state of a learner that has a score for each class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -53,9 +53,9 @@ class ClassStates(State):
         self.reserve(levels)
         self._point()
 
-    def copy(self, sizes: Sequence[int]) -> Self:
-        copied = super().copy(sizes)
-        copied._others = [other.copy(sizes) for other in self._others]
+    def copy(self, sizes: Sequence[int], spare: Iterator[Array]) -> Self:
+        copied = super().copy(sizes, spare)
+        copied._others = [other.copy(sizes, spare) for other in self._others]
         copied._point()
         return copied
 

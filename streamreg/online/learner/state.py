@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -190,28 +190,28 @@ class State:
         """As `learn_records`."""
         return learn_records(records, self.array, self.layout)
 
-    def copy(self, sizes: Sequence[int]) -> Self:
-        """A copy with room for only this many levels of each factor."""
+    def copy(self, sizes: Sequence[int], spare: Iterator[Array]) -> Self:
+        """A copy with only this many levels of each factor, and its tables in `spare` ones."""
         other, counts = copy.copy(self), [sizes[block.factor] for block in self.blocks]
         other.array = _aligned_zeros(*self.array.shape)
         other.array[:] = self.array
         other.layout, other.counts = self.layout.copy(), self.counts.copy()
-        other.tables, other.places = (
-            [own[:count].copy() for own, count in zip(arrays, counts, strict=False)]
-            for arrays in (self.tables, self.places)
-        )
+        tables = zip(self.tables, counts, strict=True)
+        other.tables = [_copied(own[:count], next(spare, None)) for own, count in tables]
+        other.places = [own[:count].copy() for own, count in zip(self.places, counts, strict=False)]
         other._point()
         return other
 
     def reserve(self, levels: Sequence[Levels]) -> None:
         """Make room for as many levels as their indexes have room for."""
         capacities = self.design.sizes([range(own.capacity) for own in levels])
-        for k, block in enumerate(self.blocks):
-            if len(self.tables[k]) < (capacity := capacities[block.factor]):
-                self.tables[k] = _lengthened(self.tables[k], capacity)
+        wanted = [capacities[block.factor] for block in self.blocks]
+        if short := [k for k, table in enumerate(self.tables) if len(table) < wanted[k]]:
+            for k in short:
+                self.tables[k] = _lengthened(self.tables[k], wanted[k])
                 if self.exact:
-                    self.places[k] = _lengthened(self.places[k], capacity)
-                self._point()
+                    self.places[k] = _lengthened(self.places[k], wanted[k])
+            self._point()
         if self.exact:
             places = self.padded + sum(len(levels[block.factor]) for block in self.blocks)
             most = max(self.array[at.SETUP, at.MOST_PLACES], self.scalars[at.USED])
@@ -263,6 +263,13 @@ class State:
 
 def _location(array: Array) -> tuple[int, int]:
     return array.ctypes.data, len(array)
+
+
+def _copied(table: Array, spare: Array | None) -> Array:
+    if spare is None or len(spare) < len(table):
+        return table.copy()
+    spare[: len(table)] = table
+    return spare[: len(table)]
 
 
 def _lengthened(array: Array, length: int) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.least_squares.sums import Sums
+from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
 from streamreg.model import file
 from streamreg.model.record import Fit
@@ -76,6 +77,9 @@ def _learner(fit: Fit, settings: Settings, automatic: bool, progress: Progress) 
     learner = Learner(recipe, settings, automatic, progress.guessed, fit.predictor.levels)
     learner.switched_at, state = progress.switched_at, learner.state
     used = int(progress.learned[0][at.SCALARS, at.USED])
+    progress.tables = [list(map(_whole, tables)) for tables in progress.tables]
+    if len(progress.counts) == at.SCORE_BINS:  # Older files have half as many bins for the AUC.
+        progress.counts = progress.counts.reshape(-1, 2, 2).repeat(2, axis=0).reshape(-1, 2) / 2
     _check(learner, progress, used)
     state.widen(used + len(state.blocks))
     unchanged = settings.half_life == fit.settings.half_life
@@ -95,6 +99,10 @@ def _learner(fit: Fit, settings: Settings, automatic: bool, progress: Progress) 
             state.scalars[at.TRACKING] = False
             learner.least_squares.rebuild()
     return learner
+
+
+def _whole(table: Array | list[Array]) -> Array:
+    return np.concatenate(table) if isinstance(table, list) else table
 
 
 def _check(learner: Learner, progress: Progress, used: int) -> None:

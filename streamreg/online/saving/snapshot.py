@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -20,6 +20,8 @@ from streamreg.online.live import LiveModel
 from streamreg.online.saving.as_fit import as_fit, empty_fit
 from streamreg.terms.levels import Levels
 
+_BAND_LEVELS = 1 << 16
+
 
 class Progress(msgspec.Struct):
     """What a learner needs beyond its model. Its levels are numbered as the model's are."""
@@ -29,7 +31,7 @@ class Progress(msgspec.Struct):
     guessed: bool
     switched_at: int | None
     learned: list[Any]  # For each score, the first rows of the kernel's state.
-    tables: list[list[Any]]  # For each score, one for each block.
+    tables: list[list[Any]]  # For each score and each block, its table: whole, or a list of bands.
     places: list[Any]
     counts: Any
     inverse: Any
@@ -43,14 +45,16 @@ class Online(msgspec.Struct):
     learner: Progress | None
 
 
-def snapshot(live: LiveModel, resumable: bool = True) -> Callable[[], Fit]:
+def snapshot(
+    live: LiveModel, resumable: bool = True, spare: Sequence[Array] = ()
+) -> Callable[[], Fit]:
     """A function that gives the model as it is now, on any thread, while it goes on learning.
 
     Taking a snapshot is quick, and the function does the slow work. Unless it is `resumable`, the
-    fit has only the model itself.
+    fit has only the model itself. The learner's `spare_tables` make it quicker still.
     """
     settings, automatic, unlearned = live.settings, live.automatic, copy.copy(live.ledger.unlearned)
-    frozen = _frozen(live.learner) if live.learner and live.rows else None
+    frozen = _frozen(live.learner, spare) if live.learner and live.rows else None
     with_intake = _intake_snapshot(live) if resumable else None
 
     def build() -> Fit:
@@ -67,9 +71,9 @@ def snapshot(live: LiveModel, resumable: bool = True) -> Callable[[], Fit]:
     return build
 
 
-def _frozen(learner: Learner) -> Callable[[], Learner]:
+def _frozen(learner: Learner, spare: Sequence[Array]) -> Callable[[], Learner]:
     """A function that gives the learner as it is now. Its labels can wait, as none is removed."""
-    frozen, sizes = learner.copy(), learner.sizes
+    frozen, sizes = learner.copy(spare), learner.sizes
 
     def with_own_labels() -> Learner:
         pairs = zip(frozen.levels, sizes, strict=False)
@@ -88,7 +92,7 @@ def progress_of(learner: Learner, orders: list[Array]) -> Progress:
         guessed=learner.guessed,
         switched_at=learner.switched_at,
         learned=[own.array[: at.LEARNED_ROWS, :width].copy() for own in members],
-        tables=[_reordered(own.tables, state, orders) for own in members],
+        tables=[list(map(_in_bands, _reordered(own.tables, state, orders))) for own in members],
         places=_reordered(state.places, state, orders),
         counts=state.counts,
         inverse=state.array[at.INVERSE : at.INVERSE + used, :used].copy(),
@@ -99,6 +103,11 @@ def _reordered(arrays: list[Array], state: State, orders: list[Array]) -> list[A
     """Each block's array in the order of the fit's levels. Hashed slots keep their order."""
     pairs = zip(state.blocks, arrays, strict=False)
     return [own.take(orders[block.factor], axis=0) for block, own in pairs] if orders else arrays
+
+
+def _in_bands(table: Array) -> list[Array]:
+    """Saving copies an array three times, during which no other thread can run."""
+    return np.array_split(table, len(table) // _BAND_LEVELS + 1)
 
 
 def _intake_snapshot(live: LiveModel) -> Callable[[Fit], Fit]:

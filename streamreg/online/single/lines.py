@@ -11,8 +11,8 @@ from uuid import UUID
 import numpy as np
 
 from streamreg.errors import DataError, TooManyLevelsError
-from streamreg.kernels import held as at
 from streamreg.kernels.compiler import Array, bound
+from streamreg.kernels.online import held as at
 from streamreg.online.intake.intake import Intake
 from streamreg.online.learner.learner import Learner
 from streamreg.online.learner.planning import is_label

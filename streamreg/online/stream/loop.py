@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
 from streamreg import storage
@@ -12,7 +11,6 @@ from streamreg.errors import DataError, StorageError, UsageError
 from streamreg.model.summary import count_of, figures_line
 from streamreg.online.live import LiveModel
 from streamreg.online.saving import resume
-from streamreg.online.saving.snapshot import snapshot
 from streamreg.online.stream.output import Output
 from streamreg.online.stream.pipes import Pipes
 from streamreg.online.stream.responder import Answer, Responder
@@ -99,7 +97,7 @@ class _Stream:
         if self.metrics:
             self.metrics.update(final=True)
         if self._saver and not self._is_all_bad:
-            self._saver.save(partial(snapshot, self._live))
+            self._saver.save(self._live)
 
     def report(self) -> None:
         """Sum up, and raise the error that the stream ends with, if there is one."""
@@ -188,7 +186,7 @@ class _Stream:
     def _do_chores(self) -> None:
         # A first save before any good record would leave a model behind a stream of bad ones.
         if self._saver and self._records > self._bad_run:
-            self._saver.save_if_due(partial(snapshot, self._live))
+            self._saver.save_if_due(self._live)
         if self.metrics:
             self.metrics.update()
         if self.status:

@@ -12,11 +12,12 @@ from typing import Self
 
 from streamreg import storage
 from streamreg.errors import StorageError
+from streamreg.kernels.compiler import Array
 from streamreg.model import file
 from streamreg.model.overwrite import owning
 from streamreg.model.record import Fit
-
-Snapshot = Callable[[], Fit]
+from streamreg.online.live import LiveModel
+from streamreg.online.saving.snapshot import snapshot
 
 _SAVE_SECONDS = 2.0
 _SAVING_SHARE = 0.2  # Of the time, at most: a large model is saved less often.
@@ -32,6 +33,7 @@ class Saver:
 
     def __init__(self, path: str, thread: ThreadPoolExecutor) -> None:
         self._path, self._thread = path, thread
+        self._spare: Future[list[Array]] | None = None  # Memory for the next snapshot.
         self._saving: Future[None] | None = None
         self._due = time.monotonic() + _SAVE_SECONDS
         self.unsaved = not storage.exists(path)
@@ -53,20 +55,24 @@ class Saver:
         if storage.exists(self._path):
             _keep_batch_model(self._path)
 
-    def save_if_due(self, snapshot: Callable[[], Snapshot]) -> None:
+    def save_if_due(self, live: LiveModel) -> None:
+        """Take the next step of a save, without waiting: make room, or else take a snapshot."""
         if self._saving and self._saving.done():
             self._finish()
-        if self.unsaved and not self._saving and time.monotonic() >= self._due:
-            self._saving, self.unsaved = (
-                self._thread.submit(self._save_in_background, snapshot()),
-                False,
-            )
+        if not self.unsaved or self._saving or time.monotonic() < self._due:
+            return
+        if self._spare is None:
+            self._spare = self._thread.submit(live.learner.spare_tables if live.learner else list)
+        elif self._spare.done():
+            fit, self._spare = snapshot(live, spare=self._spare.result()), None
+            self._saving, self.unsaved = self._thread.submit(self._save_in_background, fit), False
 
-    def save(self, snapshot: Callable[[], Snapshot]) -> None:
+    def save(self, live: LiveModel) -> None:
         """Return once all has been saved."""
         self._finish()
+        self._spare = None
         if self.unsaved:
-            self._thread.submit(file.save, snapshot()(), self._path).result()
+            self._thread.submit(file.save, snapshot(live)(), self._path).result()
             self.unsaved = False
 
     def _finish(self) -> None:
@@ -78,7 +84,7 @@ class Saver:
             _log.warning("%s Trying again soon.", error)
             self.unsaved = True
 
-    def _save_in_background(self, fit: Snapshot) -> None:
+    def _save_in_background(self, fit: Callable[[], Fit]) -> None:
         start = time.monotonic()
         try:
             with _pausing():

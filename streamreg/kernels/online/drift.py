@@ -29,8 +29,13 @@ def watch(bits: Array, counts: Array, sizes: Array, tests: Array, threshold: flo
 
 
 @borrowing_kernel
-def add_up(costs: Array, total: float) -> float:
-    """In order, so that the sum does not depend on where batches end."""
-    for cost in costs:
-        total += cost
-    return total
+def add_up(costs: Array, done: int, stretch: int, totals: Array) -> None:
+    """Add the costs to the totals of stretches of rows, of which the first has `done` already.
+
+    They are added in order, so that the sums do not depend on where batches end.
+    """
+    for k in range(len(totals)):
+        total = totals[k]
+        for i in range(max(0, k * stretch - done), min(len(costs), (k + 1) * stretch - done)):
+            total += costs[np.uint64(i)]
+        totals[k] = total
