@@ -121,9 +121,6 @@ class Objective:
         """From the mean products of the terms at `places`, the shape of the Hessian in θ."""
         return products
 
-    def spread(self, products: Array) -> Array:
-        return self.hessian_shape(products)
-
     def statistics(self, point: Point) -> Figures:
         """Measures of an exact, unpenalized fit that ended there."""
         return self.loss.statistics(point.cost, float(point.details.metrics.target.mean[0]))
