@@ -191,16 +191,10 @@ def sandwich(task: Task, survey: Survey, fit: Fit, bread: Array) -> Plan[Fit]:
 
 
 def filling(
-    task: Task,
-    survey: Survey,
-    predictor: Predictor,
-    rows: int,
-    terms: int,
-    directions: Array | None = None,
+    task: Task, survey: Survey, predictor: Predictor, rows: int, terms: int, directions: Array
 ) -> Plan[Filling]:
     """From the gradients along `directions`, which are columns in the predictor's basis."""
     settings, space = task.settings, predictor.space
-    directions = np.eye(space.size) if directions is None else directions
     if not settings.cluster:
         precise = settings.precision == "high"
         squares = yield from _squared_gradients(survey.again, predictor, directions, precise)

@@ -14,7 +14,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.levels import MISSING, UNSEEN
 from streamreg.settings import Settings
 from streamreg.sources.base import Chunk, Column, Kind
-from streamreg.sources.values import as_floats, as_group_keys, as_labels, as_series
+from streamreg.sources.values import as_floats, as_group_keys, as_labels, as_series, bits_of
 from streamreg.terms.bags import Bagged
 from streamreg.terms.columns import Catalog, Cells, Columns, Schema
 from streamreg.terms.design import Design
@@ -284,4 +284,5 @@ def _refuse_infinite_offset(sql: str | None, values: Array, chunk: Chunk, marks:
 
 def _holds(cells: Cells, condition: Expression) -> Array:
     truths = cells.evaluate(condition)
-    return (truths.fill_null(False) if truths.has_nulls() else truths).to_numpy()
+    truths = (truths.fill_null(False) if truths.has_nulls() else truths).to_arrow()
+    return bits_of(truths, buffer=1)
