@@ -182,8 +182,8 @@ class Encoder:
             marks.mark_gaps(name, keys == 0)
         codes = np.empty((self.design.first_bag, len(marks)), np.int32)
         hashed = (self.hasher.entries(inputs, numbers, marks),) if self.hasher else ()
-        bags = []
-        for name, levels in zip(recipe.bags, self.levels[len(codes) :], strict=False):
+        bags, of_bags = [], self.levels[len(codes) : self._of_terms]  # Hashed terms have none.
+        for name, levels in zip(recipe.bags, of_bags, strict=False):
             bag = Bagged.read(name, inputs[name], marks)
             bags.append((bag, levels.look_up(bag.keys)))
         rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups, offset=offset)

@@ -97,3 +97,9 @@ def test_sgd_on_categories_alone_forgets_at_its_half_life(half_life, levels):
     for remaining in (0.5, 0.25, 0.125):
         learner.learn_many(rows(half_life, 0.0))
         assert learner.coef["g=b"] == pytest.approx(remaining, abs=0.08)
+
+
+def test_a_grouping_is_no_bag_of_a_hashed_model(table):
+    model = streamreg.fit(table, target="y", features=["x", "g"], hash_bits=4)
+    mse = model.evaluate(table, by="h").filter(h="u")["mse"].item()
+    assert mse == pytest.approx(model.evaluate(table, where="h = 'u'")["mse"])
