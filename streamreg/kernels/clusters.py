@@ -5,7 +5,7 @@ import numpy as np
 from streamreg.kernels.columns import View
 from streamreg.kernels.compiler import Array, borrowing_kernel, kernel
 from streamreg.kernels.simd import LANES, fused, get, join, put
-from streamreg.kernels.terms import TILE, Basis, expand
+from streamreg.kernels.terms import Basis, move_band, new_band, term_of
 
 
 @borrowing_kernel
@@ -40,20 +40,22 @@ def add_by_cluster(
     total: Array,
 ) -> None:
     """Add each row's terms, times its value in `vector`, to its cluster's row of `total`."""
-    tile, terms = np.empty((len(basis[1]), TILE + 8)), len(basis[1]) - 1
-    for start in range(0, len(vector), TILE + 8):
-        count = expand(numbers, vector[:0], basis, start, tile)
-        places, by = clusters[start:], vector[start:]
+    band, terms = new_band(numbers, basis), len(basis[1]) - 1
+    for start in range(0, len(vector), band[0].shape[1]):
+        count, places, by = move_band(numbers, basis, start, band), clusters[start:], vector[start:]
         # Short loops with no branches let the processor wait for many rows of `total` at once.
         for m in range(0, terms - LANES + 1, LANES):
-            a, b, c, d = tile[m], tile[m + 1], tile[m + 2], tile[m + 3]
+            (a, sa), (b, sb) = term_of(band, m, count), term_of(band, m + 1, count)
+            (c, sc), (d, sd) = term_of(band, m + 2, count), term_of(band, m + 3, count)
             for i in range(count):
-                four = join(a[i], b[i], c[i], d[i])
+                four = join(a[i], b[i], c[i], d[i]) - join(sa, sb, sc, sd)
                 put(total, places[i], m, fused(by[i], four, get(total, places[i], m)))
         for m in range(terms // LANES * LANES, terms):
+            term, centre = term_of(band, m, count)
             for i in range(count):
-                total[places[i], m] += by[i] * tile[m, i]
+                total[places[i], m] += by[i] * (term[i] - centre)
         for k in range(len(blocks)):
-            levels, term, offset = codes[blocks[k, 0], start:], tile[blocks[k, 1]], blocks[k, 2]
+            levels, offset = codes[blocks[k, 0], start:], blocks[k, 2]
+            term, centre = term_of(band, blocks[k, 1], count)
             for i in range(count):
-                total[places[i], np.uint64(offset + levels[i])] += by[i] * term[i]
+                total[places[i], np.uint64(offset + levels[i])] += by[i] * (term[i] - centre)

@@ -8,9 +8,10 @@ coefficient.
 
 import numpy as np
 
-from streamreg.kernels.columns import View, read
+from streamreg.kernels.columns import ADDRESS, View, is_in_place, read
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel, summing_kernel
 from streamreg.kernels.double import multiply, square_root, two_sum
+from streamreg.kernels.intrinsics import floats_at
 from streamreg.kernels.levels import UNSEEN
 
 # Rows expanded at a time: they stay in cache, and short sums round little. Loops that go across a
@@ -18,6 +19,7 @@ from streamreg.kernels.levels import UNSEEN
 TILE = 256
 
 Basis = tuple[Array, Array, Array]  # shift, parent, factor
+Band = tuple[Array, Array, Array]  # A tile; and each dense term's address, and what to subtract.
 
 
 @borrowing_kernel
@@ -69,29 +71,65 @@ def expand_precisely(numbers: View, weights: Array, basis: Basis, start: int, ti
     return int(count)
 
 
+@helper
+def new_band(numbers: View, basis: Basis) -> Band:
+    """Terms that can be read in place are, in long stretches, as memory serves those faster."""
+    width = len(basis[1])
+    in_place = width == len(numbers[0]) + 1
+    for column in range(len(numbers[0])):
+        in_place = in_place and is_in_place(numbers, column)
+    tile = np.empty((1, 8 * TILE) if in_place else (width, TILE + 8))
+    return tile, np.empty(width, np.int64), np.zeros(width)
+
+
+@borrowing_kernel
+def move_band(numbers: View, basis: Basis, start: int, band: Band) -> int:
+    """Point the band at the terms from row `start` on; return how many rows it has."""
+    tile, addresses, centres = band
+    for m in range(len(tile)):
+        addresses[m] = np.int64(tile.ctypes.data) + tile.strides[0] * m
+    if len(tile) > 1:
+        return expand(numbers, centres[:0], basis, start, tile)
+    tile[0] = 1.0
+    for j in range(len(numbers[0])):
+        addresses[1 + j], centres[1 + j] = numbers[0][j, ADDRESS] + 8 * start, basis[0][j]
+    return int(min(tile.shape[1], numbers[2] - start))
+
+
+@helper
+def term_of(band: Band, m: int, count: int) -> tuple[Array, float]:
+    """Dense term m is these values less this number."""
+    return floats_at(band[1][m], count), band[2][m]
+
+
 @kernel
 def predict(
     numbers: View, codes: Array, basis: Basis, blocks: Array, beta: Array, unseen: Array
 ) -> Array:
     """X·beta, leaving out the last dense term, the target. unseen[k] stands in for a new level."""
-    width = len(basis[1])
-    out = np.zeros(numbers[2])
-    tile = np.empty((width, TILE))
-    for start in range(0, len(out), TILE):
-        count = expand(numbers, out[:0], basis, start, tile)
-        part = out[start:]
-        for m in range(width - 2, -1, -1):  # The intercept, often the largest, is added last.
-            term, coefficient = tile[m], beta[m]
+    out, band, last = np.zeros(numbers[2]), new_band(numbers, basis), len(basis[1]) - 2
+    for start in range(0, len(out), band[0].shape[1]):
+        count, part = move_band(numbers, basis, start, band), out[start:]
+        # The intercept, often the largest, is added last. Memory serves four streams at once.
+        for m in range(last, 2, -4):
+            (a, sa), (b, sb) = term_of(band, m, count), term_of(band, m - 1, count)
+            (c, sc), (d, sd) = term_of(band, m - 2, count), term_of(band, m - 3, count)
+            ka, kb, kc, kd = beta[m], beta[m - 1], beta[m - 2], beta[m - 3]
             for i in range(count):
-                part[i] += coefficient * term[i]
+                some = part[i] + ka * (a[i] - sa) + kb * (b[i] - sb)
+                part[i] = some + kc * (c[i] - sc) + kd * (d[i] - sd)
+        for m in range((last + 1) % 4 - 1, -1, -1):
+            (term, centre), coefficient = term_of(band, m, count), beta[m]
+            for i in range(count):
+                part[i] += coefficient * (term[i] - centre)
         for k in range(len(blocks)):
-            levels, term = codes[blocks[k, 0], start:], tile[blocks[k, 1]]
-            effects = beta[blocks[k, 2] :]
+            levels, effects = codes[blocks[k, 0], start:], beta[blocks[k, 2] :]
+            term, centre = term_of(band, blocks[k, 1], count)
             for i in range(count):
                 if levels[i] >= 0:
-                    part[i] += effects[levels[i]] * term[i]
+                    part[i] += effects[levels[i]] * (term[i] - centre)
                 else:
-                    part[i] += unseen[k] * term[i] if levels[i] == UNSEEN else np.nan
+                    part[i] += unseen[k] * (term[i] - centre) if levels[i] == UNSEEN else np.nan
     return out
 
 

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from streamreg.kernels import terms
 from streamreg.kernels.clusters import add_by_cluster
 from streamreg.kernels.levels import MISSING, UNSEEN
+from streamreg.terms.numbers import Numbers
 from tests.kernels.designs import LENGTHS, NONE, Example
 from tests.kernels.exact import assert_digits, fractions, value_of
 
@@ -56,5 +57,21 @@ def test_add_by_cluster(rows, count):
     matrix[example.width - 1] = 0  # The target has no coefficient.
     total = np.ones((count, len(matrix)))
     arguments = example.view, example.codes, example.basis, example.blocks, example.weights
-    add_by_cluster(*arguments, which.astype(np.int32), total)
+    add_by_cluster(*arguments, which.astype(np.uint32), total)
     assert_allclose(total, 1 + ((which == np.c_[:count]) * example.weights) @ matrix.T, 1e-11)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 4, 9])  # Every remainder of a group of four terms.
+def test_plain_columns_are_read_in_place(rows, columns):
+    rng, rows = np.random.default_rng(columns), 8 * rows
+    values, shift = rng.normal(3, 1, (columns + 1, rows)), rng.normal(3, 1, columns + 1)
+    basis = shift, np.zeros(columns + 2, np.int64), np.append(0, np.arange(columns + 1))
+    codes, blocks = rng.integers(0, 2, (1, rows), np.int32), np.array([[0, 1, columns + 2]])
+    dense = np.vstack([np.ones(rows), (values - shift[:, None])[:-1], np.zeros(rows)])
+    matrix = np.vstack([dense, (codes == np.c_[:2]) * dense[1]])
+    beta, numbers = rng.standard_normal(len(matrix)), Numbers.of(values)
+    arguments = numbers.view, codes, basis, blocks
+    scores = terms.predict(*arguments, beta, np.zeros(1))
+    assert_allclose(scores, beta @ matrix, 0, 1e-13)
+    add_by_cluster(*arguments, scores, codes[0].view(np.uint32), total := np.zeros((2, len(matrix))))
+    assert_allclose(total, ((codes == np.c_[:2]) * scores) @ matrix.T, 0, 1e-9)
