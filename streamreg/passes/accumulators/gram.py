@@ -12,11 +12,11 @@ from streamreg.kernels import entries
 from streamreg.kernels import gram as kernels
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
-from streamreg.kernels.terms import expand, expand_precisely
+from streamreg.kernels.terms import Basis, expand, expand_precisely
 from streamreg.passes.accumulators.base import Accumulator, grown, renumbered
 from streamreg.terms.change_of_basis import ChangeOfBasis, column_sums, difference
 from streamreg.terms.design import Block, Design
-from streamreg.terms.numbers import Numbers
+from streamreg.terms.numbers import Numbers, allocate
 from streamreg.terms.rows import UNWEIGHTED, Rows
 
 # The error of an entry, as a share of the product of its two terms' norms. Totals are always
@@ -110,12 +110,16 @@ class Gram(Accumulator):
         elif self.design.width < _BLAS_WIDTH:
             add_matrix(self.dense, numbers.products(weights, basis), 1.0, 0.0)
         else:
-            band = math.ceil(numbers.rows / max(1, round(numbers.rows / _BLAS_ROWS)))
-            tile, lead = np.empty((self.design.width, band)), np.sqrt(weights)
-            for start in range(0, numbers.rows, band):
-                terms = tile[:, : expand(numbers.view, lead, basis, start, tile)]
-                with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
-                    kernels.add_sums(self.dense, terms @ terms.T)
+            self._add_by_blas(numbers, np.sqrt(weights), basis)
+
+    def _add_by_blas(self, numbers: Numbers, lead: Array, basis: Basis) -> None:
+        band = math.ceil(numbers.rows / max(1, round(numbers.rows / _BLAS_ROWS)))
+        width = self.design.width
+        tile, products = allocate(width, band), allocate(width, width)
+        for start in range(0, numbers.rows, band):
+            terms = tile[:, : expand(numbers.view, lead, basis, start, tile)]
+            with np.errstate(over="ignore", invalid="ignore"):  # Reported after the pass.
+                kernels.add_sums(self.dense, np.matmul(terms, terms.T, out=products))
 
     def _add_levels(self, rows: Rows) -> None:
         design, numbers, basis = self.design, rows.numbers.view, self.design.basis(self.shift)
