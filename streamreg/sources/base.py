@@ -15,7 +15,7 @@ from streamreg.errors import DataError, suggestion
 Column: TypeAlias = "pa.Array | NDArray[Any]"
 
 # A checkpoint counts pieces. Raise this whenever any source comes to cut them elsewhere.
-LAYOUT = 4
+LAYOUT = 5
 
 
 class Kind(StrEnum):

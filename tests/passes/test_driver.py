@@ -267,7 +267,7 @@ def test_the_layout_is_raised_when_pieces_move(tmp_path):
     found = [starts(data) for data in (frame, *sorted(tmp_path.iterdir()))]
     copies = [shutil.copy(tmp_path / "lone.parquet", tmp_path / f"{at}.pq") for at in range(3)]
     assert starts(copies) == [0, 0]
-    assert LAYOUT == 4
+    assert LAYOUT == 5
     assert found == [
         [75001, 150002, 225003],
         [37846, 75296, 148465],
