@@ -73,5 +73,6 @@ def test_plain_columns_are_read_in_place(rows, columns):
     arguments = numbers.view, codes, basis, blocks
     scores = terms.predict(*arguments, beta, np.zeros(1))
     assert_allclose(scores, beta @ matrix, 0, 1e-13)
-    add_by_cluster(*arguments, scores, codes[0].view(np.uint32), total := np.zeros((2, len(matrix))))
+    total = np.zeros((2, len(matrix)))
+    add_by_cluster(*arguments, scores, codes[0].view(np.uint32), total)
     assert_allclose(total, ((codes == np.c_[:2]) * scores) @ matrix.T, 0, 1e-9)
