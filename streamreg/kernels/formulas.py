@@ -10,10 +10,9 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
+from streamreg.kernels.addresses import address_of, caller
 from streamreg.kernels.compiler import Array, Function, helper, kernel, summing_kernel
 
 Triple = tuple[float, float, float]
@@ -89,11 +88,8 @@ class Formula:
         return self._address_of(summing_kernel(self._copy(_band)), _BAND_ARGUMENTS, types.float64)
 
     def _address_of(self, dispatcher: Any, arguments: Any, result: Any) -> int:
-        dispatcher.compile(arguments)
-        self._compiled.append(compiled := dispatcher.overloads[arguments])
-        if compiled.signature.return_type != result:
-            raise TypeError(f"{self._function.__qualname__} must return three floats.")
-        return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+        self._compiled.append(dispatcher)
+        return address_of(dispatcher, arguments, result)
 
     def _copy(self, loop: Function) -> Function:
         """The copy is filed under the formula's name and file, so an edit there outdates it.
@@ -109,24 +105,10 @@ class Formula:
         return copy  # type: ignore[no-any-return]
 
 
-def _caller(kinds: Any, result: Any) -> Any:
-    """A function of an address, and of three arguments for the loop that lies there."""
-
-    def typed(typing_context: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            shape = context.call_conv.get_function_type(result, kinds)
-            loop = builder.inttoptr(arguments[0], ir.PointerType(shape))
-            return context.call_conv.call_function(builder, loop, result, kinds, arguments[1:])[1]
-
-        return result(types.int64, *kinds), emit
-
-    return intrinsic(typed)
-
-
-call_formula: Callable[[int, float, float, float], Triple] = _caller(_ARGUMENTS, _RESULT)
+call_formula: Callable[[int, float, float, float], Triple] = caller(_ARGUMENTS, _RESULT)
 """In a kernel: the formula at an address, for (parameter, score, y)."""
 
-call_on_band: Callable[[int, float, Array, int], float] = _caller(_BAND_ARGUMENTS, types.float64)
+call_on_band: Callable[[int, float, Array, int], float] = caller(_BAND_ARGUMENTS, types.float64)
 """In a kernel: the summed cost at an address, for (parameter, band, count).
 
 The band's rows are scores, targets and weights, and a fourth that is given the weighted slopes.
