@@ -1,5 +1,6 @@
 """A fit's metrics for each group of rows."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -23,6 +24,7 @@ from streamreg.terms.encoder import Encoder
 from streamreg.terms.groups import Grouping, group_table
 from streamreg.terms.levels import BLANK
 
+_SQL = re.compile("[(<>=]")  # Without any of these, an unknown name is taken for a misspelling.
 _GROUP_BYTES = 1000  # Most of it for the rows of the result, as they are made.
 
 
@@ -32,7 +34,7 @@ def evaluate_by(
     """The `by` columns, `rows` and the metrics. An entry of `by` may be an SQL expression."""
     recipe, by = fit.predictor.recipe, tuple(dict.fromkeys(by))
     known = [*source.columns, *recipe.derive]
-    computed = {sql: sql for sql in by if "(" in sql and find_column(sql, known) is None}
+    computed = {sql: sql for sql in by if _SQL.search(sql) and find_column(sql, known) is None}
     recipe = recipe.replace(derive=recipe.derive | computed)
     catalog = Catalog(source, recipe.derive, recipe.kinds)
     kinds = {name: catalog.scalar_kind(name) for name in by}
@@ -47,8 +49,9 @@ def evaluate_by(
     metrics: GroupMetrics = yield Request(Feed(source, encoder), start, "Evaluating", need)
     refuse_no_rows(metrics.tally, source)
     scored = np.flatnonzero(metrics.rows)
-    figures = pl.DataFrame(map(metrics.figures, scored.tolist()), infer_schema_length=None)
-    figures = figures.select(pl.Series("rows", metrics.rows[scored]), pl.all().cast(pl.Float64))
+    each = list(metrics.figures(scored))
+    columns = (pl.Series(name, [own[name] for own in each], pl.Float64) for name in each[0])
+    figures = pl.DataFrame([pl.Series("rows", metrics.rows[scored]), *columns])
     for name in kinds.keys() & figures.columns:
         raise UsageError(f"The result has its own column {name!r}. Write by as ({name}).", "by")
     return group_table(encoder.levels[-1].labels_at(scored), kinds).hstack(figures), metrics.tally
@@ -59,5 +62,5 @@ def as_text(table: pl.DataFrame) -> str:
     labels = [as_labels(table[name]).fill_null(BLANK) for name in keys]
     rows = [f"{count:,}" for count in table["rows"]]
     figures = table.drop(*keys, "rows")
-    cells = zip(*labels, rows, *(map(number, column) for column in figures), strict=True)
+    cells = zip(*labels, rows, *(map(number, column.to_list()) for column in figures), strict=True)
     return "\n".join(aligned([[*keys, "rows", *map(label_of, figures.columns)], *cells]))

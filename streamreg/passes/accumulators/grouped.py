@@ -1,6 +1,7 @@
 """Metrics for each group of rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -77,10 +78,13 @@ class GroupMetrics(Accumulator):
         counts: Array = self.table[_ROWS].astype(np.int64)
         return counts
 
-    def figures(self, group: int) -> Figures:
-        _, weight, mean, squares = self.table[:_SUMS, group].tolist()
-        means, histogram = self.table[_SUMS:, group] / weight, self._histograms.get(group)
-        return figures_of(self._loss, means, mean, squares / weight, histogram)
+    def figures(self, groups: Array) -> Iterator[Figures]:
+        """The metrics of each of these groups."""
+        table = self.table[:, groups]
+        means, variances = (table[_SUMS:] / table[_WEIGHT]).T, table[_SQUARES] / table[_WEIGHT]
+        histograms = map(self._histograms.get, groups.tolist())
+        each = partial(figures_of, self._loss)
+        return map(each, means, table[_MEAN].tolist(), variances.tolist(), histograms)
 
     @property
     def _ranked(self) -> bool:
