@@ -121,19 +121,28 @@ def factorize(column: "Column | pl.Series") -> tuple[Array, pa.Array]:
     array = column if isinstance(column, pa.Array) else as_series(column).to_arrow()
     if not pa.types.is_dictionary(array.type):
         array = array.dictionary_encode()
-    if array.null_count:
-        positions = pl.Series(array.indices).cast(pl.Int32).fill_null(len(array.dictionary))
-        return positions.to_numpy(), array.dictionary
-    return as_plain(array.indices), array.dictionary
+    positions = as_plain(array.indices)
+    if (nulls := nulls_of(array)) is not None:
+        positions = np.where(nulls, np.int32(len(array.dictionary)), positions)
+    return positions, array.dictionary
+
+
+def _are_labels(values: pa.Array) -> bool:
+    """Whether they are ASCII text without blanks. Seeing that is far quicker than `as_labels`."""
+    if values.type not in (pa.string(), pa.large_string()) or values.null_count:
+        return False
+    return bool(np.frombuffer(values.buffers()[2] or b"", np.int8).min(initial=127) > 32)
 
 
 def as_group_keys(column: "Column | pl.Series") -> Array:
     """A 64-bit hash of each row's label, zero where there is none."""
     positions, distinct = factorize(column)
-    labels = as_labels(as_series(distinct)).fill_null("").to_arrow().cast(pa.large_string())
+    if not _are_labels(distinct):
+        distinct = as_labels(as_series(distinct)).fill_null("").to_arrow()
+    labels = distinct.cast(pa.large_string())
     _, offsets, text = labels.buffers()
     keys = np.zeros(len(labels) + 1, np.uint64)
     if len(labels):
         starts = np.frombuffer(offsets, np.int64)[labels.offset :]
         hash_strings(np.frombuffer(bytearray(text or b""), np.uint8), starts.copy(), keys[:-1])
-    return keys.take(positions)
+    return keys.take(positions, mode="clip")  # Which skips a slow check of the bounds.
