@@ -7,13 +7,12 @@ neither. It may be in quotes. Every block ends in a line feed.
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from streamreg.kernels.bytes import between_quotes, byte_at, copy_bytes, count_bits, equal_mask
+from streamreg.kernels.bytes import between_quotes, byte_at, copy_short, count_bits, equal_mask
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 from streamreg.kernels.decimals import BAND, END, START, read_decimals
 
 _GAPS, _ODD = range(2)  # What `read_numbers` counts: missing values, and cells that are not plain.
 SPARE_BORDERS = 72  # `find_borders` may write so many more than it finds.
-SPARE_BYTES = 16  # `read_text` may write so many more than the text has.
 
 _QUOTE, _FEED, _RETURN, _SPACE = b'"\n\r '
 
@@ -120,10 +119,7 @@ def read_text(
             for i in range(first, min(first + BAND, len(before))):
                 row = np.uint64(i)
                 start, end = _unquoted(data, before[row, column], after[row, column])
-                if end - start <= SPARE_BYTES and start + SPARE_BYTES <= len(data):
-                    copy_bytes(text, base + size, data, start, SPARE_BYTES)  # Needs no call.
-                else:
-                    copy_bytes(text, base + size, data, start, end - start)
+                copy_short(text, base + size, data, start, end)
                 size += end - start
                 offsets[own, np.uint64(i + 1)] = size
                 present[own, row] = end > before[row, column] + 1

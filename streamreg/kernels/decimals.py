@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from streamreg.kernels.bytes import byte_at, count_bits, word_before
+from streamreg.kernels.bytes import byte_at, count_bits, in_each_byte, word_before
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 from streamreg.kernels.intrinsics import fma
 
@@ -23,7 +23,7 @@ _HIGH, _LOW, _SCALE, _SCALE_LOW, WORKSPACE_SIZE = range(6 * BAND, 11 * BAND, BAN
 LONGEST = 24  # The most bytes in a number, without its sign and its exponent.
 _MOST_EXPONENT = 64
 _PLUS, _MINUS, _ZERO, _NINE, _LOWER_E, _UPPER_E = b"+-09eE"
-_ONES, _ZEROS, _PAST_NINE = (np.uint64(byte * 0x0101010101010101) for byte in (1, _ZERO, 0x76))
+_ONES, _ZEROS, _PAST_NINE = map(in_each_byte, (1, _ZERO, 0x80 - 10))
 _LETTER_BITS = 0x0040404040000000  # Set by any letter where an exponent's e may be.
 _FLOAT_BITS = np.float64(2.0**52).view(np.uint64)
 _POWERS = [Fraction(10) ** exponent for exponent in range(-_MOST_EXPONENT, _MOST_EXPONENT + 1)]

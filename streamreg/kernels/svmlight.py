@@ -1,8 +1,9 @@
 """Splitting svmlight text, whose lines are `label key:value key:value # comment`."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from streamreg.kernels.bytes import byte_at, equal_mask
+from streamreg.kernels.bytes import at_most_mask, byte_at, copy_short, equal_mask
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 
 DONE, NO_PAIR, MULTILABEL = range(3)  # Why `split_lines` stopped.
@@ -42,28 +43,26 @@ def split_lines(
         if _ends_row(data[at]):
             at = _next_line(data, at)
             continue
-        start, end = at, _word_end(data, at)
-        if _holds(data, start, end, _COLON):
+        start = at
+        colon, end = _colon_and_end(data, start)
+        if colon < end:
             end = start  # The row has no label.
         elif _holds(data, start, end, _COMMA):
             return MULTILABEL, row, start
         _append(labels[0], labels[1], row, data, start, end)
         at = _past_blanks(data, end)
         while not _ends_row(byte_at(data, at)):
-            start, size = at, keys[0][np.uint64(entry)]
-            while byte_at(data, at) != _COLON and not _ends_word(byte_at(data, at)):
-                keys[1][np.uint64(size)] = byte_at(data, at)
-                at, size = at + 1, size + 1
-            if at == start or byte_at(data, at) != _COLON or _ends_word(byte_at(data, at + 1)):
+            start = at
+            colon, end = _colon_and_end(data, start)
+            if not start < colon < end - 1:
                 return NO_PAIR, row, start
-            if byte_at(data, at + 1) == _QUOTE:  # The reader of cells would drop the quotes.
+            if byte_at(data, colon + 1) == _QUOTE:  # The reader of cells would drop the quotes.
                 return NO_PAIR, row, start
-            if _is_qid(data, start, at):
-                at = _past_blanks(data, _word_end(data, at))
+            if _is_qid(data, start, colon):
+                at = _past_blanks(data, end)
                 continue
-            keys[0][np.uint64(entry + 1)] = size
-            end = _word_end(data, at + 1)
-            values[0][np.uint64(entry)], values[1][np.uint64(entry)] = at, end
+            _append(keys[0], keys[1], entry, data, start, colon)
+            values[0][np.uint64(entry)], values[1][np.uint64(entry)] = colon, end
             at, entry = _past_blanks(data, end), entry + 1
         at, row = _next_line(data, at), row + 1
         offsets[row] = entry
@@ -72,10 +71,10 @@ def split_lines(
 
 @helper
 def _append(offsets: Array, text: Array, count: int, data: Array, start: int, end: int) -> None:
-    size = offsets[count]
-    for i in range(end - start):
-        text[np.uint64(size + i)] = byte_at(data, start + i)
-    offsets[count + 1] = size + end - start
+    """Add a word to Arrow strings, whose `text` is as large as `data`."""
+    size = offsets[np.uint64(count)]
+    copy_short(text, size, data, start, end)
+    offsets[np.uint64(count + 1)] = size + end - start
 
 
 @helper
@@ -101,10 +100,17 @@ def _ends_word(byte: int) -> bool:
 
 
 @helper
-def _word_end(data: Array, at: int) -> int:
-    while not _ends_word(byte_at(data, at)):
-        at += 1
-    return at
+def _colon_and_end(data: Array, start: int) -> tuple[int, int]:
+    """A word's first colon, and its end. If it has no colon, the first is not before the second."""
+    colon = end = start
+    if start + 64 <= len(data):  # The loops below then have nothing to do, for most words.
+        colon += trailing_zeros(equal_mask(data, start, _COLON))
+        end += trailing_zeros(at_most_mask(data, start, _HASH))
+    while not _ends_word(byte_at(data, end)):
+        end += 1
+    while colon < end and byte_at(data, colon) != _COLON:
+        colon += 1
+    return colon, end
 
 
 @helper

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from streamreg.kernels import cells as kernels
+from streamreg.kernels.bytes import SPARE_BYTES
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.decimals import WORKSPACE_SIZE
 from streamreg.kernels.objects import find_values
@@ -96,7 +97,7 @@ class Cells:
         if not columns:
             return []
         rows, chosen = len(self.before), np.array(columns, np.int64)
-        sizes = kernels.total_sizes(self.before, self.after, chosen) + kernels.SPARE_BYTES
+        sizes = kernels.total_sizes(self.before, self.after, chosen) + SPARE_BYTES
         starts, text = np.cumsum(sizes) - sizes, _allocate(np.uint8, sizes.sum())
         offsets = _allocate(np.int64, len(columns), rows + 1)
         offsets[:, 0], present = 0, _allocate(bool, len(columns), rows)
