@@ -26,15 +26,17 @@ def unresolved_columns(
     alpha = _WEAKEST_TRIED if settings.alpha == "cv" else settings.alpha
     lasso, ridge = alpha * settings.lasso_share, alpha * (1 - settings.lasso_share)
     sd = np.sqrt(moments.variance)
+    # Of each column's mean square, the share that is its variance.
     shares = np.divide(sd, moments.root_mean_square, out=np.ones_like(sd), where=sd > 0) ** 2
     products = [(monomial, False) for monomial in design.wanted_monomials if len(monomial) > 1]
     products += [(design.monomials[m], True) for _, m in design.wanted_blocks if m]
     found = set[int]()
     for monomial, by_level in products:
         own = shares[list(monomial)]
+        # Of the product's variance, about the share that the terms of lower degree leave.
         share = own.prod() / (1.0 if by_level else own.max())
         if ridge * _NEGLIGIBLE > share or lasso > share**0.5 * sd[-1]:
-            share = 1.0
+            share = 1.0  # The penalty holds that part at zero, so it need not be resolved.
         if share < _LEAST_SHARE or (not centred and share * own.min() < _LEAST_UNCENTRED_SHARE):
             found.add(monomial[own.argmin()])
     return [design.recipe.column_of[design.recipe.numbers[j]] for j in sorted(found)]
