@@ -1,17 +1,20 @@
 """Reading columns where they lie in memory, whatever their type, as float64."""
 
-from collections.abc import Callable
+from functools import cache
 
 import numpy as np
+from numba import types
 
+from streamreg.kernels.addresses import address_of, caller
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel, summing_kernel
-from streamreg.kernels.intrinsics import floats_at, larger, loader, smaller
+from streamreg.kernels.intrinsics import floats_at, larger, smaller, value_at
 
 TYPES = ("float64", "float32", "int64", "int32")
-ADDRESS, STRIDE, TYPE = range(3)  # The stride counts values, and the type is a place in TYPES.
+# The stride counts values, the type is a place in TYPES, and the reader is from `reader_of`.
+ADDRESS, STRIDE, TYPE, READER = range(4)
 
 View = tuple[Array, Array, int]
-"""Those three integers for each column; the rows' positions (empty for all); the rows' count."""
+"""Those four integers for each column; the rows' positions (empty for all); the rows' count."""
 
 Span = tuple[int, int]  # An address, and the bytes from one row to the next.
 
@@ -20,40 +23,38 @@ MEAN, SQUARES, LOW, HIGH, FRACTIONAL = range(5)  # The rows of the table that `d
 _BAND = 1024  # Rows described at a time, in the first-level cache.
 
 
-def _reader(dtype: str) -> Callable[..., None]:
-    load = loader(dtype)
-
-    @helper
-    def copy(address: int, stride: int, start: int, rows: Array, shift: float, out: Array) -> None:
-        if len(rows):
-            for i in range(len(out)):
-                out[i] = load(address, rows[np.uint64(start + i)] * stride) - shift
-        elif stride == 1:
-            for i in range(len(out)):
-                out[i] = load(address, start + i) - shift
-        else:
-            for i in range(len(out)):
-                out[i] = load(address, (start + i) * stride) - shift
-
-    return copy
+@borrowing_kernel
+def _copy(column: Array, wanted: tuple[int, int, Array, float], out: Array) -> None:
+    """`column` gives only the type and the address of the first value."""
+    stride, start, rows, shift = wanted
+    if len(rows):
+        for i in range(len(out)):
+            out[i] = value_at(column, rows[np.uint64(start + i)] * stride) - shift
+    elif stride == 1:
+        for i in range(len(out)):
+            out[i] = value_at(column, start + i) - shift
+    else:
+        for i in range(len(out)):
+            out[i] = value_at(column, (start + i) * stride) - shift
 
 
-_read_float64, _read_float32, _read_int64, _read_int32 = map(_reader, TYPES)
+_WANTED = types.Tuple((types.int64, types.int64, types.int64[::1], types.float64))
+_call_copy = caller((types.float64[::1], _WANTED, types.float64[::1]), types.none)
+
+
+@cache
+def reader_of(kind: int) -> int:
+    """The READER of a type: the address of its `_copy`, which is compiled only if it occurs."""
+    column = getattr(types, TYPES[kind])[::1]
+    return address_of(_copy, (column, _WANTED, types.float64[::1]), types.none)
 
 
 @borrowing_kernel
 def read(numbers: View, column: int, start: int | np.int64, shift: float, out: Array) -> None:
     """Fill `out` with a column's values from row `start` on, less `shift`."""
     table, rows, _ = numbers
-    address, stride = table[column, ADDRESS], table[column, STRIDE]
-    if table[column, TYPE] == 0:
-        _read_float64(address, stride, start, rows, shift, out)
-    elif table[column, TYPE] == 1:
-        _read_float32(address, stride, start, rows, shift, out)
-    elif table[column, TYPE] == 2:
-        _read_int64(address, stride, start, rows, shift, out)
-    else:
-        _read_int32(address, stride, start, rows, shift, out)
+    wanted = table[column, STRIDE], np.int64(start), rows, shift
+    _call_copy(table[column, READER], floats_at(table[column, ADDRESS], 0), wanted, out)
 
 
 @borrowing_kernel

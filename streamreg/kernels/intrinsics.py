@@ -47,6 +47,18 @@ def loader(dtype: str) -> Callable[[int, int], float]:
     return compiled
 
 
+def _value_at(typing_context: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.load(builder.gep(first, [arguments[1]]), align=1)
+
+    return array.dtype(array, types.int64), emit
+
+
+value_at: Callable[[Array, int], float] = intrinsic(_value_at)
+"""The value that lies so many elements past an array's first, or before it, whatever its length."""
+
+
 def array_at(dtype: str) -> Callable[[Any, int], Array]:
     """A function of an address and a count: the array that lies there."""
     kind = types.Array(from_dtype(np.dtype(dtype)), 1, "C")

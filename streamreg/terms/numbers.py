@@ -43,17 +43,13 @@ class Numbers:
     def of(cls, matrix: Array) -> Self:
         """From a matrix with a row for each column."""
         matrix = np.require(matrix, np.float64, ["C", "A", "W"])
-        table = np.zeros((len(matrix), 3), np.int64)
-        table[:, kernels.ADDRESS] = _address(matrix) + 8 * matrix.shape[1] * np.arange(len(matrix))
-        table[:, kernels.STRIDE] = 1
+        table = _float_columns(_address(matrix) + 8 * matrix.shape[1] * np.arange(len(matrix)), 1)
         return cls((table, _ALL, matrix.shape[1]), matrix, matrix)
 
     @classmethod
     def of_records(cls, records: Array, width: int) -> Self:
         """The first `width` columns of a float64 matrix with a row for each row."""
-        table = np.zeros((width, 3), np.int64)
-        table[:, kernels.ADDRESS] = _address(records) + 8 * np.arange(width)
-        table[:, kernels.STRIDE] = records.shape[1]
+        table = _float_columns(_address(records) + 8 * np.arange(width), records.shape[1])
         return cls((table, _ALL, len(records)), records)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,11 +134,19 @@ def readable(column: Any) -> Column:
     return as_floats(series)
 
 
-def _location(column: Column) -> tuple[int, int, int]:
+def _location(column: Column) -> tuple[int, int, int, int]:
     if isinstance(column, np.ndarray):
-        return _address(column), column.strides[0] // column.itemsize, _TYPES[column.dtype]
-    skipped = column.offset and column.offset * column.type.byte_width
-    return column.buffers()[1].address + skipped, 1, _TYPES[type(column)]
+        address, kind = _address(column), _TYPES[column.dtype]
+        return address, column.strides[0] // column.itemsize, kind, kernels.reader_of(kind)
+    skipped, kind = column.offset and column.offset * column.type.byte_width, _TYPES[type(column)]
+    return column.buffers()[1].address + skipped, 1, kind, kernels.reader_of(kind)
+
+
+def _float_columns(addresses: Array, stride: int) -> Array:
+    table = np.zeros((len(addresses), 4), np.int64)
+    table[:, kernels.ADDRESS], table[:, kernels.STRIDE] = addresses, stride
+    table[:, kernels.READER] = kernels.reader_of(0)
+    return table
 
 
 def _address(array: Array) -> int:

@@ -9,9 +9,10 @@ NONE = np.empty(0)
 
 
 def view_of(arrays, positions=None):
+    kinds = [columns.TYPES.index(array.dtype) for array in arrays]
     table = [
-        (array.ctypes.data, array.strides[0] // array.itemsize, columns.TYPES.index(array.dtype))
-        for array in arrays
+        (array.ctypes.data, array.strides[0] // array.itemsize, kind, columns.reader_of(kind))
+        for array, kind in zip(arrays, kinds, strict=True)
     ]
     if positions is None:
         return np.array(table), np.empty(0, np.int64), len(arrays[0])
