@@ -24,7 +24,16 @@ from streamreg.terms.hashing import Hasher
 from streamreg.terms.levels import BLANK, Levels, Lookup, cross
 from streamreg.terms.marks import Marks, Preview
 from streamreg.terms.numbers import readable
-from streamreg.terms.rows import NO_OFFSET, UNWEIGHTED, Draw, LeftOut, Rows, uniform
+from streamreg.terms.rows import (
+    NO_OFFSET,
+    UNWEIGHTED,
+    Draw,
+    LeftOut,
+    Rows,
+    consecutive,
+    identities_at,
+    uniform,
+)
 
 Part = Literal["training", "holdout", "all", "unlabelled"]
 
@@ -112,17 +121,8 @@ class Encoder:
 
     def encode(self, chunk: Chunk, preview: Preview | None = None) -> Rows:
         """The complete rows that weigh something; for predicting, all the rows."""
-        marked, labelled = self.mark(chunk, preview), self.part != "unlabelled"
-        marks, weights = marked.marks, marked.rows.weights
-        incomplete = marks.lacking(marks.gaps)
-        if marks.gaps and labelled and self.settings.missing == "error":
-            about = marks.about_gap(int(incomplete.argmax()))
-            raise DataError(f"{about}, and missing is set to error.")
-        if marked.classes and self.design.recipe.target in marks.unseen:
-            incomplete |= marks.pick(marked.classes.codes) == UNSEEN
-        unusable = incomplete | (weights == 0) if len(weights) else incomplete
-        skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
-        usable = ~unusable if lost and labelled else None
+        marked = self.mark(chunk, preview)
+        marks, (usable, skipped, weightless) = marked.marks, self._judge(marked)
         finds_terms = self.discovering and self._settled < self._of_terms
         rows = self.coded(marked, finds_terms, usable)
         if finds_terms:
@@ -135,16 +135,31 @@ class Encoder:
                 codes = grouping.codes(lookups, marks, self.levels[:end], discover, usable)
                 rows = replace(rows, group_codes=rows.group_codes + codes)
         rows = rows if usable is None else rows.at(np.flatnonzero(usable))
-        left_out = LeftOut(skipped, marks.missing, marks.unseen, lost - skipped, chunk.notes)
+        left_out = LeftOut(skipped, marks.missing, marks.unseen, weightless, chunk.notes)
         return replace(rows, left_out=left_out, kept=self._kept(chunk, marks.chosen))
+
+    def _judge(self, marked: Marked) -> tuple[Array | None, int, int]:
+        """Which rows to keep (None for all), how many are incomplete, and how many weigh zero."""
+        marks, weights, labelled = marked.marks, marked.rows.weights, self.part != "unlabelled"
+        has_new_class = self.design.recipe.target in marks.unseen
+        if not (marks.gaps or has_new_class or len(weights)):
+            return None, 0, 0
+        incomplete = marks.lacking(marks.gaps)
+        if marks.gaps and labelled and self.settings.missing == "error":
+            about = marks.about_gap(int(incomplete.argmax()))
+            raise DataError(f"{about}, and missing is set to error.")
+        if marked.classes and has_new_class:
+            incomplete |= marks.pick(marked.classes.codes) == UNSEEN
+        unusable = incomplete | (weights == 0) if len(weights) else incomplete
+        skipped, lost = int(np.count_nonzero(incomplete)), int(np.count_nonzero(unusable))
+        return ~unusable if lost and labelled else None, skipped, lost - skipped
 
     def mark(self, chunk: Chunk, preview: Preview | None = None) -> Marked:
         """Read the rows of this part, and mark their gaps. This changes nothing."""
         recipe, cells = self.design.recipe, Cells(self._columns, chunk)
-        first = (chunk.file << FILE_BIT) + chunk.first_row
-        identity = np.arange(first, first + chunk.rows, dtype=np.uint64)
+        first = int((chunk.file << FILE_BIT) + chunk.first_row)
         groups = {name: as_group_keys(cells.get(name, as_label=True)) for name in self._groups}
-        chosen = self._choose(cells, groups.get(self.settings.split_by or "", identity))
+        chosen = self._choose(cells, groups, first, chunk.rows)
         marks = Marks(chunk, chosen, recipe.column_of)
 
         inputs = {
@@ -186,7 +201,8 @@ class Encoder:
         for name, levels in zip(recipe.bags, of_bags, strict=False):
             bag = Bagged.read(name, inputs[name], marks)
             bags.append((bag, levels.look_up(bag.keys)))
-        rows = Rows(numbers, codes, weights, marks.pick(identity), hashed, groups, offset=offset)
+        identities = first if chosen is None else identities_at(first, chosen)
+        rows = Rows(numbers, codes, weights, identities, hashed, groups, offset=offset)
         ends = zip(self._groupings, self._ends[1:], strict=True)
         grouped = [grouping.look_up(cells, marks, self.levels[:end]) for grouping, end in ends]
         return Marked(rows, marks, categories, bags, classes, grouped)
@@ -218,13 +234,20 @@ class Encoder:
         if count := int(np.count_nonzero(unseen)):
             marked.marks.unseen["*".join(self.design.categories(factor))] = count
 
-    def _choose(self, cells: Cells, keys: Array) -> Array | None:
-        """The positions of the rows that belong to this part, or None for all."""
+    def _choose(
+        self, cells: Cells, groups: dict[str, Array], first: int, rows: int
+    ) -> Array | None:
+        """The positions of the rows that belong to this part, or None for all.
+
+        A holdout is drawn by the keys of `split_by`, or else by identities, from the `first` on.
+        """
         wanted = _holds(cells, self._where) if self._where else None
         if self.settings.holds_out and self.part in ("training", "holdout"):
             if self._held:
                 held = _holds(cells, self._held)
             else:
+                split_by = self.settings.split_by
+                keys = groups[split_by] if split_by else consecutive(first, rows)
                 held = uniform(keys, self.settings.seed, Draw.HOLDOUT) < self.settings.holdout
             own = held if self.part == "holdout" else ~held
             wanted = own if wanted is None else wanted & own
@@ -273,7 +296,7 @@ def refuse_third_class(
 
 
 def _refuse_infinite_offset(sql: str | None, values: Array, chunk: Chunk, marks: Marks) -> None:
-    """An exposure of zero gives one."""
+    """Such as ln(exposure), where the exposure is zero."""
     if (infinite := marks.pick(np.isinf(values))).any():
         row = int(marks.pick(np.arange(chunk.rows))[infinite.argmax()])
         raise DataError(

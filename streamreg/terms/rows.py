@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,17 @@ def uniform(keys: Array, seed: int, stream: int) -> Array:
     return ((scramble(keys, seed, stream) >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
 
 
+def consecutive(first: int, count: int) -> Array:
+    """The identities of rows that follow each other."""
+    return np.arange(first, first + count, dtype=np.uint64)
+
+
+def identities_at(identities: Array | int, chosen: Array) -> Array:
+    if isinstance(identities, int):
+        return np.asarray(chosen, np.int64).view(np.uint64) + np.uint64(identities)
+    return identities.take(chosen, mode="clip")
+
+
 @dataclass(frozen=True)
 class LeftOut:
     """The rows of a chunk that were asked for but are not among the encoded ones."""
@@ -51,7 +63,7 @@ class Rows:
     numbers: Numbers  # The recipe's numbers, then the target.
     codes: Array  # int32: a row for each of the design's factors, up to the first bag.
     weights: Array  # Empty when every row weighs one.
-    identity: Array  # uint64: what samples, holdouts and shuffling are drawn from.
+    identities: Array | int  # See `identity`. Of consecutive rows, it may be only the first's.
     bags: tuple[Entries, ...] = ()
     groups: Mapping[str, Array] = field(default_factory=dict)  # By column: its labels' hashes.
     left_out: LeftOut = field(default_factory=LeftOut)
@@ -80,6 +92,12 @@ class Rows:
 
     def __len__(self) -> int:
         return self.numbers.rows
+
+    @cached_property
+    def identity(self) -> Array:
+        """A uint64 for each row: what samples, holdouts and shuffling are drawn from."""
+        first = self.identities
+        return consecutive(first, len(self)) if isinstance(first, int) else first
 
     @property
     def y(self) -> Array:
@@ -115,20 +133,20 @@ class Rows:
         return list(map(self._beside, self.numbers.split(hands), hands))
 
     def _beside(self, numbers: Numbers, chosen: Array) -> Self:
+        """These numbers, with all else that belongs to the `chosen` rows."""
+
         def pick(array: Array) -> Array:  # "clip" skips a bounds check that would double the time.
             return array.take(chosen, axis=-1, mode="clip")
 
-        weights, offset = (
-            pick(each) if len(each) else each for each in (self.weights, self.offset)
-        )
-        groups = {name: pick(keys) for name, keys in self.groups.items()}
-        bags = tuple(bag.at(chosen) for bag in self.bags)
-        codes, identity = pick(self.codes), pick(self.identity)
-        rows = type(self)(numbers, codes, weights, identity, bags, groups, offset=offset)
-        return (
-            replace(rows, group_codes=tuple(map(pick, self.group_codes)))
-            if self.group_codes
-            else rows
+        return type(self)(
+            numbers,
+            pick(self.codes),
+            pick(self.weights) if len(self.weights) else UNWEIGHTED,
+            identities_at(self.identities, chosen),
+            tuple(bag.at(chosen) for bag in self.bags),
+            {name: pick(keys) for name, keys in self.groups.items()},
+            offset=pick(self.offset) if len(self.offset) else NO_OFFSET,
+            group_codes=tuple(map(pick, self.group_codes)),
         )
 
     def with_offset(self, score: Array) -> Array:

@@ -23,7 +23,7 @@ def keyed_by(columns: Sequence[str], rows: Rows) -> Rows:
     keys, *crossed = (rows.groups[name] for name in columns)
     for other in crossed:
         keys = scramble(keys, 0, Draw.CLUSTER) ^ other
-    return replace(rows, identity=keys)
+    return replace(rows, identities=keys)
 
 
 class Clusters(Accumulator):

@@ -92,11 +92,11 @@ def all_firms():
 
 
 def by_firm(rows):
-    return replace(rows, identity=rows.groups["firm"])
+    return replace(rows, identities=rows.groups["firm"])
 
 
 def in_pairs(rows):
-    return replace(rows, identity=rows.identity // np.uint64(2))
+    return replace(rows, identities=rows.identity // np.uint64(2))
 
 
 @cache
