@@ -137,6 +137,7 @@ def with_likelihood_errors(
 
 
 def as_exact(fit: Fit, df: int | None) -> Fit:
+    """Mark a fit whose residuals are no more than rounding."""
     return fit.replace(inference=Inference("classical", df, exact=True)).noting(
         f"The fit is exact: the terms give {fit.target!r} to within rounding, so there are no "
         "tests. Look for features that it was computed from."
@@ -278,7 +279,7 @@ def _weighted_by_slope(predictor: Predictor, rows: Rows, power: int = 1) -> Rows
 
 
 def factored(bread: Array, middle: Array) -> Covariance:
-    """bread·middle·breadᵀ."""
+    """bread·middle·breadᵀ, as a root and signs."""
     values, vectors = np.linalg.eigh(middle)
     values[np.abs(values) < 1e-14 * np.abs(values).max(initial=0.0)] = 0.0
     return Covariance(bread @ (vectors * np.sqrt(np.abs(values))), np.sign(values))

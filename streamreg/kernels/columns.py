@@ -27,7 +27,10 @@ _BAND = 1024  # Rows described at a time, in the first-level cache.
 def _copy(column: Array, wanted: tuple[int, int, Array, float], out: Array) -> None:
     """`column` gives only the type and the address of the first value."""
     stride, start, rows, shift = wanted
-    if len(rows):
+    if len(rows) and stride == 1:
+        for i in range(len(out)):
+            out[i] = value_at(column, rows[np.uint64(start + i)]) - shift
+    elif len(rows):
         for i in range(len(out)):
             out[i] = value_at(column, rows[np.uint64(start + i)] * stride) - shift
     elif stride == 1:
@@ -59,7 +62,7 @@ def read(numbers: View, column: int, start: int | np.int64, shift: float, out: A
 
 @borrowing_kernel
 def gather(numbers: View, out: Array) -> None:
-    """Copy each column into a row of `out`; in bands, as strided columns share cache lines."""
+    """Copy each column into a row of `out`. It goes in bands, as columns may share cache lines."""
     for start in range(0, out.shape[1], _BAND):
         for j in range(len(out)):
             read(numbers, j, start, 0.0, out[j, start : start + _BAND])
@@ -67,7 +70,10 @@ def gather(numbers: View, out: Array) -> None:
 
 @kernel
 def deal(numbers: View, order: Array, starts: Array, out: Array) -> None:
-    """A matrix for each run of the positions in `order`, one after another in the flat `out`."""
+    """Copy the rows at order[starts[k] : starts[k + 1]] into a matrix, for each k.
+
+    The matrices have a row for each column, and follow each other in the flat `out`.
+    """
     width, room = len(numbers[0]), np.empty(numbers[2])
     for j in range(width):
         column = in_place_or_read(numbers, j, np.int64(0), room)
@@ -148,13 +154,14 @@ def locate(numbers: View, column: int, start: int, count: int) -> Span:
 
 @helper
 def is_in_place(numbers: View, column: int) -> bool:
+    """Whether a column is consecutive float64 values, so that it needs no copy."""
     table, rows, _ = numbers
     return bool(table[column, TYPE] == 0 and table[column, STRIDE] == 1 and not len(rows))
 
 
 @helper
 def in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Array) -> Array:
-    """A first read waits on memory, and without a copy the arithmetic fits into that wait."""
+    """A column's values from row `start` on: where they lie if possible, or else in `room`."""
     if is_in_place(numbers, column):
         return floats_at(numbers[0][column, ADDRESS] + 8 * start, len(room))
     read(numbers, column, start, 0.0, room)
@@ -163,5 +170,5 @@ def in_place_or_read(numbers: View, column: int, start: int | np.int64, room: Ar
 
 @helper
 def minus(a: float, b: float) -> float:
-    """A subtraction that reordering may not move out of its loop."""
+    """a − b, for a `summing_kernel`, which would otherwise turn Σ(a − b) into Σa − Σb."""
     return a - b

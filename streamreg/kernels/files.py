@@ -1,4 +1,4 @@
-"""Many small reads of files. In Python each would have to win the interpreter's lock back."""
+"""Many small reads of files. In Python each would wait to get the GIL back."""
 
 from numba import types
 

@@ -28,9 +28,9 @@ def add_held(costs: Array, weights: Array, folds: Array, held_out: Array, sums: 
 def add_training(
     costs: Array, slopes: Array, weights: Array, folds: Array, held_out: Array, sums: Array
 ) -> None:
-    """sums[:, m] += Σw and Σwc over the other rows. Their slopes are weighted, and the rest zeroed.
+    """sums[:, m] += Σw and Σwc over the rows outside fold held_out[m].
 
-    slopes[class, model] is a row of them.
+    In slopes[class, m], those rows' slopes are multiplied by their weights, and the others zeroed.
     """
     for m in range(len(costs)):
         cost, fold, weight, total = costs[m], held_out[m], 0.0, 0.0

@@ -25,19 +25,8 @@ from streamreg.kernels.columns import (
 )
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 from streamreg.kernels.double import add_at
-from streamreg.kernels.intrinsics import floats_at, prefetch_address
-from streamreg.kernels.simd import (
-    LANES,
-    fused,
-    get,
-    get_from,
-    greatest,
-    least,
-    put,
-    split,
-    total,
-    zeros,
-)
+from streamreg.kernels.intrinsics import floats_at, larger, prefetch_address, smaller
+from streamreg.kernels.simd import LANES, fused, get, get_from, greatest, least, put, total, zeros
 from streamreg.kernels.terms import Basis, multiply_out
 
 _TILE = 272  # With a power of two, the terms of one row would compete for a place in the cache.
@@ -126,7 +115,7 @@ def _shift(values: Array, shift: float, tile: Array, m: int, ranges: Array, j: i
 
 @helper
 def _add_tile(tile: Array, partial: Array, numbers: View, following: int) -> None:
-    """Meanwhile each block fetches a column of the rows that are `following`."""
+    """Add the tile's products. Each block also prefetches a column, from row `following` on."""
     column = 0
     for a in range(1, len(tile), 3):
         for b in range(1, a + 1, 3):
@@ -185,6 +174,7 @@ def _add(partial: Array, a: int, b: int, sums: Any) -> None:
 
 @helper
 def _empty_into(products: Array, partial: Array) -> None:
+    """Move the running sums into the double-double total."""
     for a in range(products.shape[1]):
         for b in range(a + 1):
             add_at(products, a, b, total(get(partial, a, LANES * b)), 0.0)
@@ -194,11 +184,14 @@ def _empty_into(products: Array, partial: Array) -> None:
 
 @helper
 def _describe(products: Array, basis: Basis, ranges: Array, table: Array) -> None:
+    """A column's mean and squares follow from its products with the constant and with itself."""
     for j in range(len(ranges)):
         m = _term_of(basis, j)
         move = products[0, m, 0] / products[0, 0, 0]
         squares = products[0, m, m] - move * products[0, m, 0]
         table[MEAN, j] = basis[0][j] + move
         table[SQUARES, j] = np.nan if has_cancelled(squares, products[0, m, m]) else squares
-        table[LOW, j] = min(split(get(ranges, j, 0)))
-        table[HIGH, j] = max(split(get(ranges, j, LANES)))
+        table[LOW, j], table[HIGH, j] = np.inf, -np.inf
+        for lane in range(LANES):
+            table[LOW, j] = smaller(table[LOW, j], ranges[j, lane])
+            table[HIGH, j] = larger(table[HIGH, j], ranges[j, LANES + lane])

@@ -28,14 +28,16 @@ _LANES = _Lanes()
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
+def _of_lanes(builder: Any, numbers: Any) -> Any:
+    vector = _VECTOR(None)
+    for lane, number in enumerate(numbers):
+        vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+    return vector
+
+
 def _vector(builder: Any, value: Any) -> Any:
     """A number stands for four of itself."""
-    if value.type == _VECTOR:
-        return value
-    vector = _VECTOR(None)
-    for lane in range(LANES):
-        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
-    return vector
+    return value if value.type == _VECTOR else _of_lanes(builder, [value] * LANES)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -75,10 +77,7 @@ def _split(typing_context: Any, value: Any) -> Any:
 
 def _join(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = _VECTOR(None)
-        for lane, value in enumerate(arguments):
-            vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
-        return vector
+        return _of_lanes(builder, arguments)
 
     return _LANES(*[types.float64] * LANES), emit
 

@@ -29,17 +29,20 @@ from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import Rows
 
 _PROGRAM_BYTES = 300 * 10**6  # Python, the libraries and the compiled kernels.
-_LEAST_BYTES = 440 * 10**6  # With one small piece.
+_LEAST_BYTES = 440 * 10**6  # What any command needs: the program and one small piece.
 _LEAST_DEFAULT = 512 * 10**6
 _READER_BYTES = 2**25  # Such as a block of text while it is parsed.
 _COLUMN_BYTES = 26 * 10**5  # A decoder's page and dictionary.
-_LARGE_BYTES = 10**8
+_LARGE_BYTES = 10**8  # A fit that needs this much hands freed memory back between passes.
 _BAND_BYTES = 2**26  # However small the budget, some columns are decoded together.
 _UNMEASURED_BYTES = 2**30  # What a piece is taken to hold until a chunk has been measured.
 
 
 class BudgetError(UsageError):
-    """It ends the whole command, as the passes in a checkpoint must not depend on the budget."""
+    """Too little memory. It ends every fit that is being run, and not only the one at fault.
+
+    Otherwise the passes that a checkpoint records would depend on the budget.
+    """
 
 
 class Need(NamedTuple):
@@ -81,9 +84,9 @@ class Budget:
         self._reserved = max(self._reserved, total)
 
     def trim(self) -> None:
-        """Hand back what glibc holds free, if the fit is large enough to be worth faulting it in.
+        """In a large fit, return the memory that glibc holds free to the system.
 
-        Otherwise a solver's freed vectors would lie beside a pass's buffers, and the reverse.
+        Otherwise the vectors that a solver has freed would add to a pass's peak, and the reverse.
         """
         if self._reserved >= _LARGE_BYTES and sys.platform == "linux":
             with suppress(AttributeError):  # Other C libraries have no such call.
@@ -110,7 +113,7 @@ class Gauge:
             self._budget.reserve([need() for need in self._needs])
 
     def threads(self, wanted: int) -> int:
-        """No more than have room for a reader, as each thread's allocator keeps what it freed."""
+        """As many as there is room for, with a reader each: a thread keeps the memory it freed."""
         return max(1, min(wanted, self._budget.for_pieces // self._reader))
 
     def backlog(self, prepared: Any, wanted: int) -> int:

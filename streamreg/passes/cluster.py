@@ -99,7 +99,7 @@ class Cluster:
 
 
 def _task() -> Callable[[bytes, bytes], Any]:
-    """What a worker runs. A nested function is sent whole, so it runs without streamreg too."""
+    """What a worker runs. A nested function is sent whole, so it can report a missing package."""
     version = import_module("streamreg").__version__
 
     def fold_piece(piece: bytes, orders: bytes) -> tuple[int, list[bytes]]:

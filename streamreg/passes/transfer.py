@@ -21,11 +21,13 @@ class Stateful(Protocol):
 
 
 def pack(job: Job, total: Stateful) -> bytes:
+    """Its state, with the levels that its codes refer to if those are still being discovered."""
     levels = job.discoverer.levels if job.discoverer else []
     return to_bytes([[own.packed() for own in levels], total.state()])
 
 
 def unpack(job: Job, packed: bytes) -> Any:
+    """The inverse of `pack`. Its levels are numbered as the job's encoder numbers them."""
     levels, state = from_bytes(packed)
     total = job.start()
     total.restore(state)

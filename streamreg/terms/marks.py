@@ -16,10 +16,16 @@ Preview = Callable[[Numbers, Array], None]  # As `Accumulator.preview`.
 
 
 class Marks:
-    """A gap is marked, for the caller to judge. A value that cannot be right is an error."""
+    """Notes which rows have gaps, for the caller to judge, and refuses values that are wrong.
+
+    Its arrays have an entry for each chosen row.
+    """
 
     def __init__(self, chunk: Chunk, chosen: Array | None, column_of: Mapping[str, str]) -> None:
-        """`chosen` is positions in the chunk, or None for all. An input is known by its column."""
+        """`chosen` is positions in the chunk, or None for all.
+
+        `column_of` gives the column that each of a factor's inputs is made from, for messages.
+        """
         self._chunk, self.chosen, self._column_of = chunk, chosen, column_of
         self.gaps: dict[str, Array] = {}  # Which rows lack each column, if any does.
         self.unseen: dict[str, int] = {}  # How many rows have a new level of each category.
@@ -28,6 +34,7 @@ class Marks:
         return self._chunk.rows if self.chosen is None else len(self.chosen)
 
     def pick(self, array: Array) -> Array:
+        """The chosen rows' entries of an array that has one for each row of the chunk."""
         return array if self.chosen is None else array.take(self.chosen, mode="clip")
 
     def unchecked_numbers(self, columns: Mapping[str, Column]) -> Numbers:
@@ -91,6 +98,7 @@ class Marks:
         return f"{self._cell(row, name)}: the value is missing"
 
     def refuse(self, name: str, faulty: Array, reason: str, values: Array | None = None) -> None:
+        """Raise an error about the first `faulty` row, if there is one."""
         if faulty.any():
             row = int(faulty.argmax())
             fault = reason if values is None else f"{values[row]:g} {reason}"

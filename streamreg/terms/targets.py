@@ -11,17 +11,13 @@ from streamreg.terms.levels import Levels
 MAX_CLASSES = 1000
 
 
-def label_of_class(positive: str) -> str:
-    """The text of a setting, as a level would be named."""
-    return str(as_labels(pl.Series([positive]))[0])
-
-
 def ordered_classes(labels: Iterable[str], positive: str | None, target: str) -> tuple[str, ...]:
     """Sorted, except that the `positive` one comes last. With one class it may be still to come."""
     classes = list(Levels(list(labels)).sorted())
     if positive is None:
         return tuple(classes)
-    matches = [label for label in classes if label == label_of_class(positive)]
+    wanted = as_labels(pl.Series([positive])).item()  # Trimmed and normalized, as labels are.
+    matches = [label for label in classes if label == wanted]
     matches = matches or [label for label in classes if _spells(positive, label)]
     if not matches and len(classes) > 1:
         found = " and ".join(map(repr, classes))
@@ -40,9 +36,10 @@ def _spells(text: str, label: str) -> bool:
 
 
 def refuse_empty_classes(target: str, classes: Iterable[str], weights: Iterable[float]) -> None:
-    """The classes were found before any row had been dropped for a gap in its features."""
-    for label in (label for label, weight in zip(classes, weights, strict=True) if not weight):
-        raise DataError(
-            f"Every training row in which {target!r} is {label!r} has a missing value. "
-            "Leave that class out with where, or set missing to mean."
-        )
+    """A class can end up empty, as classes are found before rows with gaps are dropped."""
+    for label, weight in zip(classes, weights, strict=True):
+        if not weight:
+            raise DataError(
+                f"Every training row in which {target!r} is {label!r} has a missing value. "
+                "Leave that class out with where, or set missing to mean."
+            )

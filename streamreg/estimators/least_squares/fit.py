@@ -61,6 +61,7 @@ def fit_exactly(task: Task, widen: Widen | None = None) -> Plan[Fit]:
 
 
 def first_pass(task: Task, more: Starts, folds: int = 0) -> Plan[tuple[Sums, Survey]]:
+    """The sums, in double-double if the data is small. It also fills the `more` accumulators."""
     design, rows = task.design, task.source.estimated_rows
     precise = rows <= _SMALL_ROWS and rows * design.width**2 <= _SMALL_PRODUCTS
     starts = {"gram": _grams(task, folds, precise), **cluster_finders(task), **more}

@@ -30,7 +30,9 @@ from streamreg.terms.names import Terms
 
 _KEY = "ledger"  # In `Fit.state`.
 _SQL_WORD = re.compile(r"""('[^']*'|"[^"]*")|(\w+|\S)""")
-_SETTLED_NS = 5 * 10**9  # A store's times are in seconds, and its clock is not ours.
+# A remote file's time is trusted only once it is this old: a store counts whole seconds, by its own
+# clock, so a file that was just written can change again and keep its time.
+_SETTLED_NS = 5 * 10**9
 
 _log = logging.getLogger("streamreg")
 
@@ -67,7 +69,7 @@ class Ledger(msgspec.Struct, frozen=True):
 
 
 def ledgers_for(source: Source, all_settings: Sequence[Settings]) -> list[Ledger]:
-    """For each of these fits to come. Only for exact least squares are the files identified."""
+    """A ledger for each fit that is about to be made. Only exact least squares lists its files."""
     summable = any(s.closed_form and not (s.by or s.absorb or s.endogenous) for s in all_settings)
     entries = _identify(source, []) if summable else []
     return [Ledger(_filtered(entries, settings.where)) for settings in all_settings]
@@ -143,7 +145,7 @@ def merged(ledgers: Sequence[Ledger], names: Sequence[str]) -> Ledger:
                         f"{owner} and {name} hold the same rows of {entry.name}, "
                         "which would count twice."
                     )
-        for part in owners.keys() & ledger.parts:
+        if part := next((own for own in ledger.parts if own in owners), None):
             raise DataError(
                 f"{owners[part]} and {name} hold the same rows, which would count twice."
             )
@@ -223,7 +225,7 @@ def _refuse_rewritten(known: list[Entry], files: list[File], entries: list[Entry
 def _refuse_changed(
     known: list[Entry], files: list[File], entries: list[Entry], matches: list[list[Entry]]
 ) -> None:
-    """Content that is new is a change if a known file had its place, or is its beginning."""
+    """Refuse a file with new content if it replaces a known file, or has grown from one."""
     places = {(old.folder, old.name) for old in known if old.folder}
     namesakes = {old.name: old for old in known}
     origins = _former_folders(known, entries, matches)
@@ -274,7 +276,7 @@ def _filtered(entries: list[Entry], where: str | None) -> list[Entry]:
 
 @cache
 def _same_condition(first: str | None, second: str | None) -> bool:
-    """Apart from spaces, and from case outside quotes."""
+    """Whether they differ only in spaces, and in case outside quotes."""
     one, other = (
         [quoted or word.casefold() for quoted, word in _SQL_WORD.findall(sql or "")]
         for sql in (first, second)

@@ -35,6 +35,7 @@ def wideners(source: Source, all_settings: Sequence[Settings]) -> list[Widen | N
 
 
 def _widen(own: Member, members: list[Member], gappy: set[str]) -> tuple[Recipe, int]:
+    """The union of the recipes that can share `own`'s pass, and the folds that they need."""
     categories = {name for recipe, _ in members for name in recipe.categories}
     key = _key(own, gappy, categories)
     group = [member for member in members if _key(member, gappy, categories) == key]

@@ -33,14 +33,14 @@ _EXACT_RANGE = 2.0**20  # Products of smaller whole numbers add up exactly withi
 @dataclass(frozen=True)
 class Solution:
     terms: Terms
-    kept: Array
+    kept: Array  # Which of the terms were fitted.
     space: Space
-    beta: Array
-    raw: Array
+    beta: Array  # The coefficients in the space's basis.
+    raw: Array  # The coefficients of the raw terms.
     residual_squares: float
     root: Array | None = None  # root·rootᵀ is (XᵀX)⁻¹, in the space's basis.
-    sure_of_rank: bool = True
-    accurate: bool = True
+    sure_of_rank: bool = True  # More precise sums would drop the same terms.
+    accurate: bool = True  # Rounding in the sums moves no coefficient by more than TOLERANCE.
     exact: bool = False  # The residuals are no more than rounding.
     gap: float = 0.0  # For a lasso that stopped short, the share of its cost that may be left.
     alpha: float | None = None

@@ -49,16 +49,20 @@ class Tally(Accumulator):
 
 def _sum_of_logs(values: Array) -> float:
     """A logarithm is slow, so it is taken of products of sixteen, if those stay within range."""
-    if whole := len(values) // 16 * 16:
-        with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
-            values = np.append(values[:whole].reshape(16, -1).prod(axis=0), values[whole:])
+    if not len(values):
+        return 0.0
+    whole = len(values) // 16 * 16
+    with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+        values = np.append(values[:whole].reshape(16, -1).prod(axis=0), values[whole:])
     return float(np.log(values).sum())
 
 
 class Moments(Accumulator):
     """Weighted mean and variance, min and max, merged as by Chan, Golub and LeVeque (1979).
 
-    `values` gives the columns to describe; by default the rows' numbers, the target last.
+    `squares` is the weighted sum of squared deviations, and `fractional` is zero for a column of
+    whole numbers. `values` gives the columns to describe; by default the rows' numbers, the target
+    last.
     """
 
     saved = ("weight", "mean", "squares", "low", "high", "fractional")

@@ -14,7 +14,7 @@ from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File, Reader
 from streamreg.sources.typed import Cutter, Header, Loaded, gather, kind_of_field, piece_rows
 
-_ONE_PIECE_BYTES = 2**26
+_ONE_PIECE_BYTES = 2**26  # A longer stream is decoded on one thread, and its rows shared out.
 
 
 @contextmanager
@@ -93,6 +93,7 @@ class IpcReader(Reader):
             yield from whole.decoded()
 
     def _ranges(self, whole: "Batches", step: int) -> Iterator[Piece]:
+        """Pieces of about `step` rows: runs of small batches, and slices of large ones."""
         first, first_row, rows = 0, 0, 0
         with _opened(self.file, whole.fields[:1]) as reader:
             for index in range(reader.num_record_batches):
@@ -111,6 +112,8 @@ class IpcReader(Reader):
 
 @dataclass(frozen=True)
 class Batches:
+    """A piece: some of a file's record batches, or a whole stream."""
+
     file: File
     cutter: Cutter
     names: dict[str, str]

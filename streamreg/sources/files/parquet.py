@@ -39,10 +39,10 @@ from streamreg.storage import storage_errors
 _BUFFER_BYTES = 2**14
 # An open column holds a page and a dictionary, about 2 MB, so a wide group is read in bands.
 _OPEN_COLUMN_BYTES = 2**21
-_FEW_COLUMNS = 28
 _BAND_COLUMNS = 16
-_PROBE_ROWS = 256
-_GIANT_ROWS = 2**22
+_FEW_COLUMNS = 28  # With up to this many, each thread can afford a reader of its own.
+_GIANT_ROWS = 2**22  # A longer row group is always shared between the threads.
+_PROBE_ROWS = 256  # The first batch of texts or lists, which shows how long their cells are.
 
 
 @lru_cache(maxsize=2)
@@ -152,6 +152,8 @@ class ParquetReader(Reader):
 
 @dataclass(frozen=True)
 class RowGroups:
+    """A piece: consecutive row groups of one file."""
+
     file: File
     cutter: Cutter
     names: dict[str, str]  # Each column's name in the file.
@@ -243,6 +245,7 @@ class RowGroups:
     def _batches(
         self, parquet: pq.ParquetFile, batch_rows: int, parallel: bool, unsized: set[str]
     ) -> Iterator[pa.RecordBatch]:
+        """All columns at once; or, for a wide group, band by band into memory or through disk."""
         reading = self.cutter.reading
 
         def read(columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:

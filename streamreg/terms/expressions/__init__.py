@@ -13,6 +13,7 @@ from streamreg.errors import DataError, UsageError
 from streamreg.sources.base import Kind
 from streamreg.sources.values import lost_digits
 from streamreg.terms.expressions.functions import Type
+from streamreg.terms.expressions.functions.base import spread
 from streamreg.terms.expressions.parser import Parser
 from streamreg.terms.expressions.steps import Builder, Invalid, Step, in_order
 
@@ -53,7 +54,7 @@ class Expression:
             result = self._run(operands)
         except (Invalid, pl.exceptions.PolarsError) as error:
             raise DataError(f"{self.text!r} failed: {_first_line(error)}") from None
-        return result if len(result) == rows else result.new_from_index(0, rows)
+        return spread(result, rows)
 
     def _run(self, operands: Mapping[str, pl.Series]) -> pl.Series:
         last_use = {argument: step for step in self.steps for argument in step.arguments}

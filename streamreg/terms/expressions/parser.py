@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     | -- | /\* | <=> | [<>=!]= | <> | \|\| | :: | // | !?~~?\*? | \S""",
     re.VERBOSE,
 )
-_LEVELS = (
+_LEVELS = (  # The operators, from those that bind most loosely.
     "or",
     "xor",
     "and",
@@ -56,6 +56,8 @@ _QUANTITY = re.compile(r"\s*([-+]?[0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]+),?\s*")
 
 
 class Parser:
+    """Reads one expression over the `available` columns, and has the `builder` make its steps."""
+
     def __init__(self, text: str, available: Collection[str], builder: Builder) -> None:
         self._text, self._available, self._build = text, available, builder
         self.tokens: list[str] = _TOKEN.findall(text)

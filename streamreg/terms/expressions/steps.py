@@ -13,7 +13,7 @@ from streamreg.terms.expressions.functions import CASTS, FUNCTIONS, GENERIC, Fun
 
 _SERIALS = count()
 _COLUMN_TYPES = {Kind.TEXT: Type.TEXT, Kind.BOOLEAN: Type.BOOLEAN, Kind.DATE: Type.INSTANT}
-_IMPLICIT = {
+_IMPLICIT = {  # The types that each type is converted to without a CAST.
     Type.NULL: set(Type),
     Type.BOOLEAN: {Type.NUMBER},
     Type.NUMBER: {Type.BOOLEAN},
@@ -64,6 +64,7 @@ def literal(step: Step, what: str) -> str:
 
 
 def _apply(function: Function, *arguments: Step) -> Step:
+    """A function of constants is computed at once, and is a constant."""
     values = [each.value for each in arguments if each.value is not None]
     if len(values) == len(arguments):
         return Step(function.result, function.name, function.compute(*values))

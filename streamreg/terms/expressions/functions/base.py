@@ -94,8 +94,10 @@ def define_polars(
 
 
 def count_rows(*columns: pl.Series) -> int:
+    """The length of those that are not constants."""
     return next((len(column) for column in columns if len(column) != 1), 1)
 
 
 def spread(column: pl.Series, rows: int) -> pl.Series:
+    """A constant, repeated for this many rows; any other column as it is."""
     return column if len(column) == rows else column.new_from_index(0, rows)

@@ -43,6 +43,11 @@ def _pad(side: str, text: pl.Expr, width: pl.Expr, fill: str = " ") -> pl.Expr:
     return (padding + text if side == "l" else text + padding).str.head(width)
 
 
+def _trim(name: str, text: pl.Expr, characters: pl.Expr | None = None) -> pl.Expr:
+    sides = {"ltrim": text.str.strip_chars_start, "rtrim": text.str.strip_chars_end}
+    return sides.get(name, text.str.strip_chars)(characters)
+
+
 def _replace(text: pl.Expr, old: pl.Expr, new: pl.Expr) -> pl.Expr:
     return pl.when(old == "").then(text).otherwise(text.str.split(old).list.join(new))
 
@@ -89,16 +94,11 @@ define_polars(
     [TEXT] * 3,
     BOOLEAN,
     lambda s, r, f: s.str.contains(f"(?{f})" + r),
-    1,
+    options=1,
 )
 for _side in "lr":
     define_polars(f"{_side}pad with spaces, {_side}pad", [TEXT, NUMBER], TEXT, partial(_pad, _side))
     define_polars(f"{_side}pad", [TEXT, NUMBER, TEXT], TEXT, partial(_pad, _side), options=1)
-for _takes, _own in (([TEXT], "{0} spaces, {0}"), ([TEXT] * 2, "{0}")):
-    define_polars(_own.format("trim"), _takes, TEXT, lambda s, chars=None: s.str.strip_chars(chars))
-    define_polars(
-        _own.format("ltrim"), _takes, TEXT, lambda s, chars=None: s.str.strip_chars_start(chars)
-    )
-    define_polars(
-        _own.format("rtrim"), _takes, TEXT, lambda s, chars=None: s.str.strip_chars_end(chars)
-    )
+for _name in ("trim", "ltrim", "rtrim"):
+    define_polars(f"{_name} spaces, {_name}", [TEXT], TEXT, partial(_trim, _name))
+    define_polars(_name, [TEXT] * 2, TEXT, partial(_trim, _name))
