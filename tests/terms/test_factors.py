@@ -48,9 +48,9 @@ DERIVED = {
 
 @pytest.fixture
 def use_new_kinds(monkeypatch):
-    usual = recipe._factors
+    usual = recipe.factors_of
     new = {"x": Hinge("x"), "w": Band("w")}
-    return lambda: monkeypatch.setattr(recipe, "_factors", lambda *given: usual(*given) | new)
+    return lambda: monkeypatch.setattr(recipe, "factors_of", lambda *given: usual(*given) | new)
 
 
 @pytest.mark.parametrize("options", [{"se": "robust"}, {"loss": "huber"}, {"solver": "minibatch"}])
