@@ -54,6 +54,12 @@ def glm(table, model, **fitting):
     ).fit(tol=1e-12, tol_criterion="params", **fitting)
 
 
+def test_the_likelihood_of_large_and_fractional_counts():
+    table = policies(300).with_columns(poisson=pl.col("poisson") * 400.5)
+    model = fitted(table, "poisson")
+    assert model.statistics["log_likelihood"] == pytest.approx(glm(table, model).llf, rel=1e-9)
+
+
 @pytest.mark.parametrize("loss", PEERS)
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"se": "robust"}, {"cluster": "firm"}])
 @pytest.mark.usefixtures("as_if_large")
