@@ -1,6 +1,7 @@
 """From what a pass has gathered to the description of each column."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -134,16 +135,18 @@ def _commonest(
     if not column.estimated:
         most = int(counts.max(initial=0))
         return (values.filter(counts == most).min(), most) if most else None
-    if not len(sample):
+    repeats = Counter(sample.to_list())
+    if (most := max(repeats.values(), default=0)) < _FEWEST_REPEATS:
         return None
-    value = sample.mode().min()
-    if (repeats := int((sample == value).sum())) < _FEWEST_REPEATS:
-        return None
-    return value, round(repeats * column.present / len(sample))
+    value = min(value for value, count in repeats.items() if count == most)
+    return value, round(most * column.present / len(sample))
 
 
 def _direction_of(target: Described) -> float:
-    """What turns a correlation with the encoder's target into the one to show; zero for none."""
+    """The sign by which to multiply correlations with the target, or zero if they mean nothing.
+
+    Two classes were given arbitrary numbers, and the later one in order should count as the higher.
+    """
     if (target.levels or 2) < 2 or not target.present:
         return 0
     if target.labels is None:
@@ -157,6 +160,7 @@ def _direction_of(target: Described) -> float:
 def _add_correlations(
     columns: dict[str, Described], encoder: BatchEncoder, profile: Profile, sign: float
 ) -> None:
+    """Pearson's correlation for numbers, and the correlation ratio for labels."""
     moments = profile.figures[0]
     for name, own in zip(encoder.numbers, moments[:, figures.PAIRED], strict=False):
         scale = math.sqrt(own[figures.XX]) * math.sqrt(own[figures.YY])

@@ -152,7 +152,10 @@ class LabelCounts:
 
 
 class RowSample:
-    """The rows with the least draws, which show the common values of a column of many levels."""
+    """A sample of rows, which shows the common values of a column that has too many to count.
+
+    Each row draws a number from its identity, and the sample is the rows with the least draws.
+    """
 
     def __init__(self, bounds: Bounds) -> None:
         self._bounds, self._size = bounds, min(_SAMPLE_ROWS, bounds.levels)
@@ -174,7 +177,7 @@ class RowSample:
     def columns(self) -> list[pl.Series]:
         """The sampled values, in the order of the sketches."""
         _, numbers, labels = self._pruned()
-        floats = [pl.Series(own).filter(np.isfinite(own)) for own in numbers]
+        floats = [pl.Series(own[np.isfinite(own)]) for own in numbers]
         return floats + [for_display([own]).drop_nulls() for own in labels]
 
     def _extend(self, parts: list[tuple[Array, Array, list[pa.Array]]]) -> None:

@@ -127,3 +127,10 @@ def test_fractions_of_a_second_of_any_length_share_a_column():
         cells = pl.Series([f"2024-01-02 03:04:05{fraction}" for fraction in own])
         found = clean(cells, Kind.DATE, Notation(), str).dt.microsecond()
         assert found.to_list() == [int(fraction[1:7].ljust(6, "0")) for fraction in own]
+
+
+def test_full_width_digits_are_digits_but_superscripts_are_not():
+    cells = pl.Series(["\uff13\uff15\uff0e\uff17", "\uff0d\uff12", "1"])
+    assert clean(cells, Kind.NUMBER, Notation(), str).to_list() == [35.7, -2, 1]
+    with pytest.raises(DataError, match="is not a number"):
+        clean(pl.Series(["10²"]), Kind.NUMBER, Notation(), str)

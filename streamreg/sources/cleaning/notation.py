@@ -20,6 +20,8 @@ _SPELLED_MARKERS = frozenset(
     for letters in product(*zip(marker, marker.upper(), strict=True))
 )
 _SPACES = "[ \u00a0\u202f\u2009'’]"  # As thousands separators, which no one reads as decimal marks.
+# The true minus sign, and full-width forms. Normalizing would also turn 10² into 102.
+_ASCII_FORMS = {"−": "-"} | {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-"}
 PLAIN = re.compile(
     rf"[-+−]?(?:(?:\d+|\d{{1,3}}(?:(?:[.,]|{_SPACES})\d{{3}})+)(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
     r"|[-+]?inf(?:inity)?",
@@ -107,11 +109,12 @@ def parse_numbers(cells: pl.Series, notation: Notation) -> pl.Series:
     """Trimmed cells as floats, with null for whatever is not a number in this notation."""
     if (numbers := cast_numbers(cells, notation)).null_count() == cells.null_count():
         return numbers
+    cells = cells.str.replace_many(_ASCII_FORMS)
     separator = "," if notation.decimal == "." else r"\."
     separators = f"{_SPACES}|{separator}" if notation.grouped else _SPACES
-    whole = rf"^[-+−]?[1-9]\d{{0,2}}(?:(?:{separators})\d{{3}})+(?:[{notation.decimal}]\d*)?$"
+    whole = rf"^[-+]?[1-9]\d{{0,2}}(?:(?:{separators})\d{{3}})+(?:[{notation.decimal}]\d*)?$"
     cells = cells.str.replace_all(separators, "").zip_with(cells.str.contains(whole), cells)
-    return cast_numbers(cells.str.replace("−", "-", literal=True), notation)
+    return cast_numbers(cells, notation)
 
 
 def cast_numbers(cells: pl.Series, notation: Notation) -> pl.Series:

@@ -53,8 +53,9 @@ def _why_no_number(cell: str, column: str, notation: Notation) -> str:
         return "has its minus sign last. Save the file with the sign before the number."
     if DECORATED.fullmatch(cell):
         return (
-            "is not a plain number: it has a unit or a symbol. If it is the only such cell, list "
-            f"it in na_values. {_derive_instead(column, _without_symbols(cell, column, notation))}"
+            "is not a plain number: it has a unit, a symbol or brackets. If it is the only such "
+            "cell, list it in na_values. "
+            f"{_derive_instead(column, _without_symbols(cell, column, notation))}"
         )
     return (
         "is not a number. If it means a missing value, list it in na_values; "

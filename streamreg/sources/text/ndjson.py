@@ -121,14 +121,18 @@ class NdjsonSyntax(Syntax):
         self, lines: Iterable[tuple[int, bytes]], parse: Callable[[str], Any] = json.loads
     ) -> Iterator[dict[str, Any]]:
         for number, line in lines:
+            record, reason = None, ""
             try:
                 record = parse(decode(line, self.file, number))
-            except (json.JSONDecodeError, RecursionError):
-                record = None
+            except json.JSONDecodeError as error:
+                reason = f" ({error.msg.removesuffix(' at')} at character {error.colno})"
+            except RecursionError:
+                reason = " (it is nested too deeply)"
             if not isinstance(record, dict):
                 raise DataError(
-                    f"{self.place(number)}: {line.decode().strip()[:60]!r} is not a JSON object. "
-                    "The file must have one whole object on each line, or be an array of objects."
+                    f"{self.place(number)}: {line.decode().strip()[:60]!r} is not a JSON object"
+                    f"{reason}. The file must have one whole object on each line, or be an array "
+                    "of objects."
                 )
             yield record
 

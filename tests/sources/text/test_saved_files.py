@@ -252,6 +252,7 @@ FOREIGN = {
     "data.sav": (b"$FL2@(#) SPSS DATA FILE", "read_spss"),
     "data.xpt": (b"HEADER RECORD*******LIBRARY", "read_sas"),
     "cut.json": (json.dumps(RECORDS)[:-1], "never closed"),
+    "comma.ndjson": ('{"y": 1}\n{"y": 2,}\n', "line 2: .* at character [89]\\)"),
     "mixed.json": ('[{"y": 1},\n\n 2]', "record 2: '2' is not a JSON object"),
 }
 
