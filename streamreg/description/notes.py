@@ -7,10 +7,10 @@ from streamreg.description.columns import Described
 from streamreg.description.profile import MOST_LEVELS
 from streamreg.estimators.notes import label_notes
 from streamreg.model.summary import count_of
-from streamreg.sources.base import OddCells
+from streamreg.sources.base import OddCells, is_named_like_id
 
 _CODE = re.compile(r"-1|-9|-?9{2,}|-?9{2,}[5-8]|-?9{2,}\.9+|-32768")
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid))$|[a-z]I[Dd]$")
+
 _FEWEST_ROWS = 10  # Among fewer, any column may well have no repeats.
 
 
@@ -53,7 +53,7 @@ def _feature_notes(column: Described, name: str) -> Iterator[str]:
         )
     elif _is_identifier(column):
         yield f"{name} looks like an identifier: it hardly repeats. Leave it out with exclude."
-    elif column.type == "number" and column.is_whole and _ID_NAME.search(column.column):
+    elif column.type == "number" and column.is_whole and is_named_like_id(column.column):
         yield (
             f"{name} is named like an identifier, but a fit would take it for a quantity. "
             "List it in categorical, or leave it out with exclude."

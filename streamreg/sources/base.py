@@ -1,5 +1,6 @@
 """What every source offers: named columns, and pieces that yield chunks."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -140,6 +141,11 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
         return name
     alike = [column for column in columns if column.strip().casefold() == name.strip().casefold()]
     return alike[0] if len(alike) == 1 else None
+
+
+def is_named_like_id(column: str) -> bool:
+    """Such as user_id, adId or key."""
+    return re.search(r"(?i:(^|[\W_])(id|key|uuid))$|[a-z]I[Dd]$", column) is not None
 
 
 def require_column(name: str, columns: Iterable[str], owner: str) -> str:
