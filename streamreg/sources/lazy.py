@@ -21,36 +21,27 @@ _STEADY_STEPS |= {"Slice", "Cache", "Union", "HConcat", "MapFunction"}
 _STEADY_EXPRESSIONS = {"Column", "Literal", "Alias", "BinaryExpr", "Cast", "Ternary", "Function"}
 _STEADY_FAMILIES = {"BooleanFunction", "StringFunction", "StructFunction", "TemporalFunction"}
 _STEADY_FUNCTIONS = {
-    "abs",
-    "negate",
-    "sign",
-    "ceil",
-    "floor",
-    "round",
-    "clip",
-    "pow",
-    "sqrt",
-    "cbrt",
+    *("abs", "negate", "sign", "ceil", "floor", "round", "clip", "pow", "sqrt", "cbrt"),
+    *("exp", "log", "log1p", "sin", "cos", "tan", "fill_null", "coalesce", "shift"),
+    *("min_horizontal", "max_horizontal", "sum_horizontal", "fused", "replace"),
 }
-_STEADY_FUNCTIONS |= {"exp", "log", "log1p", "sin", "cos", "tan", "fill_null", "coalesce", "shift"}
-_STEADY_FUNCTIONS |= {"min_horizontal", "max_horizontal", "sum_horizontal", "fused", "replace"}
 
 
 def open_lazy(frame: pl.LazyFrame, settings: Settings) -> Source:
     """A query that may give other rows when it is run again is run once, and copied."""
     with _query_errors():
-        if _holds(_is_steady, frame):
+        if _plan_passes(_is_steady, frame):
             return LazySource(frame, settings)
         # The holdout and the folds are drawn by a row's position, which must then be repeatable.
-        if (settings.holdout or settings.penalized) and _holds(_is_unordered, frame):
+        if (settings.holdout or settings.penalized) and _plan_passes(_is_unordered, frame):
             frame = frame.sort(~(cs.nested() | cs.object()))
         return open_tables(_run(frame, 2**16), settings)
 
 
-def _holds(test: Callable[[Any], bool], frame: pl.LazyFrame) -> bool:
-    """Ask about the plan, as polars shows it to other engines. It cannot show Python functions."""
+def _plan_passes(test: Callable[[Any], bool], frame: pl.LazyFrame) -> bool:
+    """Whether the query's plan passes a test. One with a Python function is opaque, and fails."""
     try:
-        # Other flags fold a union into one scan, which does not show that it has no order.
+        # With more optimizing, a union becomes one scan, which hides that it has no order.
         return test(frame._ldf.with_optimizations(pl.QueryOptFlags._eager()._pyoptflags).visit())
     except (NotImplementedError, AttributeError):
         return False

@@ -48,7 +48,7 @@ def small_blocks(monkeypatch):
     """Make a few kilobytes behave like a large file: a short head, many blocks, and kernels."""
     monkeypatch.setattr("streamreg.sources.text.reader.BLOCK_BYTES", 512)
     monkeypatch.setattr("streamreg.sources.text.reader.HEAD_BYTES", 512)
-    monkeypatch.setattr("streamreg.sources.text.delimited.KERNEL_BYTES", 1)
+    monkeypatch.setattr("streamreg.sources.text.delimited_syntax.KERNEL_BYTES", 1)
     monkeypatch.setattr("streamreg.sources.text.ndjson.KERNEL_BYTES", 1)
     monkeypatch.setattr("streamreg.sources.text.cells.COMPILED_BYTES", 0)
 

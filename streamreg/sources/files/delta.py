@@ -74,7 +74,7 @@ def list_table(location: str) -> list[File]:
             "options. Set the store's standard environment variables."
         )
     remote = storage.is_remote(location)
-    # An endpoint is http only if the user has set it so, and pyarrow then asks no more.
+    # An endpoint is http only if the user has set it so, which is enough for pyarrow too.
     options = {"allow_http": "true"} if remote else None
     with _log_errors(location):
         table = deltalake.DeltaTable(location, storage_options=options)

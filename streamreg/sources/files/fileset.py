@@ -67,7 +67,7 @@ class FileSet(Source):
     @property
     def columns(self) -> list[str]:
         stored, file = self._first.header.names, self._first.file
-        # The keys in the path that was given are constant, so they are no default features.
+        # The keys in the path that the user gave are constant, so only `features` can ask for them.
         keys = dict(file.partitions[file.outer if self._settings.features is None else 0 :])
         return stored + [key for key in keys if find_column(key, stored) is None]
 

@@ -52,7 +52,7 @@ def open_reader(file: File, settings: Settings) -> Reader:
     assumed = (
         reader is CsvReader and settings.header and not (settings.format or settings.separator)
     )
-    # Looking costs a request if the file is remote, which one that is named as CSV is spared.
+    # A look costs a request if the file is remote, so there a name such as a.csv is trusted.
     worth_a_look = assumed and not file.number and not (file.remote and _format_by_name(file))
     if worth_a_look and looks_like_svmlight(first_bytes(file)):
         raise DataError(f"{file.name} looks like an svmlight file. Set format to svmlight.")
@@ -64,7 +64,7 @@ def is_text(file: File, settings: Settings) -> bool:
 
 
 def is_empty(file: File, settings: Settings) -> bool:
-    """Jobs leave empty parts behind. Those of a text format have not even a header.
+    """Whether it is text without even a header, as the empty parts that jobs leave behind are.
 
     Only a file that is small enough to be empty is opened.
     """

@@ -30,7 +30,7 @@ class FileIndex(Generic[Item]):
     def find(self, identity: Hashable, partitions: Partitions) -> list[Item]:
         """Those of this identity whose folders give no key another value."""
         copies, own = self._items.get(identity, {}), dict(partitions)
-        # Partitions with the same keys can be looked up, which matters if there are thousands.
+        # If the partitions have the same keys, a look-up spares a search through thousands.
         if partitions in copies or dict(next(iter(copies), ())).keys() == own.keys() != set():
             return copies.get(partitions, [])
         return [
@@ -70,5 +70,5 @@ def content_digest(file: File, size: int) -> str:
         # A CRC is ten times as fast, but alone it would confuse some of 10,000 files.
         digest.update(b"%08x%s" % (crc32(block), block[:_HASHED_BYTES]))
         if block.endswith(b"PAR1") and size < _SAMPLE_SPACING:
-            break  # The footer will do, where more requests would slow the fit.
+            break  # A small Parquet file's footer is enough, and saves two reads.
     return digest.hexdigest()[:24]

@@ -1,4 +1,4 @@
-"""The cells of a block as columns, read by kernels. This is twice as fast as polars' parsers."""
+"""The cells of a block as columns, read by kernels. This is far faster than polars."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from streamreg.kernels.compiler import Array
 from streamreg.kernels.decimals import WORKSPACE_SIZE
 from streamreg.kernels.objects import find_values
 from streamreg.sources.file import File
-from streamreg.sources.text.reader import Parsed
+from streamreg.sources.text.reader import ParsedColumn
 
 COMPILED_BYTES = 2**23  # Less data than this goes to polars, which has nothing to compile.
 
@@ -56,9 +56,9 @@ class Cells:
 
     def columns(
         self, numeric: Mapping[int, bool], point: str = ".", marker: str | None = None
-    ) -> list[Parsed]:
+    ) -> list[ParsedColumn]:
         """As `Syntax.parse` gives them."""
-        found: dict[int, Parsed] = {}
+        found: dict[int, ParsedColumn] = {}
         for trim in (False, True):  # Trimming takes time, and few columns need it.
             chosen = [c for c, as_number in numeric.items() if as_number and c not in found]
             found |= self.numbers(chosen, point, marker, trim)
@@ -110,7 +110,7 @@ class Cells:
         ]
 
 
-def _as_text(binary: pa.Array) -> Parsed:
+def _as_text(binary: pa.Array) -> ParsedColumn:
     cells = binary.view(pa.large_string())
     if (np.frombuffer(cells.buffers()[2], np.uint8) == ord('"')).any():
         return pl.Series(cells).str.replace_all('""', '"', literal=True)
@@ -122,7 +122,7 @@ def _borders(data: Array, separators: bytes, count: int) -> Array | None:
     borders = _allocate(np.int32, 1 + count + kernels.SPARE_BORDERS)
     borders[0] = -1
     found = kernels.find_borders(data, separators[0], separators[-1], borders[1:])
-    return borders[: 1 + count] if found >= count and _is_utf8(data) else None
+    return borders[: 1 + count] if found >= count and _is_valid_utf8(data) else None
 
 
 def _allocate(dtype: Any, *shape: int) -> Array:
@@ -138,7 +138,7 @@ def _array(type_: pa.DataType, rows: int, present: Array | None, *parts: Array) 
     return pa.Array.from_buffers(type_, rows, [validity, *map(pa.py_buffer, parts)])
 
 
-def _is_utf8(data: Array) -> bool:
+def _is_valid_utf8(data: Array) -> bool:
     """This is several times as fast as decoding, and other threads can run meanwhile."""
     try:
         if data.max(initial=0) >= 128:

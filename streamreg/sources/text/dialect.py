@@ -83,7 +83,7 @@ def squeeze(line: bytes) -> bytes:
 def records(
     lines: Iterable[bytes], separator: str, file: File, line: int, offset: int = 0
 ) -> Iterator[Record]:
-    """The complete records in these lines, whose indices start at `offset`. None ends in quotes."""
+    """The records in these lines, whose indices start at `offset`, but for one left in a quote."""
     ran_out = False
 
     def decoded() -> Iterator[str]:
@@ -134,10 +134,10 @@ def find_table(
     if rows and not settings.header:
         width = max(row.extent for row in rows[:LOOKAHEAD])
         return [Record([f"column_{i + 1}" for i in range(width)], 0, 0), *rows]
-    if has_row_names(rows, lines, separator):
+    if _has_row_names(rows, lines, separator):
         return [rows[0]._replace(cells=["", *rows[0].cells]), *rows[1:]]
-    header, *below = rows[find_header(rows[:HEADER_ROWS], file) :]
-    if is_data(header, below[:LOOKAHEAD], Notation.of(settings).missing):
+    header, *below = rows[_find_header(rows[:HEADER_ROWS], file) :]
+    if _is_data(header, below[:LOOKAHEAD], Notation.of(settings).missing):
         raise DataError(
             f"{file.name}, line {header.start + 1}: the first row holds values, not "
             "names. Set header to false, which names the columns column_1, column_2, …; or, "
@@ -174,7 +174,7 @@ def refuse_units(
             )
 
 
-def find_header(rows: list[Record], file: File) -> int:
+def _find_header(rows: list[Record], file: File) -> int:
     """The index of the header among a file's first rows, none of them empty."""
     if not rows:
         raise DataError(f"{file.name} has no header: it is empty, or a quote is left open.")
@@ -194,7 +194,7 @@ def find_header(rows: list[Record], file: File) -> int:
     return top if not rows[top].has_numbers and 2 * rows[top].filled >= width else found
 
 
-def is_data(header: Record, below: list[Record], missing: Container[str]) -> bool:
+def _is_data(header: Record, below: list[Record], missing: Container[str]) -> bool:
     """Whether what stands in the header's place is a row of values. Years and 0, 1, 2 are names."""
     numbers = [cell for cell in map(str.strip, header.cells) if is_number(cell)]
     if all(map(_YEAR.fullmatch, numbers)) or any(header.names_numbers(r, missing) for r in below):
@@ -205,7 +205,7 @@ def is_data(header: Record, below: list[Record], missing: Container[str]) -> boo
     return steps != {1} and [cell.strip() for cell in header.cells] != ["0"]
 
 
-def has_row_names(rows: list[Record], lines: list[bytes], separator: str) -> bool:
+def _has_row_names(rows: list[Record], lines: list[bytes], separator: str) -> bool:
     """Whether each row opens with a name that the first has no field for, as R writes a table."""
     if separator not in " \t" or len(rows) < 2 or rows[0].has_numbers:
         return False

@@ -30,7 +30,7 @@ from streamreg.sources.text.reader import (
     SEARCHED_BLOCKS,
     Block,
     Cut,
-    Parsed,
+    ParsedColumn,
     Syntax,
     TextPiece,
     TextReader,
@@ -91,7 +91,7 @@ def _varied_lines(data: bytes) -> list[bytes]:
     return [data[start : data.find(b"\n", start) + 1 or None] for start in starts]
 
 
-def _parse_flat(data: bytes, rows: int, numeric: Mapping[str, bool]) -> list[Parsed] | None:
+def _parse_flat(data: bytes, rows: int, numeric: Mapping[str, bool]) -> list[ParsedColumn] | None:
     """The columns of these keys, if the lines are regular enough for the kernels."""
     first = data[: data.find(b"\n") + 1]
     try:
@@ -158,7 +158,7 @@ class NdjsonSyntax(Syntax):
         filled = _numbered(lines, line)
         return Cut(size, len(lines), list(filled), b"\n".join([*filled.values(), b""]))
 
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[ParsedColumn]:
         keys = [self.keys[position] for position in numeric]
         if self.decimal == "." and repays_compiling(self.file):
             wanted = dict(zip(keys, numeric.values(), strict=True))

@@ -22,7 +22,7 @@ from streamreg.sources.text.unpacking import Text, open_text
 from streamreg.sources.typed import chunk_rows
 from streamreg.sources.values import as_series
 
-Parsed: TypeAlias = "pl.Series | pa.Array"
+ParsedColumn: TypeAlias = "pl.Series | pa.Array"
 
 BLOCK_BYTES = 2**23
 LONGEST_RECORD = 2**24
@@ -71,7 +71,7 @@ class Syntax(ABC):
         """`text` starts at this `line` of the file, and reaches its end if `final`."""
 
     @abstractmethod
-    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Parsed]:
+    def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[ParsedColumn]:
         """The columns at these positions: as text, or as floats if so marked and that works."""
 
     def notes(self, data: bytes) -> tuple[str, ...]:
@@ -93,7 +93,7 @@ class Field:
     notation: Notation
     numeric: bool  # Whether it is wanted only as numbers, which the parser may then give at once.
 
-    def is_clean(self, cells: Parsed, kind: Kind) -> bool:
+    def is_clean(self, cells: ParsedColumn, kind: Kind) -> bool:
         """Whether they can go into a chunk as they are, which spares text two copies."""
         if not isinstance(cells, pa.Array) or self.notation.na_values:
             return False
@@ -131,7 +131,7 @@ class TextPiece:
             odd = []  # They are the whole block's, and count once.
 
     def _columns(self, data: bytes, odd: list[OddCells]) -> dict[tuple[str, Kind], pa.Array]:
-        """Parsed and cleaned. A lenient reading adds the cells that do not fit to `odd`."""
+        """ParsedColumn and cleaned. A lenient reading adds the cells that do not fit to `odd`."""
         numeric: dict[int, bool] = {}
         for field in self.fields.values():  # Two spellings of a name may mean one position.
             numeric[field.position] = numeric.get(field.position, True) and field.numeric

@@ -78,13 +78,18 @@ class _Bytes(io.RawIOBase):
         return len(data)
 
 
+def is_utf8(encoding: str) -> bool:
+    try:
+        "".encode(encoding)  # Which refuses the codecs that are not for text, such as hex.
+        codecs.getincrementaldecoder(encoding)("replace").decode(b"")
+    except (LookupError, UnicodeError):
+        raise UsageError(f"There is no encoding {encoding!r}.", "encoding") from None
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[Text]:
-    try:
-        "".encode(encoding)
-        recoded = codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig")
-    except LookupError:
-        raise UsageError(f"There is no encoding {encoding!r}.", "encoding") from None
+    recoded = not is_utf8(encoding)
     with file.decoding("compressed as it claims"), file.open() as handle:
         start = file.read_at(handle, 0, _SIGNATURE_BYTES)
         codec = next((name for mark, name in _CODECS.items() if re.match(mark, start)), None)
