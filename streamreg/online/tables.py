@@ -4,7 +4,7 @@ import copy
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from streamreg.settings import Settings
 from streamreg.sources import Chunk, Kind, Reading, Source, open_source
 from streamreg.sources.records import RecordSource
 from streamreg.sources.targets import with_y
+from streamreg.sources.typed import chunk_rows
 
 Gaps = dict[str, list[int]]  # For a column, the rows that count as lacking it.
 
@@ -41,14 +42,13 @@ def learn_many(live: LiveModel, data: Any, y: Any) -> None:
             return
         intake = live.intake
         reader = intake.reader(learner, source, live.purpose)
-        chunks = _chunks(source, Reading(reader.needs, copied=True))
-        head = list(islice(chunks, 2))
-        if len(head) > 1:  # Learn in a copy, so that a fault in a later chunk changes nothing.
+        chunks, is_one = _peeked(source, Reading(reader.needs, copied=True))
+        if not is_one:  # Learn in a copy, so that a fault in a later chunk changes nothing.
             intake = copy.deepcopy(intake)
             if learner is live.learner:
                 reader = intake.reader(learner := copy.deepcopy(learner), source, live.purpose)
-        check = _GapCheck(settings, gaps, is_one_batch=len(head) < 2)
-        with closing(_lines(reader, head, chunks)) as each:
+        check = _GapCheck(settings, gaps, is_one)
+        with closing(_lines(reader, chunks, is_one)) as each:
             for lines in each:
                 intake.take(lines, check)
         check.finish()
@@ -109,21 +109,27 @@ def _chunks(source: Source, reading: Reading) -> Iterator[Chunk]:
     return (chunk for piece in source.pieces(reading) for chunk in piece.chunks())
 
 
-def _lines(
-    reader: Reader, head: list[Chunk], rest: Iterator[Chunk]
-) -> Generator[Lines, None, None]:
-    """The lines of the chunks in `head` and then the rest, read ahead on other threads."""
+def _peeked(source: Source, reading: Reading) -> tuple[Iterator[Chunk], bool]:
+    """The chunks, and whether there is no more than one.
 
-    def drained() -> Iterator[Chunk]:
-        while head:  # `chain` would keep these chunks in memory to the end.
-            yield head.pop(0)
-        yield from rest
+    Large data is not peeked at, as each thread that reads it keeps the memory of its decoders.
+    """
+    chunks = _chunks(source, reading)
+    if source.estimated_rows > 2 * chunk_rows(reading):
+        return chunks, False
+    head = list(islice(chunks, 2))
+    return chain(head, chunks), len(head) < 2
 
-    has_many, chunks = len(head) > 1, drained()
-    for chunk in chunks:  # How gaps are read depends on the learner, until it has a row.
+
+def _lines(reader: Reader, chunks: Iterator[Chunk], is_one: bool) -> Generator[Lines, None, None]:
+    """The chunks' lines, read ahead on other threads where that is possible."""
+    learner = reader.learner
+    # How `missing: mean` takes a gap depends on whether the learner has a row yet.
+    while is_one or (learner.settings.missing == "mean" and not learner.rows):
+        if (chunk := next(chunks, None)) is None:
+            return
         yield reader.read(chunk)
-        if has_many and reader.learner.rows:
-            yield from prepared_ahead(chunks, reader.read, usable_cores())
+    yield from prepared_ahead(chunks, reader.read, usable_cores())
 
 
 class _GapCheck:
