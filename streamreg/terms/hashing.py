@@ -37,7 +37,7 @@ class Hasher:
         slots, labels = np.empty((len(self.products), count), np.int32), recipe.inputs("labels")
         for own, names in zip(slots, self.products, strict=True):
             first, *others = (self._labels(n, inputs[n], marks) for n in names if n in labels)
-            # Each is added to an array, in which a sum wraps round as it does in the kernels.
+            # The salts are added to an array one by one, so that the sum wraps round.
             others += [self.salts[name] for name in names if name not in labels]
             kernels.find_slots(sum(others, first), self.bits, own)
         kernels.put_slots(slots, starts, codes, values)

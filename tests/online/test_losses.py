@@ -127,6 +127,16 @@ def test_auc_is_that_of_the_progressive_predictions(base, strength):
     assert learner.metrics["recent_auc"] == pytest.approx(recent, abs=1e-3)
 
 
+def test_a_file_with_half_as_many_bins_keeps_its_auc(table, tmp_path):
+    learner = fed(table.select("a", y=table["y"] > 111), target="y", loss="logistic")
+    saved = (model := learner.to_model()).record.state["online"]["learner"]
+    saved["counts"] = saved["counts"].reshape(-1, 2, 2, 2).sum(axis=1).reshape(-1, 2)
+    model.save(tmp_path / "old.json")
+    assert OnlineRegressor.load(tmp_path / "old.json").metrics == pytest.approx(
+        learner.metrics, abs=1e-4
+    )
+
+
 @pytest.mark.parametrize("first", ["ham", "spam"])
 def test_positive_chooses_the_class(table, first, tmp_path):
     labels = np.where(table["y"] > table["y"].median(), "ham", "spam")

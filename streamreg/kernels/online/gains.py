@@ -1,4 +1,4 @@
-"""What makes a loss's steps the size of least squares', whatever the target's unit."""
+"""A gain multiplies a loss's slope, so that its steps are like least squares' in any unit."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _MOST_RISE = 4.0  # Of a running mean at one row, so that a wild target is soon 
 
 @helper
 def parameter_of(state: Array) -> float:
-    """The loss's: as given, or else in proportion to the errors so far."""
+    """The loss's parameter: as given, or else in proportion to the errors so far."""
     if not state[SETUP, at.PARAMETER_PER_ERROR]:
         return float(state[SETUP, at.PARAMETER])
     return state[SETUP, at.PARAMETER_PER_ERROR] * state[SCALARS, at.TYPICAL] or HUGE
@@ -21,7 +21,7 @@ def parameter_of(state: Array) -> float:
 
 @helper
 def gain_by_error(state: Array, error: float) -> float:
-    """As the family's `StepScale` asks."""
+    """The gain that the family's `StepScale` asks for. It also updates the typical error."""
     per_error = state[SETUP, at.GAIN_PER_ERROR]
     if not (per_error or state[SETUP, at.PARAMETER_PER_ERROR]):
         return float(state[SETUP, at.LEAST_GAIN])

@@ -89,7 +89,7 @@ def least_squares(records: Array, state: Array, layout: Array, i: int, residual:
 
 @helper
 def _admit(state: Array, layout: Array, block: int, code: int) -> None:
-    """Give a level its place and its prior, if it has not had them."""
+    """Give a new level its place and its prior."""
     places = _places_at(layout[at.PLACES, block], layout[at.CAPACITY, block])
     if not places[code]:
         places[code] = state[SCALARS, at.USED]

@@ -85,9 +85,9 @@ def set_aside(state: Array, layout: Array, share: float) -> bool:
 def shrink(
     state: Array, layout: Array, share: float, parameter: float, score: float, y: float
 ) -> None:
-    """A coefficient learned on a much smaller scale keeps its standardized size, not its own.
+    """After a term's scale has jumped, shrink its coefficient to keep its standardized size.
 
-    Forgotten scales jump at every long tail, so there it must also have predicted the record badly.
+    Scales that forget jump often, so with those it is done only if it lowers the record's cost.
     """
     loss = layout[SIZES, at.DERIVATIVES]
     for j in range(1, layout[SIZES, at.WIDTH] - 1):

@@ -19,11 +19,12 @@ _THRESHOLD = 17.0
 # λ, in standard deviations: for a jump, for a slow rise, and for a fall. A fall raises no alarm,
 # but it ends the reference, which would otherwise hide the next rise.
 _TILTS = np.array([0.55, 0.15, -0.4])
-_LEAST_CHANGE = 0.4  # In the mean size. Learning alone makes it wander by less.
+_LEAST_CHANGE = 0.4  # In the mean size, as a share. Learning alone changes it by less.
 _FIRST_ROWS = 64  # The fewest that make a reference.
 _CAP_SDS = 6.0  # λ is held so low that a row at the cap is no more than this many.
 _MOST_OUTLIERS = 64
-# A wild row can add this share of its cost to each later row's, and that halves in so many rows.
+# By pulling the model away, an outlier can add this share of its cost to each later row's.
+# That harm halves in this many rows.
 _HARM, _HARM_HALF_LIFE = 0.003, 300
 _LAST_FEW = 7  # Rows, about as many as the largest jump takes to raise an alarm.
 _COSTS = np.clip(np.nan_to_num((np.arange(BINS) << BIN_SHIFT).view(np.float64)), 1e-150, 1e150)
@@ -38,7 +39,7 @@ class Detector(msgspec.Struct):
     due: int = 2 * _FIRST_ROWS  # The rows until the tests are next fitted to the reference.
     rows: int = 0
     cap: float = math.inf
-    outliers: list[tuple[int, float]] = []  # By row: costs over the cap and all later ones.
+    outliers: list[tuple[int, float]] = []  # Rows and costs, over the cap and over all later costs.
 
     def rises(self, costs: Array) -> Iterator[int]:
         """Take in these costs, and give the count of all rows so far at each alarm."""

@@ -1,4 +1,4 @@
-"""Encoded rows as the online kernel takes them. Every record stays, as each is owed an answer."""
+"""Encoded rows as the online kernel takes them. Bad ones stay too, as each line gets an answer."""
 
 from typing import Literal
 
@@ -18,9 +18,9 @@ Purpose = Literal["learn", "predict", "either"]  # "either" learns from records 
 class Batch:
     """`records` is as in `kernels.online.layout`. The learner fills in its codes and classes.
 
-    Making one changes nothing in the learner, so it may be done on any thread. Before it is run,
-    the caller may set each row's clock in `times`, and `recall` or `link` what was served for it.
-    Afterwards it has `scores` to hold, and the `costs` of the predictions that counted.
+    Making one changes nothing in the learner, so any thread may do it. Before it is run, the caller
+    may set the rows' `times`, and give a late label's row the score that was served for it, by
+    `recall` or `link`. After the run it has the rows' `scores`, and the `costs` of those learned.
 
     A multinomial learner's `scores` are a matrix: its probabilities, by the classes' arrival.
     """
@@ -43,7 +43,7 @@ class Batch:
         self.unlabelled = self.marks.lacking([recipe.target])
         self.y[self.unlabelled] = 0.0
         weights = np.full(len(rows), at.PREDICT) if purpose == "predict" else rows.full_weights
-        if purpose == "either" and self.unlabelled.any():  # These need no weight either.
+        if purpose == "either" and self.unlabelled.any():  # Such rows need no target and no weight.
             del gaps[recipe.target]
             weights = np.where(self.unlabelled, at.PREDICT, weights)
             if recipe.weights in gaps:
@@ -54,7 +54,7 @@ class Batch:
             self.marks.refuse(recipe.weights, wrong, reason, weights)
         self.weights[:] = np.where(self.marks.lacking(gaps), at.SKIP, weights) if gaps else weights
         self._refuse_out_of_range(state.limit)
-        self._added: Array | float = 0.0  # To the kernel's predictions.
+        self._added: Array | float = 0.0  # An offset that the kernel's predictions lack.
         if len(rows.offset):
             self._take_offset(rows.offset, state)
         if recipe.fill is not None and not state.rows:
@@ -70,18 +70,18 @@ class Batch:
         return predictions
 
     def link(self, served_rows: Array, label_rows: Array) -> None:
-        """Have each of the later rows count the score that the earlier one will be served."""
+        """Judge each label's row by the score that an earlier row of this batch will get."""
         self._fields[at.LABEL_ROW, served_rows] = np.subtract(label_rows, served_rows)
 
     def recall(self, rows: Array, scores: Array) -> None:
-        """Have these rows count the `scores` of earlier batches, given as a row for each.
+        """Judge these rows by `scores` from earlier batches, which has a row for each.
 
         A multinomial learner's may be padded with NaN.
         """
         self.served[rows], self._recalled = np.nan_to_num(scores[:, 0]), (rows, scores)
 
     def make_room(self, classes: int) -> None:
-        """For a multinomial learner's `scores`."""
+        """Make `scores` a matrix, for a multinomial learner with this many classes."""
         self.scores = np.full((len(self.records), classes), np.nan)
         rows, scores = self._recalled
         self.scores[rows, : scores.shape[1]] = scores[:, :classes]

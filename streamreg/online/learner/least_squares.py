@@ -25,7 +25,7 @@ _FORGOTTEN = 1e-250  # Smaller sums would soon lose their digits to underflow.
 
 
 class LeastSquares:
-    """Single records wait in `pending`, and are summed many at a time.
+    """XᵀX and the moments. Single records wait in `pending`, and are summed many at a time.
 
     The sums are double-double, so the results do not depend on how the records were batched.
     They number the levels by arrival, as an index may hold many that have not been learned yet.

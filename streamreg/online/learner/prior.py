@@ -19,10 +19,10 @@ from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.workers import blas_threads
 from streamreg.terms.change_of_basis import ChangeOfBasis, doubled
 
-_FADING_ROWS = 10
+_FADING_ROWS = 10  # After about this many rows, a term's prior has fallen to an eighth.
 _LEAST_RIDGE = 1e-11  # Of a term's own sum of squares: float64 can still invert dependent terms.
-_CONVINCING = 25.0  # A squared t-value.
-_LONGEST_WAIT = 1 << 18
+_CONVINCING = 25.0  # The squared t-value at which a coefficient counts as proven.
+_LONGEST_WAIT = 1 << 18  # In rows, between rebuilds.
 # BLAS's threads mostly wait for each other here, and their number would change the rounding.
 _BLAS_LOCK = threading.Lock()
 
@@ -36,6 +36,7 @@ class Located(NamedTuple):
 
 
 def rebuild(state: State, gram: Gram, sizes: Sequence[int]) -> None:
+    """Write (XᵀX + prior)⁻¹ and the coefficients into the state, and set the next rebuild."""
     array, scalars = state.array, state.scalars
     blocks = list(_located(state, sizes))
     places = np.concatenate([state.dense, *(block.places for block in blocks)])
@@ -111,7 +112,7 @@ def _pin_averages(products: Array, state: State, blocks: list[Located]) -> None:
 
 
 def _relaxed(ridge: Array, inverse: Array, xty: Array, noise: float) -> Array:
-    """The ridge, but no stronger than suits a coefficient that the remembered rows prove.
+    """The ridge, weakened for each coefficient that the remembered rows clearly support.
 
     A term's range is never forgotten, so a trend or one wild value would otherwise silence it.
     """
@@ -130,7 +131,7 @@ def _inverse(products: Array, ridge: Array) -> Array:
     unit = matrix / norm / norm[:, None]
     lapack = scipy.linalg.lapack  # Loaded first, so that the limit on threads covers its BLAS.
     with _BLAS_LOCK, blas_threads(1):
-        for extra in 10.0 ** np.arange(-16, 5, 2):  # More is for sums that are mostly rounding.
+        for extra in 10.0 ** np.arange(-16, 5, 2):  # Raised until the matrix is positive definite.
             np.fill_diagonal(unit, 1.0 + extra)
             factor, failed = lapack.dpotrf(unit, lower=True)
             if not failed:

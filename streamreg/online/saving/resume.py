@@ -10,7 +10,6 @@ import numpy as np
 
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.least_squares.sums import Sums
-from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
 from streamreg.model import file
 from streamreg.model.record import Fit
@@ -21,7 +20,7 @@ from streamreg.online.intake.monitor import Monitor
 from streamreg.online.learner.learner import Learner
 from streamreg.online.live import LiveModel
 from streamreg.online.saving import format1
-from streamreg.online.saving.snapshot import Online, Progress
+from streamreg.online.saving.snapshot import Online, Progress, unpacked
 from streamreg.online.saving.warm_start import warm_start
 from streamreg.settings import Settings
 from streamreg.storage import AnyPath, redact
@@ -77,7 +76,7 @@ def _learner(fit: Fit, settings: Settings, automatic: bool, progress: Progress) 
     learner = Learner(recipe, settings, automatic, progress.guessed, fit.predictor.levels)
     learner.switched_at, state = progress.switched_at, learner.state
     used = int(progress.learned[0][at.SCALARS, at.USED])
-    progress.tables = [list(map(_whole, tables)) for tables in progress.tables]
+    progress.tables = [list(map(unpacked, tables)) for tables in progress.tables]
     if len(progress.counts) == at.SCORE_BINS:  # Older files have half as many bins for the AUC.
         progress.counts = progress.counts.reshape(-1, 2, 2).repeat(2, axis=0).reshape(-1, 2) / 2
     _check(learner, progress, used)
@@ -99,10 +98,6 @@ def _learner(fit: Fit, settings: Settings, automatic: bool, progress: Progress) 
             state.scalars[at.TRACKING] = False
             learner.least_squares.rebuild()
     return learner
-
-
-def _whole(table: Array | list[Array]) -> Array:
-    return np.concatenate(table) if isinstance(table, list) else table
 
 
 def _check(learner: Learner, progress: Progress, used: int) -> None:
@@ -139,7 +134,7 @@ def _damage_reported(path: AnyPath) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, OSError):
         raise DataError(
             f"The model file {redact(path)} is damaged: its learner does not match its terms."
         ) from None

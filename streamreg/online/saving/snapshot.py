@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from streamreg.families import family_for
 from streamreg.kernels.compiler import Array
@@ -20,7 +21,7 @@ from streamreg.online.live import LiveModel
 from streamreg.online.saving.as_fit import as_fit, empty_fit
 from streamreg.terms.levels import Levels
 
-_BAND_LEVELS = 1 << 16
+_BAND_BYTES = 1 << 20
 
 
 class Progress(msgspec.Struct):
@@ -31,7 +32,7 @@ class Progress(msgspec.Struct):
     guessed: bool
     switched_at: int | None
     learned: list[Any]  # For each score, the first rows of the kernel's state.
-    tables: list[list[Any]]  # For each score and each block, its table: whole, or a list of bands.
+    tables: list[list[Any]]  # For each score, each block's table, to be `unpacked`.
     places: list[Any]
     counts: Any
     inverse: Any
@@ -50,17 +51,18 @@ def snapshot(
 ) -> Callable[[], Fit]:
     """A function that gives the model as it is now, on any thread, while it goes on learning.
 
-    Taking a snapshot is quick, and the function does the slow work. Unless it is `resumable`, the
-    fit has only the model itself. The learner's `spare_tables` make it quicker still.
+    Taking a snapshot is quick, and quicker with the learner's `spare_tables`. The function does the
+    slow work, and may be called once. Unless it is `resumable`, the fit has only the model itself.
     """
     settings, automatic, unlearned = live.settings, live.automatic, copy.copy(live.ledger.unlearned)
-    frozen = _frozen(live.learner, spare) if live.learner and live.rows else None
+    frozen = [_frozen(live.learner, spare)] if live.learner and live.rows else []
     with_intake = _intake_snapshot(live) if resumable else None
 
     def build() -> Fit:
         progress = None
         if frozen:
-            fit, orders = as_fit(learner := frozen(), unlearned)
+            learner = frozen.pop()()  # Its memory is then free before the fit is saved.
+            fit, orders = as_fit(learner, unlearned)
             progress = msgspec.structs.asdict(progress_of(learner, orders)) if resumable else None
         else:
             fit = empty_fit(settings, unlearned)
@@ -92,7 +94,7 @@ def progress_of(learner: Learner, orders: list[Array]) -> Progress:
         guessed=learner.guessed,
         switched_at=learner.switched_at,
         learned=[own.array[: at.LEARNED_ROWS, :width].copy() for own in members],
-        tables=[list(map(_in_bands, _reordered(own.tables, state, orders))) for own in members],
+        tables=[list(map(_packed, _reordered(own.tables, state, orders))) for own in members],
         places=_reordered(state.places, state, orders),
         counts=state.counts,
         inverse=state.array[at.INVERSE : at.INVERSE + used, :used].copy(),
@@ -105,9 +107,21 @@ def _reordered(arrays: list[Array], state: State, orders: list[Array]) -> list[A
     return [own.take(orders[block.factor], axis=0) for block, own in pairs] if orders else arrays
 
 
-def _in_bands(table: Array) -> list[Array]:
-    """Saving copies an array three times, during which no other thread can run."""
-    return np.array_split(table, len(table) // _BAND_LEVELS + 1)
+def _packed(table: Array) -> list[tuple[int, bytes]]:
+    """The size and the compressed bytes of each band of a table.
+
+    Saving copies the state several times over, and meanwhile no other thread can run.
+    """
+    bands = np.array_split(table, table.nbytes // _BAND_BYTES + 1)
+    return [(band.nbytes, pa.compress(band.tobytes(), "zstd", asbytes=True)) for band in bands]
+
+
+def unpacked(table: Array | list[tuple[int, bytes]]) -> Array:
+    """A table of `Progress`. Older files have it as an array."""
+    if isinstance(table, np.ndarray):
+        return table
+    bands = (pa.decompress(band, size, "zstd") for size, band in table)
+    return np.concatenate(list(map(np.frombuffer, bands))).reshape(-1, at.FIELDS)
 
 
 def _intake_snapshot(live: LiveModel) -> Callable[[Fit], Fit]:

@@ -29,12 +29,12 @@ from streamreg.sources.records import Record
 from streamreg.terms.hashing import Hasher
 from streamreg.terms.levels import JOIN, Levels
 
-MOST_SPELLINGS = 1000  # A level has endless spellings, and memory must not grow with them.
+MOST_SPELLINGS = 1000  # That are remembered. A level has any number, such as with added spaces.
 _MOST_KEYS = 1000  # With more, the encoder's fixed cost matters little.
 
 
 class Coder(ABC):
-    """Knows where some level indexes are in memory. Only a run of the learner moves them."""
+    """Looks labels up in level indexes by address, which it renews after each `Learner.run`."""
 
     def __init__(self, learner: Learner, levels: Sequence[Levels]) -> None:
         self._learner, self._levels = learner, levels
@@ -57,6 +57,8 @@ class Coder(ABC):
 
 
 class Categories(Coder):
+    """All of a record's categories, in one call of a kernel."""
+
     def __init__(self, learner: Learner, record: Array) -> None:
         design, recipe = learner.design, learner.design.recipe
         super().__init__(learner, learner.levels[: design.first_bag])
@@ -100,6 +102,7 @@ class Categories(Coder):
                 self._verbatim &= label == value
 
     def _admit(self) -> None:
+        """Check the levels that were just added, as a batch would, and make room for them."""
         learner = self._learner
         least, most = learner.safe_codes()
         for factor, code in compress(enumerate(self._codes.tolist()), self._added):
@@ -136,7 +139,7 @@ class Bag(Coder):
         self._columns[:, SALT] = getter([*labels, *self._bags])(Hasher(recipe).salts)
         self._counts = self._columns[len(labels) :, KEYS]
         most = len(labels) + _MOST_KEYS
-        self._values = np.ones(most)  # A category's stay at one.
+        self._values = np.ones(most)  # Those of the categories stay at one.
         scratch = np.zeros(2 * most + 1, np.int64), np.zeros(most, np.int32), np.zeros(most)
         self._room = self._values, *scratch, record[None, state.bags[which]]
         self._find = bound(code_bag, b"", self._columns, self._indexes, 0, False, *self._room)
@@ -171,7 +174,7 @@ def _spelled(value: Any, kind: Kind, spellings: dict[Any, str]) -> str:
 
 
 def getter(names: Sequence[str]) -> Callable[[Record], Sequence[Any]]:
-    """As `itemgetter`, which gives a tuple only for two names or more."""
+    """As `itemgetter`, but it gives a tuple for any number of names."""
     if len(names) > 1:
         return itemgetter(*names)
     return (lambda x: (x[names[0]],)) if names else lambda x: ()

@@ -25,13 +25,16 @@ from streamreg.terms.factors import Bag, Category, Power
 from streamreg.terms.hashing import Hasher
 from streamreg.terms.targets import MAX_CLASSES
 
+# What a record raises if it is not an ordinary one.
 UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, struct.error)
-_ALL = slice(None)  # Made once: here even that counts.
+_ALL = slice(None)  # Made once, as making it for each record would take measurable time.
 _MOST_PENDING_BYTES = 1 << 18
 _MOST_CLASS_SPELLINGS = MAX_CLASSES + coders.MOST_SPELLINGS
 
 
 class FastPath:
+    """It keeps one record in the kernel's layout, and overwrites it at each call."""
+
     def __init__(self, learner: Learner) -> None:
         recipe, state = learner.design.recipe, learner.state
         self._learner, self._state = learner, state
@@ -56,12 +59,12 @@ class FastPath:
 
     @staticmethod
     def of(learner: Learner) -> "FastPath | None":
-        if not FastPath.suits(learner):
+        if not FastPath._suits(learner):
             return None
         return (ClassFastPath if learner.state.family.per_class else FastPath)(learner)
 
     @staticmethod
-    def suits(learner: Learner) -> bool:
+    def _suits(learner: Learner) -> bool:
         """Whether a record's values need no converting, beyond what packing does."""
         recipe = learner.design.recipe
         converted = recipe.kinds.keys() & recipe.derive or Kind.DATE in recipe.kinds.values()
@@ -72,12 +75,12 @@ class FastPath:
 
     @property
     def score(self) -> Any:
-        """That of the latest prediction, for `learn_served`."""
+        """The score of the latest prediction, for `learn_served`."""
         return self._values[self._state.inputs + at.SCORE]
 
     @property
     def cost(self) -> float:
-        """That of the prediction that counted for the record last learned."""
+        """The cost of the prediction for the record that was last learned."""
         return self._values[self._cost]
 
     def predict(self, x: Record) -> Any:
@@ -94,6 +97,7 @@ class FastPath:
         return None
 
     def learn(self, x: Record, y: Any) -> bool:
+        """Returns whether it has learned from the record, or else declined it."""
         values = self._values
         try:
             self._head[_ALL] = self._pack(*self._numbers(x))
@@ -157,7 +161,7 @@ class FastPath:
 
 
 class ClassFastPath(FastPath):
-    """A multinomial learner's. It predicts a dict of probabilities, and its `score` is an array."""
+    """For a multinomial learner: it predicts a dict of probabilities, and `score` is an array."""
 
     _state: ClassStates
     _probabilities = _recalled = np.empty(0)

@@ -94,10 +94,10 @@ class SingleLines:
         return self._ledger.counts.labels > labels
 
     def _take(self, kind: int, tick: _Tick, x: Record, value: Any) -> Any:
-        """Take the steps for a staged line. `value` is its label, or its record's prediction.
+        """Take a staged line. `value` is its label or its prediction, and is returned.
 
-        If a held record is at fault, the line is taken back and declined. Only the records that
-        had expired ahead of that one stay gone, as they have been learned.
+        If a held record cannot be learned, the line is undone and None is returned. The records
+        that expired before that one are not put back, as they have been learned.
         """
         held, ledger, default = self._late.held, self._ledger, self._late.default
         self._kinds[0] = kind
@@ -106,7 +106,7 @@ class SingleLines:
         try:
             for action, place, _ in steps:
                 if action == at.SERVE:
-                    value = self._fast_path.predict(x) if expired else value
+                    value = self._fast_path.predict(x) if expired else value  # The model has moved.
                     held.keep_scores(place, np.atleast_1d(self._fast_path.score))
                 elif action == at.LEARN:
                     self._learn_held(place, value, tick.times[0])
