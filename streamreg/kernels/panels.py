@@ -10,11 +10,13 @@ import numpy as np
 
 from streamreg.kernels import simd
 from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
+from streamreg.kernels.intrinsics import prefetch
 
 Factor = tuple[Array, int]  # The rows' codes, and where its levels start among all the levels.
 Factors = tuple[Factor, ...]  # A kernel is compiled for each number of them, to unroll its loops.
 
 _BAND = 256  # Rows that stay in the cache while each column visits them.
+_AHEAD = 24  # Rows. In a shuffled file their levels miss the cache, so they are fetched this early.
 _PLACES = 256  # In the hash table of `find_cells`.
 
 
@@ -76,6 +78,9 @@ def add_partners(factors: Factors, kept: Array, marks: Array, partners: Array) -
     A level that has one row then holds just that row's.
     """
     for i in range(len(kept)):
+        for factor in factors:
+            ahead = _slot(factor, min(i + _AHEAD, len(kept) - 1))
+            prefetch(partners, partners.shape[1] * np.int64(ahead))
         if kept[i]:
             for factor in factors:
                 level = _slot(factor, i)
