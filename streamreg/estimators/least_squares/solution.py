@@ -112,7 +112,9 @@ def _ordinary(sums: Sums, terms: Terms) -> Solution:
     space, root = Space(terms.design, terms.sizes, gram.shift), factor.root()
     residual = factor.combinations[:, -1, :, None]
     beta, raw = _coefficients(terms, space, frame.to_basis(places, residual))
-    squares = max(0.0, float(factor.remainder[-1]))
+    squares = float(factor.remainder[-1])
+    if squares <= PRECISE_ERROR * norm[-1] ** 2:  # Even double-double cannot tell it from zero.
+        squares = 0.0
 
     # An error δG in the sums moves θ by G⁻¹·δG·(−θ, 1). Its entries' signs are unrelated, so
     # random signs give its size (Kenney and Laub, 1994) without a product of two large matrices.

@@ -30,7 +30,7 @@ def test_nist(reference, name):
     coef, errors = (np.array(certified[key], float) for key in ("coef", "std_error"))
     model = streamreg.fit(path, target="y", **options)
     assert_allclose(values(model.coef), coef, rtol=1e-12)
-    assert_allclose(values(model.std_error), errors, rtol=1e-10, atol=0 if errors.any() else 1e-9)
+    assert_allclose(values(model.std_error), errors, rtol=1e-10, atol=0 if errors.any() else 1e-13)
     assert model.metrics["r2"] == pytest.approx(float(certified["r2"]), rel=1e-11)
 
     table = pl.read_csv(path, infer_schema_length=None)
