@@ -13,7 +13,7 @@ from .recipes import Recipe
 from .writers import Writer, parquet
 
 TINY_ROWS = 2_000
-WARM_UP_COLUMNS = 50
+WARM_UP_COLUMNS = 400  # Enough for a wide fit to make its imports, as the peers have by then.
 
 
 @dataclass(frozen=True)
