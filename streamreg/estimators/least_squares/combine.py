@@ -23,6 +23,7 @@ from streamreg.estimators.least_squares.ledger import (
 )
 from streamreg.estimators.least_squares.solution import Solution, solve
 from streamreg.estimators.least_squares.sums import Sums
+from streamreg.estimators.raw_products import check_resolution
 from streamreg.estimators.task import Task
 from streamreg.model.record import Fit
 from streamreg.passes.plan import Plan
@@ -177,7 +178,7 @@ def _without_holdout(settings: Settings) -> Settings:
 
 
 def _combined(sums: Sums, solution: Solution, parts: Sequence[Fit]) -> Fit:
-    fit = least_squares_fit(sums, solution)
+    fit = check_resolution(least_squares_fit(sums, solution))
     if any(part.settings.holds_out for part in parts):
         fit = fit.noting(
             "The holdout's figures were of the earlier fit, and are dropped. Its rows stay out of "
