@@ -37,7 +37,7 @@ class LiveModel:
     ) -> None:
         self._settings, self.automatic = settings, automatic
         self.learner: Learner | None = None  # Until a record has been learned or held.
-        self._fast_path: FastPath | None = None
+        self.fast_path: FastPath | None = None
         self._lines: SingleLines | None = None  # Leads to the fast path, with an id or a clock.
         self.adopt(learner, intake)
 
@@ -53,9 +53,9 @@ class LiveModel:
         """Go on with these. A learner settles the columns only if it has learned or held a row."""
         self.intake, self.ledger = intake, intake.ledger
         if learner and learner is not self.learner and (learner.rows or intake.held):
-            self.learner, self._fast_path = learner, FastPath.of(learner)
-            if self._fast_path and (learner.settings.id or intake.clock):
-                self._lines = SingleLines(learner, self._fast_path, intake)
+            self.learner, self.fast_path = learner, FastPath.of(learner)
+            if self.fast_path and (learner.settings.id or intake.clock):
+                self._lines = SingleLines(learner, self.fast_path, intake)
 
     @property
     def settings(self) -> Settings:
@@ -101,9 +101,8 @@ class LiveModel:
             "bad": ledger.unlearned.skipped,
         }
 
-    def predict(self, x: Record) -> Any:
-        if self._fast_path and (prediction := self._fast_path.predict(x)) is not None:
-            return prediction
+    def predict_as_batch(self, x: Record) -> Any:
+        """For a record that `fast_path` has declined."""
         refuse_forked_child()
         record = as_record(x)
         if self.learner is None:
@@ -111,12 +110,12 @@ class LiveModel:
         batch = self.intake.read(self.learner, record, "predict")
         refuse_gaps(self._settings, batch)
         (prediction,) = as_values(self.learner.run(batch), self.learner.class_names)
-        if self._fast_path and batch.weights[0] != SKIP:
-            self._fast_path.remember(record, None, batch.records[0])
+        if self.fast_path and batch.weights[0] != SKIP:
+            self.fast_path.remember(record, None, batch.records[0])
         return prediction
 
     def learn(self, x: Record, y: Any) -> None:
-        fast_path, costs = self._fast_path, self.ledger.costs
+        fast_path, costs = self.fast_path, self.ledger.costs
         if fast_path and not self._lines and fast_path.learn(x, y):
             costs.append(fast_path.cost)
         else:
@@ -181,9 +180,9 @@ class LiveModel:
         self.adopt(learner, self.intake)
         if (row := 0 if rows is None else rows[0]) < 0:
             return None
-        if self._fast_path and batch.weights[row] != SKIP:
+        if self.fast_path and batch.weights[row] != SKIP:
             y = record.get(settings.target or "") if batch.weights[row] > 0 else None
-            self._fast_path.remember(record, y, batch.records[row])
+            self.fast_path.remember(record, y, batch.records[row])
         return as_values(predictions[[row]], learner.class_names)[0]
 
 

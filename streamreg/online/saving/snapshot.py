@@ -120,8 +120,10 @@ def unpacked(table: Array | list[tuple[int, bytes]]) -> Array:
     """A table of `Progress`. Older files have it as an array."""
     if isinstance(table, np.ndarray):
         return table
-    bands = (pa.decompress(band, size, "zstd") for size, band in table)
-    return np.concatenate(list(map(np.frombuffer, bands))).reshape(-1, at.FIELDS)
+    content = bytearray()
+    for size, band in table:
+        content += memoryview(pa.decompress(band, size, "zstd"))
+    return np.frombuffer(content).reshape(-1, at.FIELDS)
 
 
 def _intake_snapshot(live: LiveModel) -> Callable[[Fit], Fit]:

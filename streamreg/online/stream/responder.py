@@ -16,7 +16,7 @@ from streamreg.online.learner.learner import Learner
 from streamreg.online.learner.planning import is_label, plan_from
 from streamreg.online.live import LiveModel
 from streamreg.online.options import id_and_time
-from streamreg.sources.base import Kind, find_column, require_column
+from streamreg.sources.base import Kind, find_column, is_named_like_id, require_column
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.records import Record, Slots, values_of
 from streamreg.sources.text.delimited_lines import Parsed
@@ -91,9 +91,7 @@ class Responder:
         (answer,) = self._answer_by(learner, [record])
         self._live.adopt(learner, self._live.intake)
         if self._live.learner:
-            recipe = learner.design.recipe
-            names = [name + " (category)" * (name in recipe.categories) for name in recipe.features]
-            _log.info("Learning %s from %s.", target, listed(names) or "no features")
+            _announce(learner)
         return answer
 
     def _answer_by(self, learner: Learner, records: Sequence[Any]) -> list[Answer]:
@@ -121,6 +119,19 @@ class Responder:
     def _refuse(self, reason: str) -> str:
         self._live.ledger.add_bad_line()
         return reason
+
+
+def _announce(learner: Learner) -> None:
+    """Say which features the first record has settled, and warn of ids among the numbers."""
+    recipe = learner.design.recipe
+    names = [name + " (category)" * (name in recipe.categories) for name in recipe.features]
+    _log.info("Learning %s from %s.", recipe.target, listed(names) or "no features")
+    for name in filter(is_named_like_id, recipe.numbers):
+        _log.warning(
+            "%s is named like an identifier, but is learned as a quantity. If it is an id, start "
+            "a new model with it in categorical or in exclude.",
+            name,
+        )
 
 
 def _taken(predictions: Array, rows: Array) -> Array:

@@ -84,6 +84,13 @@ def test_bad_records_and_batching_change_nothing(solver, size):
     assert snapshot(live)().coef == pytest.approx(snapshot(clean)().coef)
 
 
+def test_a_number_that_is_named_like_an_id_gets_a_warning(run):
+    record = b'{"user_id": 7, "ad_id": 3, "paid": 2, "y": 1}\n'
+    notes = run(record, "--target", "y", "--categorical", "ad_id")[1]
+    assert "user_id is named like an identifier" in notes
+    assert notes.count("named like") == 1
+
+
 def test_csv(run, tmp_path):
     text = 'id;x;y\nt1;1,5;4\n\nt2;2,5;6\nid;x;y\nt3;"3;1\nt4;1\n"t;5";3,5;\nt6;NA;1\nt7;4;9'
     flags = "--target", "y", "--keep", "id", "--decimal", ",", "--encoding", "utf-16"
