@@ -4,9 +4,7 @@ import logging
 from typing import Any
 
 import streamreg
-from streamreg.cli.command import Options as Options
-from streamreg.cli.command import add_command as add_command
-from streamreg.cli.command import as_json, data_of
+from streamreg.cli.command import Options, add_command, as_json, data_of
 from streamreg.cli.flags import add_settings, given_settings, split_expressions, split_lists
 from streamreg.errors import UsageError
 from streamreg.settings import FITTING, LATER_DATA

@@ -7,7 +7,7 @@ from streamreg.cli.flags import given_settings, split_expressions
 from streamreg.cli.parser import build_parser
 from streamreg.settings import Settings
 
-COMMANDS = "describe fit predict evaluate show update merge export run report"
+COMMANDS = "describe fit predict evaluate show update merge export stream run report"
 
 
 @pytest.mark.parametrize("command", COMMANDS.split())
