@@ -19,18 +19,20 @@ from ..targets import US, Target, agree
 
 Draw = Callable[[np.random.Generator, np.ndarray], np.ndarray]  # A target, from a linear score.
 
+
+def _classes(rng: np.random.Generator, score: np.ndarray) -> np.ndarray:
+    """30 classes of equal size, or 3 in 100 rows."""
+    ranks = (score + 2 * rng.normal(size=len(score))).argsort().argsort()
+    return ranks * min(30, len(score) // 30) // len(score)
+
+
 _TARGETS: dict[str, Draw] = {
     "squared": lambda rng, score: score + rng.normal(size=len(score)),
     "poisson": lambda rng, score: rng.poisson(np.exp(score)),
     "gamma": lambda rng, score: rng.gamma(2, np.exp(score)),
     "tweedie": lambda rng, score: rng.gamma(rng.poisson(np.exp(score))),
     "logistic": lambda rng, score: (rng.logistic(size=len(score)) < score).astype(np.int8),
-    # 30 classes, or 3 in 100 rows.
-    "multinomial": lambda rng, score: (
-        (pl.Series(score + 2 * rng.normal(size=len(score))).rank("ordinal").to_numpy() - 1)
-        * min(30, len(score) // 30)
-        // len(score)
-    ),
+    "multinomial": _classes,
 }
 
 
@@ -93,15 +95,15 @@ SPLINES = {"spline": dict.fromkeys(CURVES.numbers, 10)}
 HASHED = {"loss": "logistic", "solver": "sgd", "hash_bits": 18, "epochs": 1}
 RIDGE = {"loss": "logistic", "solver": "minibatch", "penalty": "ridge", "alpha": 1e-4}
 
-PEERS = {
-    "DuckDB": "peers.duckdb.fit_groups",
-    "numpy": "peers.by_hand.chunk_loop",
-}
+# A peer is one of these, or a function under peers/translating.
+_PEERS = {"DuckDB": "peers.duckdb.fit_groups", "numpy": "peers.by_hand.chunk_loop"}
 _LIBRARIES = {"scikit": "scikit-learn", "polars_ds": "polars-ds", "vowpal": "Vowpal Wabbit"}
 _SIZES = {"large": "large data", "small": "100 rows"}
 
 
-def _ours(command: str, estimator: bool) -> dict[str, str]:
+def _ours(command: str, settings: Mapping[str, Any]) -> dict[str, str]:
+    """The function of each interface that offers this. The estimators have losses and penalties."""
+    estimator = "loss" in settings and "hash_bits" not in settings
     own = f"ours.interfaces.{command}"
     functions = {"Python": own, "command line": f"{own}_command"}
     functions |= {"YAML": f"{own}_yaml"} if command == "fit" else {}
@@ -110,8 +112,8 @@ def _ours(command: str, estimator: bool) -> dict[str, str]:
 
 def _peer(name: str) -> tuple[str, str]:
     """A peer's label and function."""
-    if name in PEERS:
-        return name, PEERS[name]
+    if name in _PEERS:
+        return name, _PEERS[name]
     library = name.partition(".")[0]
     return _LIBRARIES.get(library, library), f"peers.translating.{name}"
 
@@ -133,14 +135,13 @@ def _case(
     data: Dataset,
     peers: str,
     command: str = "fit",
-    estimator: bool = False,
     digits: int = 0,
     **settings: Any,
 ) -> Case:
     """Of the `peers`, the first is the fastest on the large data. All are tried on 100 rows."""
-    ours, theirs = _ours(command, estimator), dict(map(_peer, peers.split()))
+    ours, theirs = _ours(command, settings), dict(map(_peer, peers.split()))
     contenders, targets = {US: Contender("sizes.compare", large=ours, small=ours)}, []
-    for peer in list(theirs)[:1]:
+    if peer := next(iter(theirs), None):
         contenders[peer] = Contender("sizes.compare", large={peer: theirs[peer]}, small=theirs)
         targets = [_no_slower(interface, size, peer) for size in _SIZES for interface in ours]
         targets += [agree(digits, peer)] if digits else []
@@ -148,24 +149,21 @@ def _case(
 
 
 def _glm(loss: str, about: str, data: Dataset, peers: str) -> Case:
-    return _case(loss, about, data, peers, estimator=True, digits=2, loss=loss)
+    return _case(loss, about, data, peers, digits=2, loss=loss)
 
 
 def _predict(name: str, about: str, data: Dataset, peer: str, **settings: Any) -> Case:
-    estimator = "loss" in settings and "hash_bits" not in settings
     about = f"Predictions to Parquet, {about}."
-    return _case(
-        f"predict-{name}", about, data, f"{peer}.predict", "predict", estimator, **settings
-    )
+    return _case(f"predict-{name}", about, data, f"{peer}.predict", "predict", **settings)
 
 
 CASES = [
     _case("describe", "4 numbers and 2 categories, in CSV.", MIXED, "polars.describe", "describe"),
     _glm("poisson", "25 numbers, in CSV.", COUNTS, "scikit.newton statsmodels.fit"),
     _glm("gamma", "Few rows of 300 numbers.", AMOUNTS, "scikit.lbfgs"),
-    _glm("tweedie", "A category of 1,000 levels.", TARIFF, "glum.fit statsmodels.fit"),
-    _glm("logistic", "Many rows of 3 numbers.", FLAGS, "polars_ds.logistic statsmodels.fit"),
-    _case("multinomial", "30 classes.", CLASSES, "scikit.lbfgs", "fit", True, loss="multinomial"),
+    _glm("tweedie", "A category of 1,000 levels.", TARIFF, "glum.tweedie statsmodels.fit"),
+    _glm("logistic", "Many rows of 3 numbers.", FLAGS, "scikit.newton polars_ds.logistic"),
+    _case("multinomial", "30 classes.", CLASSES, "scikit.lbfgs", loss="multinomial"),
     _case(
         "formula",
         "Powers, products and a slope for each level, in CSV.",
@@ -173,7 +171,7 @@ CASES = [
         "glum.formula statsmodels.formula",
         formula="y ~ x0 * a + I(x1^2) + x2:x3 + b",
     ),
-    _case("splines", "4 splines of 10 terms each.", CURVES, "scikit.newton", **SPLINES),
+    _case("splines", "4 splines of 10 terms each.", CURVES, "scikit.splines", **SPLINES),
     _case("bins", "4 numbers in 20 bins.", CURVES, "glum.bins", bins=dict.fromkeys(names(4), 20)),
     _case("absorb", "3 crossed effects, as text.", EFFECTS, "pyfixest.fit", digits=5, **ABSORBED),
     _case(
@@ -188,11 +186,11 @@ CASES = [
     _case("by-many", "100,000 groups of 20 rows, in CSV.", SMALL_GROUPS, "DuckDB", **BY_STORE),
     _case("by-few", "12 groups, 15 numbers.", LARGE_GROUPS, "polars_ds.fit_groups", **BY_STORE),
     _case("hashing", "An epoch over 4 hashed columns.", CLICKS, "vowpal.epoch", **HASHED),
-    _case("sparse", "svmlight, 8 values a row.", TITLES, "scikit.lbfgs", "fit", True, **RIDGE),
+    _case("sparse", "svmlight, 8 values a row.", TITLES, "scikit.lbfgs", **RIDGE),
     _case("evaluate-by", "100,000 groups.", SMALL_GROUPS, "polars.evaluate_by", "evaluate_by"),
     _case("update", "Adding a file of 15 numbers.", LARGE_GROUPS, "numpy", "update"),
     _case(
-        "export", "SQL for 55,500 effects. No peer writes SQL.", EFFECTS, "", "export", **ABSORBED
+        "export", "55,500 effects as SQL, which no peer writes.", EFFECTS, "", "export", **ABSORBED
     ),
     _case("show", "Opening and printing 600 terms.", WIDE, "statsmodels.show", "show"),
     _predict("tweedie", "with a category of 1,000 levels", TARIFF, "polars", loss="tweedie"),

@@ -6,11 +6,9 @@ from glum import GeneralizedLinearRegressor
 from ...job import Facts, Job
 from .. import glum, glum_formula, loading
 
-_FAMILIES = {"logistic": "binomial", "tweedie": "tweedie (1.5)"}
 
-
-def fit(job: Job) -> Facts:
-    return glum.fit(job, _FAMILIES.get(job.settings["loss"], job.settings["loss"]))
+def tweedie(job: Job) -> Facts:
+    return glum.fit(job, "tweedie (1.5)")
 
 
 def formula(job: Job) -> None:

@@ -6,12 +6,7 @@ import statsmodels.formula.api as smf
 from ...job import Job
 from .. import loading
 
-_FAMILIES = {
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(sm.families.links.Log()),
-    "tweedie": sm.families.Tweedie(var_power=1.5),
-    "logistic": sm.families.Binomial(),
-}
+_FAMILIES = {"poisson": sm.families.Poisson(), "tweedie": sm.families.Tweedie(var_power=1.5)}
 
 
 def fit(job: Job) -> None:
@@ -26,7 +21,7 @@ def formula(job: Job) -> None:
 
 
 def show(job: Job) -> None:
-    """A saved result has no data, so it is given its summary's figures before it is saved."""
+    """Of a fit on few rows, as they are saved with it. Its figures are worked out beforehand."""
     X, y = loading.arrays(job, loading.table(job).head(2 * len(job.numbers) + 100))
     result = sm.OLS(y, sm.add_constant(X)).fit()
     result.summary()
