@@ -12,11 +12,19 @@ import numpy as np
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import add_matrix
 from streamreg.solvers.orthogonal import orthogonalize
-from streamreg.solvers.quadratic import Penalty, excess_bound, minimize_quadratic, penalty_path
+from streamreg.solvers.quadratic import (
+    Penalty,
+    excess_bound,
+    is_surely_minimal,
+    minimize_quadratic,
+    penalty_path,
+)
 from streamreg.terms.change_of_basis import doubled, submatrix
 
 WEAK_RIDGE = 1e-8  # On terms that are alike, a float64 solve has an error of 1e-16 over alpha.
 _PATH_LENGTH = 100
+_MOST_SOLVES = 10  # Of a lasso. Each starts from the last, and so refines it.
+_ROUNDING = 1e-11  # A cost may be this share of the explained variance above its minimum.
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,15 @@ class Standardized:
         """The vector r, and how far its cost may be above the minimum: zero if that was reached."""
         ones = np.ones_like(self.xty)
         penalty = Penalty(alpha * lasso_share * ones, alpha * (1 - lasso_share) * ones)
-        theta, reached = minimize_quadratic(self.xtx, self.xty, penalty, 0 * ones)
-        excess = 0.0 if reached else excess_bound(self.xtx, self.xty, penalty, theta)
+        problem, theta = (self.xtx, self.xty, penalty), 0 * ones
+        for _ in range(_MOST_SOLVES):
+            theta, reached = minimize_quadratic(*problem, theta)
+            is_sure = not lasso_share or is_surely_minimal(*problem, theta)
+            excess = 0.0 if is_sure else excess_bound(*problem, theta)
+            if excess <= _ROUNDING * abs(theta @ self.xty):
+                excess = 0.0
+            if not (excess and reached):
+                break
         return self.residuals(theta[None])[0], excess
 
     def solve_precisely(self, gram: Array, error: float, alpha: float) -> tuple[Array, bool]:

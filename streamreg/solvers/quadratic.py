@@ -59,6 +59,14 @@ def minimize_quadratic(a: Array, b: Array, penalty: Penalty, start: Array) -> tu
     return theta, False
 
 
+def is_surely_minimal(a: Array, b: Array, penalty: Penalty, theta: Array) -> bool:
+    """Whether the gradient is negligible beside the lasso's, which bounds the duality gap.
+
+    Under a weak lasso, even a tiny gradient can leave much to gain along terms that are alike.
+    """
+    return bool((np.abs(_subgradient(a, b, penalty, theta)) <= 1e-8 * penalty.l1).all())
+
+
 def excess_bound(a: Array, b: Array, penalty: Penalty, theta: Array) -> float:
     """The most by which the cost at theta can be above its minimum."""
     gradient = _subgradient(a, b, penalty, theta)

@@ -73,3 +73,23 @@ def test_a_fit_that_cannot_resolve_the_products_says_so(options):
     assert not model.converged
     assert "products apart: x. Subtract" in model.summary()
     assert fitted(0, **options)[0].converged
+
+
+@pytest.mark.parametrize("distance", [1e-5, 1e-6, 1e-7, 1e-8, 1e-10])
+@pytest.mark.parametrize("alpha", [1e-13, 1e-16])
+def test_a_weak_lasso_on_terms_that_are_alike_is_right_or_says_so(distance, alpha):
+    apart, noise = np.random.default_rng(1).normal(size=(2, 400))
+    x, y = {"a": NEAR, "b": NEAR + distance * apart}, NEAR + apart + 0.1 * noise
+    model = streamreg.fit(x, y, penalty="lasso", alpha=alpha)
+    assert model.converged == (distance >= 1e-6)
+    if model.converged:
+        assert_allclose(model.predict(x), streamreg.fit(x, y).predict(x), atol=5e-3)
+    else:
+        assert "too alike" in model.summary()
+
+
+@pytest.mark.parametrize("alpha", [1e-9, 1e-16])
+def test_a_weak_lasso_converges_on_an_exact_fit_with_a_repeated_term(alpha):
+    model = streamreg.fit({"a": NEAR, "b": NEAR}, 3 * NEAR, penalty="lasso", alpha=alpha)
+    assert model.converged
+    assert_allclose(model.coef["a"] + model.coef["b"], 3)
