@@ -93,3 +93,11 @@ def test_a_weak_lasso_converges_on_an_exact_fit_with_a_repeated_term(alpha):
     model = streamreg.fit({"a": NEAR, "b": NEAR}, 3 * NEAR, penalty="lasso", alpha=alpha)
     assert model.converged
     assert_allclose(model.coef["a"] + model.coef["b"], 3)
+
+
+def test_updates_and_merges_say_so_too():
+    options = {"penalty": "lasso", "alpha": 1e-12}
+    model, other = fitted(1e9, **options)[0], fitted(1e9, COUNTS + 1, **options)[0]
+    for whole in model.update({"x": 1e9 + NEAR}, COUNTS + 1), streamreg.merge([model, other]):
+        assert not whole.converged
+        assert "products apart: x. Subtract" in whole.summary()
