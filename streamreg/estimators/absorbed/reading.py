@@ -19,6 +19,7 @@ from streamreg.terms.levels import Levels
 
 _LEVEL_BYTES = 150  # For each level: its label before and after sorting, its count and its effect.
 _SOLVED_BYTES = 400  # For each level that is not eliminated: its part of the iteration's vectors.
+_FACTOR_BYTES = 1200  # For each such level: its part of a Cholesky factor, should one be needed.
 _COLUMN_BYTES = 16  # For each such level and each term: its effect on that term.
 _ENTRY_BYTES = 120  # For each pair of terms.
 
@@ -56,8 +57,9 @@ def read(task: Task) -> Plan[Copy]:
         "moments": partial(Moments, len(recipe.numbers) + 1),
         "rows": PanelSpools(task.spool_file(), places),
     }
-    feed = Feed(task.source, encoder)
-    totals = yield Request(feed, partial(Bundle, starts), "Reading", partial(_need, encoder))
+    absorbed = list(range(first, first + len(recipe.absorb)))
+    need = partial(_need, encoder, [places[row] for row in absorbed])
+    totals = yield Request(Feed(task.source, encoder), partial(Bundle, starts), "Reading", need)
     levels, products = encoder.levels, recipe.absorb + apart.products
     check_data(task, totals["tally"], totals["moments"], levels)
     return Copy(
@@ -65,15 +67,18 @@ def read(task: Task) -> Plan[Copy]:
         totals["tally"],
         levels[:end],
         sizes=[len(levels[place]) for place in places],
-        absorbed=list(range(first, first + len(recipe.absorb))),
+        absorbed=absorbed,
         clusters=[first + products.index((name,)) for name in settings.cluster],
     )
 
 
-def _need(encoder: Encoder) -> Need:
+def _need(encoder: Encoder, absorbed: list[int]) -> Need:
+    """`absorbed` says which of the encoder's levels are those of the effects."""
     design = encoder.design
     terms = design.offsets(design.sizes(encoder.levels))[-1] - 1
     sizes = list(map(len, encoder.levels[len(design.factors) :]))
     solved = (sum(sizes) - max(sizes)) * (_SOLVED_BYTES + _COLUMN_BYTES * terms)
+    effects = [len(encoder.levels[place]) for place in absorbed]
+    solved += (sum(effects) - max(effects)) * _FACTOR_BYTES
     size = sum(sizes) * _LEVEL_BYTES + solved + _ENTRY_BYTES * terms**2
     return Need(size, f"A fit that absorbs {sum(sizes):,} levels", ", or absorb fewer")

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -78,3 +79,10 @@ def test_a_bucket_in_many_runs_opens_few_files(monkeypatch):
     streamreg.fit(wages(300, 10), formula="y ~ x | worker", chunk_rows=10)
     assert len(counts) > 100
     assert max(counts) - min(counts) < 30
+
+
+def test_the_memory_needed_includes_the_factor_of_a_badly_connected_panel():
+    row = np.arange(40_000)
+    ring = {"x": np.sin(row), "worker": row // 2, "firm": (row + 1) // 2 % 20_000}
+    with pytest.raises(streamreg.UsageError, match="40,000 levels needs at least 480MB"):
+        streamreg.fit(ring, np.cos(row), absorb=["worker", "firm"], memory="460MB")
