@@ -219,9 +219,13 @@ def _starting_lines(data: Array) -> Array:
 
 
 def _may_hold_na(cells: ParsedColumn) -> bool:
+    """A quick look, which spares most columns the search for cells that are NA."""
     if isinstance(cells, pl.Series):
         return cells.dtype == pl.String and cells.str.starts_with("NA").any()
-    return cells.type == pa.large_string() and b"NA" in cells.buffers()[2].to_pybytes()
+    if cells.type != pa.large_string():
+        return False
+    text = np.frombuffer(cells.buffers()[2], np.uint8)
+    return bool(((text[:-1] == ord("N")) & (text[1:] == ord("A"))).any())
 
 
 def _without_bare_na(cells: pl.Series) -> pl.Series:
