@@ -62,7 +62,7 @@ def read_numbers(
     """Fill a row of `numbers`, and of `counts`, for each of `columns`.
 
     A cell that is empty, or is the `marker`, is a gap and gives NaN. A column is given up once it
-    has an odd cell. Quotes, spaces and a CR make a cell odd, unless it is to `trim` them.
+    has an odd cell. Quotes, spaces and a CR make a cell odd, unless `trim` is set.
     A band of rows stays in the cache while each of its columns is read.
     """
     for first in range(0, len(before), BAND):

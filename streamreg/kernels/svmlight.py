@@ -8,7 +8,7 @@ from streamreg.kernels.compiler import Array, borrowing_kernel, helper
 
 DONE, NO_PAIR, MULTILABEL = range(3)  # Why `split_lines` stopped.
 
-_FEED, _SPACE, _HASH, _COLON, _COMMA, _QUOTE = b'\n #:,"'
+_FEED, _SPACE, _HASH, _COLON, _COMMA = b"\n #:,"
 _Q, _I, _D = b"qid"
 
 
@@ -55,8 +55,6 @@ def split_lines(
             start = at
             colon, end = _colon_and_end(data, start)
             if not start < colon < end - 1:
-                return NO_PAIR, row, start
-            if byte_at(data, colon + 1) == _QUOTE:  # The reader of cells would drop the quotes.
                 return NO_PAIR, row, start
             if _is_qid(data, start, colon):
                 at = _past_blanks(data, end)

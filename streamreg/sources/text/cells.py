@@ -63,7 +63,7 @@ class Cells:
             chosen = [c for c, as_number in numeric.items() if as_number and c not in found]
             found |= self.numbers(chosen, point, marker, trim)
         others = [column for column in numeric if column not in found]
-        found |= zip(others, map(_as_text, self.binary(others)), strict=True)
+        found |= zip(others, self._text(others), strict=True)
         return [found[column] for column in numeric]
 
     def numbers(
@@ -92,7 +92,7 @@ class Cells:
             if not odd
         }
 
-    def binary(self, columns: list[int]) -> list[pa.Array]:
+    def _text(self, columns: list[int]) -> list[ParsedColumn]:
         """Each column's cells without their quotes, and null where they have nothing at all."""
         if not columns:
             return []
@@ -105,14 +105,15 @@ class Cells:
             self.data, self.before, self.after, chosen, starts, text, offsets, present
         )
         return [
-            _array(pa.large_binary(), rows, own_present, ends, text[start : start + ends[-1]])
+            _strings(own_present, ends, text[start : start + ends[-1]])
             for own_present, ends, start in zip(present, offsets, starts, strict=True)
         ]
 
 
-def _as_text(binary: pa.Array) -> ParsedColumn:
-    cells = binary.view(pa.large_string())
-    if (np.frombuffer(cells.buffers()[2], np.uint8) == ord('"')).any():
+def _strings(present: Array, offsets: Array, text: Array) -> ParsedColumn:
+    """Any quote that is left in a cell is one of a pair, which stands for one."""
+    cells = _array(pa.large_string(), len(present), present, offsets, text)
+    if (text == ord('"')).any():
         return pl.Series(cells).str.replace_all('""', '"', literal=True)
     return cells
 

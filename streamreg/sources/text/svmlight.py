@@ -16,11 +16,11 @@ from streamreg.kernels import svmlight as kernels
 from streamreg.kernels.bytes import count_byte
 from streamreg.kernels.compiler import Array
 from streamreg.settings import Settings
-from streamreg.sources.bags import FEATURES, bags_of, parts_of
+from streamreg.sources.bags import FEATURES, bags_of, offsets_of, parts_of
 from streamreg.sources.base import Kind, Reading
 from streamreg.sources.cleaning import Notation
 from streamreg.sources.file import File
-from streamreg.sources.text.cells import Cells
+from streamreg.sources.text.cells import Cells, repays_compiling
 from streamreg.sources.text.reader import (
     HEAD_ROWS,
     Block,
@@ -71,7 +71,7 @@ def _are_rows(text: bytes) -> Array:
     return is_row
 
 
-def _parse(text: bytes) -> tuple[pl.Series, pa.LargeListArray]:
+def _parse(text: bytes, compiled: bool) -> tuple[pl.Series, pa.LargeListArray]:
     """The labels and the bags. Keys stay text, even if they are numbers, as levels are."""
     data = _terminated(text)
     lines, colons = (count_byte(data, byte) for byte in b"\n:")
@@ -85,14 +85,19 @@ def _parse(text: bytes) -> tuple[pl.Series, pa.LargeListArray]:
     offsets, entries = offsets[: rows + 1], offsets[rows]
     cells = pl.Series(labels.array(rows, np.arange(rows + 1)))
     values = Cells(data, before[:entries].reshape(-1, 1), after[:entries].reshape(-1, 1))
-    return cells, bags_of(offsets, keys.array(entries, offsets), _numbers(values, offsets))
+    return cells, bags_of(
+        offsets, keys.array(entries, offsets), _numbers(values, offsets, compiled)
+    )
 
 
-def _numbers(values: Cells, offsets: Array) -> pa.Array:
-    """polars reads them if one is beyond the kernel, as inf is."""
-    if plain := values.numbers([0]):
+def _numbers(values: Cells, offsets: Array, compiled: bool) -> pa.Array:
+    """By the kernel if it is to be `compiled`, and knows them all; or else by polars."""
+    if compiled and (plain := values.numbers([0])):
         return plain[0]
-    words = _decoded(values.binary([0])[0], offsets)
+    starts, sizes = values.before.ravel() + 1, (values.after - values.before).ravel() - 1
+    ends = offsets_of(sizes)
+    text = values.data[np.repeat(starts - ends[:-1], sizes) + np.arange(ends[-1])]
+    words = _decoded(ends, text, offsets)
     numbers = pl.Series(words).cast(pl.Float64, strict=False)
     for index in numbers.is_null().arg_true().head(1):
         word = words[index].as_py().encode()
@@ -100,18 +105,18 @@ def _numbers(values: Cells, offsets: Array) -> pa.Array:
     return numbers.to_arrow()
 
 
-def _decoded(words: pa.Array, offsets: Array) -> pa.Array:
-    """Binary words as text. `offsets` has the first word of each row."""
-    text = words.view(pa.large_string())
+def _decoded(ends: Array, text: Array, offsets: Array) -> pa.Array:
+    """The words of `text` that lie between `ends`. `offsets` has the first word of each row."""
+    words = pa.LargeStringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(text))
     try:
-        if np.frombuffer(words.buffers()[2], np.uint8).max(initial=0) >= 128:
-            text.validate(full=True)
+        if text.max(initial=0) >= 128:
+            words.validate(full=True)
     except pa.ArrowInvalid:
-        raw = enumerate(words.to_pylist())
+        raw = enumerate(words.view(pa.large_binary()).to_pylist())
         index, word = next((i, w) for i, w in raw if w.decode(errors="ignore").encode() != w)
         reason = "is not UTF-8. Set encoding, such as cp1252 or latin-1."
         raise _Malformed(_row_of(index, offsets), word, reason) from None
-    return text
+    return words
 
 
 def _row_of(entry: int, offsets: Array) -> int:
@@ -126,9 +131,7 @@ class _Strings:
         self.offsets[0] = 0
 
     def array(self, count: int, row_offsets: Array) -> pa.Array:
-        offsets = self.offsets[: count + 1]
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.text[: offsets[-1]])]
-        return _decoded(pa.Array.from_buffers(pa.large_binary(), count, buffers), row_offsets)
+        return _decoded(self.offsets[: count + 1], self.text[: self.offsets[count]], row_offsets)
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class SvmlightSyntax(Syntax):
 
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[Any]:
         try:
-            labels, bags = _parse(data)
+            labels, bags = _parse(data, repays_compiling(self.file))
         except _Malformed as error:
             raise DataError(f"{self.place(block.lines[error.row])}: {error}") from None
         return [bags if position else labels for position in numeric]
@@ -182,7 +185,7 @@ class SvmlightReader(TextReader):
 def svmlight_records(lines: Sequence[bytes]) -> list[dict[str, Any] | str]:
     """For each line but the comments, its record or why it is malformed. A label is text."""
     try:
-        labels, bags = _parse(b"\n".join(lines))
+        labels, bags = _parse(b"\n".join(lines), compiled=False)
     except _Malformed as error:
         if len(lines) == 1:
             return [str(error)]

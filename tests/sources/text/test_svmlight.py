@@ -85,7 +85,7 @@ def test_compressed_files_in_a_folder_and_standard_input(read, write, monkeypatc
         (b"1,2 3:4", "'1,2' is several labels"),
         (b"one 3:4", "'one' is not a number"),
         (b"1 caf\xe9:1", "is not UTF-8"),
-        (b'1 1:"23', "is not a pair"),
+        (b'1 1:"23', "is a value, but not a number"),
         (b"1 1:\xe9", "is not UTF-8"),
     ],
 )
