@@ -155,7 +155,9 @@ def size_of(value: Any) -> int:
                 8 * value.rows if kind in (Kind.NUMBER, Kind.SINGLE) else size_of(column)
                 for (_, kind), column in value.columns.items()
             )
-        case Accumulator() | Rows():
+        case Rows():  # Identities count once, made yet or not: a spool cuts its runs by size.
+            return size_of(vars(value) | {"identities": None, "identity": None}) + 8 * len(value)
+        case Accumulator():
             return size_of(vars(value))
         case Numbers():
             return 8 * len(value) * value.rows
