@@ -17,7 +17,7 @@ import pyarrow as pa
 from streamreg.errors import DataError
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.records import scan_records
-from streamreg.sources.cleaning import Notation
+from streamreg.sources.cleaning import Notation, is_number
 from streamreg.sources.file import File
 from streamreg.sources.text import dialect
 from streamreg.sources.text.cells import Cells, repays_compiling
@@ -149,10 +149,11 @@ class CsvSyntax(Syntax):
         cause = f"If {self.separator!r} does not separate the fields, set separator"
         if lacks_line_end and len(record.cells) < self.named:
             cause = "It has no line end, so the file may be cut short or still being written"
-        return DataError(
-            f"{self.place(line)}: the row {record.misfit(self.named)} {cause}. "
-            f"To skip the row, list {record.label[:200]!r} in na_values."
-        )
+        remedy = f"To skip the row, list {record.label[:200]!r} in na_values."
+        if is_number(record.label):  # In na_values, it would blank real values too.
+            remedy = "Otherwise, mend the row or remove it."
+        misfit = record.misfit(self.named)
+        return DataError(f"{self.place(line)}: the row {misfit} {cause}. {remedy}")
 
     def parse(self, block: Block, data: bytes, numeric: Mapping[int, bool]) -> list[ParsedColumn]:
         """Among quoted labels a bare NA is missing. Parsers drop quotes, so "NA" gets a mark."""

@@ -167,6 +167,11 @@ def test_broken_rows_are_refused_whichever_columns_are_read(
         read(path, {"x": Kind.NUMBER})
 
 
+def test_a_number_is_not_offered_for_na_values(read, write):
+    with pytest.raises(DataError, match=r"set separator\. Otherwise, mend the row or remove it\.$"):
+        read(write(TIDY + "4,b\n"))
+
+
 def test_a_file_that_ends_in_the_middle_of_a_row(read, write):
     with pytest.raises(DataError, match=r"line 5: the row has 2 fields.*may be cut short"):
         read(write(TIDY + "4,b"))
