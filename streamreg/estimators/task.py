@@ -101,6 +101,8 @@ class Task:
         key = msgspec.json.encode([rows, list(starts), purpose, folds])
         if key not in self.requests:
             feed = self.training_feed(self.design)
+            if folds:  # Each chunk's rows are copied to their folds.
+                feed = replace(feed, copied=True)
             always: Starts = {"tally": Tally, "moments": partial(Moments, len(recipe.numbers) + 1)}
             if loss.per_class:
                 counts = partial(ClassCounts, self.design, settings.solver == "exact")
