@@ -35,6 +35,7 @@ _SOURCE_FILES = [
     for path in sorted((Path(__file__).parents[1] / folder).rglob("*.py"))
 ]
 _SOURCES = crc32(b"".join(map(Path.read_bytes, _SOURCE_FILES)))
+_PYTHON_WRAPPER, _C_WRAPPER = "_ZN7cpython", "cfunc."  # How numba begins their names.
 
 
 class _Cache:
@@ -96,15 +97,19 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
     _final_module: Any
 
     def _optimize_functions(self, module: Any) -> None:
-        if _has_python_wrapper(module):  # Optimizing it once, with the final module, is enough.
-            module.data_layout = self._codegen._data_layout
-        else:
-            super()._optimize_functions(module)
+        """Declarations need none of this, and wrappers are optimized with the final module."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not (
+                function.is_declaration or function.name.startswith((_PYTHON_WRAPPER, _C_WRAPPER))
+            ):
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
 
     def _optimize_final_module(self) -> None:
         """Only what Python calls needs machine code: a kernel links in a copy of each helper."""
         module = self._final_module
-        if _has_python_wrapper(module):
+        if any(function.name.startswith(_PYTHON_WRAPPER) for function in module.functions):
             super()._optimize_final_module()
             return
         for function in module.functions:
@@ -113,10 +118,6 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         # numba writes to the variable that points to the function's environment, so that is kept.
         kept = (str(each) for each in module.global_variables if "NumbaEnv" in each.name)
         self._shared_module, self._final_module = module, llvm.parse_assembly("\n".join(kept))
-
-
-def _has_python_wrapper(module: Any) -> bool:
-    return any(function.name.startswith("_ZN7cpython") for function in module.functions)
 
 
 class _Compiler(Compiler):  # type: ignore[misc]
