@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamreg.estimators.checks import refuse_mostly_missing
 from streamreg.kernels.compiler import Array
@@ -30,6 +31,8 @@ from streamreg.sources.typed import chunk_rows
 
 Gaps = dict[str, list[int]]  # For a column, the rows that count as lacking it.
 
+_CHUNKS_A_RELEASE = 48  # Arrow's pool would otherwise keep twice the memory that is in use.
+
 
 def learn_many(live: LiveModel, data: Any, y: Any) -> None:
     keep_freed_memory()
@@ -49,8 +52,10 @@ def learn_many(live: LiveModel, data: Any, y: Any) -> None:
                 reader = intake.reader(learner := copy.deepcopy(learner), source, live.purpose)
         check = _GapCheck(settings, gaps, is_one)
         with closing(_lines(reader, chunks, is_one)) as each:
-            for lines in each:
+            for count, lines in enumerate(each, start=1):
                 intake.take(lines, check)
+                if count % _CHUNKS_A_RELEASE == 0:
+                    pa.default_memory_pool().release_unused()
         check.finish()
         if isinstance(source, RecordSource):
             intake.day_first = source.day_first

@@ -10,7 +10,6 @@ from streamreg.kernels.online.records import fill_records
 from streamreg.online.learner.state import State
 from streamreg.sources.base import Chunk
 from streamreg.terms.encoder import OFFSET, Encoder
-from streamreg.terms.numbers import allocate
 
 Purpose = Literal["learn", "predict", "either"]  # "either" learns from records with a target.
 
@@ -30,7 +29,7 @@ class Batch:
         rows, self.marks = self.marked.rows, self.marked.marks
         self.rows = rows  # Kept alive, as `records` will hold the addresses of their bags.
         recipe, count = encoder.design.recipe, len(rows.numbers)
-        self.records = records = allocate(len(rows), state.record_size)
+        self.records = records = np.empty((len(rows), state.record_size))
         fill_records(rows.numbers.view, state.blank_record(), records)
         self.y = records[:, count]
         self._fields = fields = records[:, state.inputs :].T
