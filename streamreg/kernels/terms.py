@@ -37,7 +37,7 @@ def expand(numbers: View, lead: Array, basis: Basis, start: int, tile: Array) ->
     return int(count)
 
 
-@borrowing_kernel
+@helper
 def multiply_out(lead: Array, basis: Basis, start: int, count: int, tile: Array) -> None:
     """Finish a tile that holds the shifted columns: the constant, the products, and the `lead`."""
     _, parent, factor = basis
@@ -82,7 +82,7 @@ def new_band(numbers: View, basis: Basis) -> Band:
     return tile, np.empty(width, np.int64), np.zeros(width)
 
 
-@borrowing_kernel
+@helper
 def move_band(numbers: View, basis: Basis, start: int, band: Band) -> int:
     """Point the band at the terms from row `start` on; return how many rows it has."""
     tile, addresses, centres = band
