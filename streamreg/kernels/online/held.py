@@ -38,8 +38,7 @@ ACTION, PLACE, LINE, STEP_FIELDS = range(4)
     CROWD_OUT,  # As EXPIRE, but for want of memory.
     REPLACE,  # A newer record has its id.
     UNMATCHED,  # The line is a label that has no record.
-    ACTIONS,
-) = range(8)
+) = range(7)
 EXPIRIES = (EXPIRE, CROWD_OUT)
 
 
