@@ -36,6 +36,8 @@ _SOURCE_FILES = [
 ]
 _SOURCES = crc32(b"".join(map(Path.read_bytes, _SOURCE_FILES)))
 _PYTHON_WRAPPER, _C_WRAPPER = "_ZN7cpython", "cfunc."  # How numba begins their names.
+# `_Compiler` changes private steps of numba's, so any other version compiles in its own way.
+_TESTED_NUMBA = (0, 68)
 
 
 class _Cache:
@@ -137,7 +139,8 @@ class _Compiler(Compiler):  # type: ignore[misc]
 
 def _compile(function: Function, **flags: Any) -> Function:
     flags |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(function, pipeline_class=_Compiler, **flags)
+    pipeline = _Compiler if numba.version_info.short == _TESTED_NUMBA else Compiler
+    dispatcher = numba.njit(function, pipeline_class=pipeline, **flags)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 

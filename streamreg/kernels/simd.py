@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from streamreg.kernels.compiler import Array, helper
 
@@ -98,16 +98,20 @@ def _zeros(typing_context: Any) -> Any:
 def _define(function: Callable[..., Any], instruction: Callable[[Any, Any, Any], Any]) -> None:
     """Make a function of two numbers work lane by lane."""
 
-    def typed(typing_context: Any, a: Any, b: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return instruction(builder, *(_vector(builder, value) for value in arguments))
+    def result_type(a: Any, b: Any) -> Any:
+        return _LANES if _LANES in (a, b) else None
 
-        return _LANES(*(kind if kind == _LANES else types.float64 for kind in (a, b))), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = [
+            value if kind == _LANES else context.cast(builder, value, kind, types.float64)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+        return instruction(builder, *(_vector(builder, value) for value in operands))
 
-    apply = intrinsic(typed)
-    overload(function, jit_options={"forceinline": True})(
-        lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None
-    )
+    # An `overload` would be shorter, but each use of one is a function to compile.
+    type_callable(function)(lambda typing_context: result_type)
+    for kinds in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+        lower_builtin(function, *kinds)(emit)
 
 
 def _extremum(name: str) -> Callable[[Any, Any, Any], Any]:

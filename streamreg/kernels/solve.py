@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.kernels.compiler import Array, helper, kernel
+from streamreg.kernels.compiler import Array, borrowing_kernel, helper, kernel
 from streamreg.kernels.double import add, add_multiple, divide, dot
 
 
@@ -21,7 +21,6 @@ def noise_floor(combination: Array, norm: Array, rounding: Array, error: Array) 
     return stored * stored + size * summed
 
 
-@kernel
 def orthogonalize(
     gram: Array, norm: Array, rounding: Array, error: Array, combinations: Array, remainder: Array
 ) -> Array:
@@ -31,9 +30,25 @@ def orthogonalize(
     and remainder[j] is that row's sum of squares.
     """
     count = gram.shape[1]
-    lower, scaled, pivot = np.zeros((2, count, count)), np.zeros((2, count)), np.zeros((2, count))
+    work = np.zeros((2, count, count)), np.zeros((2, count)), np.zeros((2, count))
     kept = np.zeros(count, np.bool_)
-    for j in range(count):
+    _orthogonalize(gram, norm, rounding, error, combinations, remainder, work, kept)
+    return kept
+
+
+@borrowing_kernel
+def _orthogonalize(
+    gram: Array,
+    norm: Array,
+    rounding: Array,
+    error: Array,
+    combinations: Array,
+    remainder: Array,
+    work: tuple[Array, Array, Array],
+    kept: Array,
+) -> None:
+    lower, scaled, pivot = work
+    for j in range(len(kept)):
         high, low = combinations[0, j], combinations[1, j]
         high[j] = 1.0
         for k in range(j + 1):
@@ -52,7 +67,6 @@ def orthogonalize(
                 add_multiple(high, low, combinations[0, k], combinations[1, k], k + 1, -by, -by_low)
         remainder[j] = pivot[0, j]
         kept[j] = remainder[j] > noise_floor(high, norm, rounding, error)
-    return kept
 
 
 @helper

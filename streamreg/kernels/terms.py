@@ -38,10 +38,16 @@ def expand(numbers: View, lead: Array, basis: Basis, start: int, tile: Array) ->
 
 
 @helper
+def _fill_constant(tile: Array) -> None:
+    for i in range(tile.shape[1]):  # Assigning to a slice takes far longer to compile.
+        tile[0, i] = 1.0
+
+
+@helper
 def multiply_out(lead: Array, basis: Basis, start: int, count: int, tile: Array) -> None:
     """Finish a tile that holds the shifted columns: the constant, the products, and the `lead`."""
     _, parent, factor = basis
-    tile[0] = 1.0
+    _fill_constant(tile)
     for m in range(1, len(parent)):
         if parent[m]:
             term, lower, column = tile[m], tile[parent[m]], tile[1 + factor[m]]
@@ -90,7 +96,7 @@ def move_band(numbers: View, basis: Basis, start: int, band: Band) -> int:
         addresses[m] = np.int64(tile.ctypes.data) + tile.strides[0] * m
     if len(tile) > 1:
         return expand(numbers, centres[:0], basis, start, tile)
-    tile[0] = 1.0
+    _fill_constant(tile)
     for j in range(len(numbers[0])):
         addresses[1 + j], centres[1 + j] = numbers[0][j, ADDRESS] + 8 * start, basis[0][j]
     return int(min(tile.shape[1], numbers[2] - start))

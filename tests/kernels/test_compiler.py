@@ -87,6 +87,13 @@ def test_an_edit_to_a_family_outdates_the_cache(tmp_path):
         assert list((tmp_path / "cache").rglob("*.nbc"))
 
 
+def test_an_untested_numba_compiles_in_its_own_way(cache, monkeypatch):
+    monkeypatch.setattr(compiler, "_TESTED_NUMBA", (0, 0))
+    monkeypatch.delattr(compiler, "_Library")
+    assert compiler.kernel(triple)(0.5) == 1.5
+
+
+@pytest.mark.skipif(numba.version_info.short != compiler._TESTED_NUMBA, reason="another numba")
 def test_a_helper_gets_machine_code_only_within_its_kernels(cache):
     @compiler.helper
     def padded(values):
