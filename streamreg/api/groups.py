@@ -9,11 +9,12 @@ from streamreg.api.model import Model
 from streamreg.errors import DataError, UsageError, printable
 from streamreg.estimators.least_squares.by_group import fit_of_group
 from streamreg.model import file, group_tables
+from streamreg.model.formatting import count_of
 from streamreg.model.group_fits import REASONS
 from streamreg.model.outputs import COEFFICIENTS, is_table_name, table_writer
 from streamreg.model.overwrite import check_output
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, figure_lines, formula, remarks, title
+from streamreg.model.summary import figure_lines, formula, remarks, title
 from streamreg.sources.values import as_labels
 from streamreg.storage import AnyPath, atomic_output, redact
 from streamreg.terms.levels import joined

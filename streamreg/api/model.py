@@ -20,11 +20,12 @@ from streamreg.kernels.compiler import Array
 from streamreg.model import file, scoring
 from streamreg.model.breakdown import evaluate_by
 from streamreg.model.effects import effect_table
+from streamreg.model.formatting import aligned, count_of, label_of, number
 from streamreg.model.markup import notebook_html
 from streamreg.model.outputs import PREDICTIONS, table_writer
 from streamreg.model.overwrite import check_output
 from streamreg.model.record import Covariance, Descent, Fit, Path
-from streamreg.model.summary import aligned, count_of, label_of, number, summary
+from streamreg.model.summary import summary
 from streamreg.model.tables import coefficient_table
 from streamreg.passes.accumulators.metrics import Figures
 from streamreg.passes.driver import Driver

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from streamreg.description.columns import Described
 from streamreg.description.profile import MOST_LEVELS
 from streamreg.estimators.notes import label_notes
-from streamreg.model.summary import count_of
+from streamreg.model.formatting import count_of
 from streamreg.sources.base import OddCells, is_named_like_id
 
 _CODE = re.compile(r"-1|-9|-?9{2,}|-?9{2,}[5-8]|-?9{2,}\.9+|-32768")

@@ -7,7 +7,7 @@ import polars as pl
 
 from streamreg.description.columns import Described, spelled
 from streamreg.errors import printable
-from streamreg.model.summary import aligned, count_of, number
+from streamreg.model.formatting import aligned, count_of, number
 
 _SCHEMA: dict[str, Any] = {
     **dict.fromkeys(("column", "type"), pl.String),

@@ -7,8 +7,8 @@ from streamreg.estimators.notes import label_notes
 from streamreg.families import Family, Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.curves import curves_of
+from streamreg.model.formatting import count_of
 from streamreg.model.record import Fit, Predictor
-from streamreg.model.summary import count_of
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.classes import identified, terms_for

@@ -7,7 +7,7 @@ import numpy as np
 from streamreg.errors import DataError
 from streamreg.estimators.task import Task
 from streamreg.families import Family
-from streamreg.model.summary import by_column
+from streamreg.model.formatting import by_column
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.settings import Settings
 from streamreg.sources.base import find_column

@@ -4,7 +4,7 @@ from functools import partial
 
 from streamreg.errors import DataError
 from streamreg.estimators.task import Task
-from streamreg.model.summary import listed
+from streamreg.model.formatting import listed
 from streamreg.passes.accumulators.base import Mapped
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.plan import Feed, Plan, fold

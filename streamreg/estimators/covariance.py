@@ -14,9 +14,9 @@ from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.double import apply_symmetric
 from streamreg.model.curves import curves_of
+from streamreg.model.formatting import listed
 from streamreg.model.record import Covariance, Fit, Inference, JointTest, Predictor
 from streamreg.model.selection import tested_together
-from streamreg.model.summary import listed
 from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
 from streamreg.passes.accumulators.classes import ClassGram
 from streamreg.passes.accumulators.clusters import (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from streamreg.model.formatting import listed, number
 from streamreg.model.record import Fit
-from streamreg.model.summary import listed, number
 from streamreg.solvers.search import Outcome
 from streamreg.sources.cleaning import MARKERS
 

@@ -19,8 +19,8 @@ from streamreg.estimators.raw_products import check_resolution
 from streamreg.estimators.separation import refuse_perfect_separation
 from streamreg.estimators.task import Task
 from streamreg.model import scoring
+from streamreg.model.formatting import by_column, count_of
 from streamreg.model.record import Fit
-from streamreg.model.summary import by_column, count_of
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import Means
 from streamreg.passes.plan import Plan, Request, counted, fold

@@ -7,8 +7,8 @@ to hold it at zero. One that does not centre the terms loses another factor of (
 
 import numpy as np
 
+from streamreg.model.formatting import listed
 from streamreg.model.record import Fit
-from streamreg.model.summary import listed
 from streamreg.passes.accumulators.statistics import Moments
 from streamreg.settings import Settings
 from streamreg.terms.design import Design

@@ -18,8 +18,8 @@ from streamreg.estimators.objective import Objective
 from streamreg.estimators.screening import Screening
 from streamreg.families import Family
 from streamreg.kernels.compiler import Array
+from streamreg.model.formatting import listed
 from streamreg.model.record import Fit, Predictor
-from streamreg.model.summary import listed
 from streamreg.passes.accumulators.base import Bundle, Mapped, Starts
 from streamreg.passes.accumulators.gram import Gram
 from streamreg.passes.accumulators.statistics import LevelMoments, Moments

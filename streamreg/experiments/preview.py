@@ -8,7 +8,7 @@ from streamreg.estimators.covariance import needs_sandwich
 from streamreg.estimators.descent.textbook import DEFAULT_EPOCHS
 from streamreg.experiments.config import Config
 from streamreg.experiments.results import spelled, varied_settings
-from streamreg.model.summary import aligned, count_of
+from streamreg.model.formatting import aligned, count_of
 from streamreg.settings import Settings
 from streamreg.storage import redact
 

@@ -10,8 +10,8 @@ from streamreg.estimators.plans import with_metrics
 from streamreg.experiments.contenders import on_rows_of
 from streamreg.model import scoring
 from streamreg.model.comparison import SAMPLE_ROWS, Scoreboard, compare, meaning
+from streamreg.model.formatting import listed
 from streamreg.model.record import Fit
-from streamreg.model.summary import listed
 from streamreg.passes.driver import Driver
 from streamreg.passes.plan import Plan
 from streamreg.report.diagnostics import Evidence

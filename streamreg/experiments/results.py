@@ -9,8 +9,8 @@ import polars as pl
 from streamreg.api import Model, model_of
 from streamreg.errors import UsageError, printable
 from streamreg.experiments.config import Config
+from streamreg.model.formatting import aligned, count_of
 from streamreg.model.outputs import csv_lines
-from streamreg.model.summary import aligned, count_of
 from streamreg.report.ranking import Ranking, terms_used
 from streamreg.settings import FIELDS, RUNNING, Settings
 from streamreg.storage import join, redact

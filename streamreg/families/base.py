@@ -10,6 +10,7 @@ from streamreg.kernels.formulas import Formula, Triple
 from streamreg.settings import LOSSES
 
 Figures = dict[str, float | None]
+FigureArrays = dict[str, Array]  # Each has a value for each group of rows, or NaN for none.
 Derivatives = tuple[Array, Array, Array]  # Each row's weighted cost, slope and curvature.
 
 _SD_PER_ERROR = 1 / 0.8  # Normal errors have a mean absolute value of 0.8 standard deviations.
@@ -127,10 +128,13 @@ class Family(msgspec.Struct, frozen=True):
         """The weighted sums of the two error terms, and of actual − predicted."""
         return np.array(self.errors.sum_errors(self.parameter, score, y, weights))
 
-    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
-        """The metrics that users see, from the means of the cost and of the two error terms."""
-        _, mse, mae = means.tolist()
-        return squared_figures(mse, target_variance) | {"mae": mae}
+    def figures(self, means: Array, target_mean: Array, target_variance: Array) -> FigureArrays:
+        """The metrics that users see, from the means of the cost and of the two error terms.
+
+        Each argument may have a last axis, of groups.
+        """
+        _, mse, mae = means
+        return _squared(mse, target_variance) | {"mae": mae}
 
     def log_likelihood(self, cost: float, rows: int, log_weight: float) -> float | None:
         """From the rows' summed cost, and the sum of the logarithms of their weights."""
@@ -145,6 +149,19 @@ class Family(msgspec.Struct, frozen=True):
         return {}
 
 
+def ratio(part: Array, whole: Array, of_nothing: float = np.nan) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(whole > 0, part / whole, of_nothing)
+
+
+def as_figures(arrays: FigureArrays) -> Figures:
+    """Those of a single set of rows, as plain numbers."""
+    return {name: None if np.isnan(value) else float(value) for name, value in arrays.items()}
+
+
 def squared_figures(mse: float, target_variance: float) -> Figures:
-    r2 = 1.0 - mse / target_variance if target_variance > 0 else None
-    return {"mse": mse, "rmse": mse**0.5, "r2": r2}
+    return as_figures(_squared(np.asarray(mse), np.asarray(target_variance)))
+
+
+def _squared(mse: Array, target_variance: Array) -> FigureArrays:
+    return {"mse": mse, "rmse": np.sqrt(mse), "r2": 1.0 - ratio(mse, target_variance)}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.families.base import Family, Figures, StepScale
+from streamreg.families.base import Family, FigureArrays, StepScale
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.formulas import Formula, Triple
 
@@ -31,6 +31,6 @@ class Huber(Family, frozen=True):
         weights: Array = np.maximum(curvature, 1e-3 * secant)
         return weights
 
-    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+    def figures(self, means: Array, target_mean: Array, target_variance: Array) -> FigureArrays:
         usual = super().figures(means, target_mean, target_variance)
-        return usual | {"huber_loss": float(means[0])}
+        return usual | {"huber_loss": means[0]}

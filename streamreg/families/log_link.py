@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamreg.families.base import Family, Figures
+from streamreg.families.base import Family, FigureArrays
 from streamreg.kernels.compiler import Array, helper
 from streamreg.kernels.elementary import exp
 from streamreg.kernels.formulas import Formula, Triple
@@ -62,6 +62,6 @@ class LogLink(Family, frozen=True):
         with np.errstate(over="ignore"):
             return np.exp(score)
 
-    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+    def figures(self, means: Array, target_mean: Array, target_variance: Array) -> FigureArrays:
         usual = super().figures(means, target_mean, target_variance)
-        return {"deviance": 2 * float(means[0])} | usual
+        return {"deviance": 2 * means[0]} | usual

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamreg.families.base import Family, Figures, StepScale
+from streamreg.families.base import Family, FigureArrays, Figures, StepScale, ratio
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.elementary import exp, log1p
 from streamreg.kernels.formulas import Formula, Triple
@@ -57,20 +57,16 @@ class Logistic(Classifier, frozen=True):
         with np.errstate(over="ignore"):
             return 1.0 / (1.0 + np.exp(-score))
 
-    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
-        cost, true_positives, predicted = means.tolist()
+    def figures(self, means: Array, target_mean: Array, target_variance: Array) -> FigureArrays:
+        cost, true_positives, predicted = means
         return {
             "log_loss": cost,
             "accuracy": 1.0 - target_mean - predicted + 2.0 * true_positives,
-            "precision": _ratio(true_positives, predicted),
-            "recall": _ratio(true_positives, target_mean),
-            "f1": _ratio(2.0 * true_positives, predicted + target_mean),
+            "precision": ratio(true_positives, predicted),
+            "recall": ratio(true_positives, target_mean),
+            "f1": ratio(2.0 * true_positives, predicted + target_mean),
         }
 
     def statistics(self, mean_cost: float, target_mean: float) -> Figures:
         entropy = -sum(share * math.log(share) for share in (target_mean, 1 - target_mean))
         return {"pseudo_r2": 1 - mean_cost / entropy}
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole > 0 else None

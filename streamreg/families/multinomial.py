@@ -6,7 +6,7 @@ The target is the class's code. Scores, slopes and predictions have a row for ea
 import numpy as np
 import scipy
 
-from streamreg.families.base import Derivatives, Figures, StepScale
+from streamreg.families.base import Derivatives, FigureArrays, StepScale, ratio
 from streamreg.families.logistic import Classifier
 from streamreg.kernels.classes import likeliest, softmax_derivatives
 from streamreg.kernels.compiler import Array
@@ -39,16 +39,21 @@ class Multinomial(Classifier, frozen=True):
     def sum_errors(self, score: Array, y: Array, weights: Array) -> Array:
         return class_weights(score, y, weights if len(weights) else np.ones(len(y))).ravel()
 
-    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+    def figures(self, means: Array, target_mean: Array, target_variance: Array) -> FigureArrays:
         """Precision, recall and F1 are plain means over the classes that occur or are predicted."""
-        shares = means[1:].reshape(3, -1)
-        right, predicted, actual = shares[:, shares.any(axis=0)]
+        shares = means[1:].reshape(3, len(means) // 3, *means.shape[1:])
+        (right, predicted, actual), classes = shares, shares.any(axis=0).sum(axis=0)
+
+        def mean_ratio(parts: Array, wholes: Array) -> Array:
+            """A share of nothing counts as zero, as in scikit-learn."""
+            return ratio(ratio(parts, wholes, 0.0).sum(axis=0), classes)
+
         return {
-            "log_loss": float(means[0]),
-            "accuracy": min(float(right.sum()), 1.0),
-            "precision": _mean_ratio(right, predicted),
-            "recall": _mean_ratio(right, actual),
-            "f1": _mean_ratio(2.0 * right, predicted + actual),
+            "log_loss": means[0],
+            "accuracy": np.minimum(right.sum(axis=0), 1.0),
+            "precision": mean_ratio(right, predicted),
+            "recall": mean_ratio(right, actual),
+            "f1": mean_ratio(2.0 * right, predicted + actual),
         }
 
 
@@ -64,8 +69,3 @@ def class_weights(
     counted = (actual, weights * (predicted == actual)), (predicted, weights), (actual, weights)
     sums = (np.bincount(codes, own, count * classes) for codes, own in counted)
     return np.hstack([own.reshape(count, classes) for own in sums])
-
-
-def _mean_ratio(parts: Array, wholes: Array) -> float | None:
-    """A share of nothing counts as zero, as in scikit-learn."""
-    return float(np.mean(parts / np.where(wholes > 0, wholes, 1.0))) if len(parts) else None

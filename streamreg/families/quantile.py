@@ -1,6 +1,6 @@
 """Quantile regression (Koenker and Bassett, 1978). The parameter is the quantile."""
 
-from streamreg.families.base import Family, Figures, StepScale
+from streamreg.families.base import Family, FigureArrays, StepScale
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.formulas import Formula, Triple
 
@@ -22,6 +22,6 @@ class Quantile(Family, frozen=True):
         below, above = self.parameter, 1.0 - self.parameter
         return StepScale(0.0, per_error=0.75 / (below * above), error_cap=2.0 / min(below, above))
 
-    def figures(self, means: Array, target_mean: float, target_variance: float) -> Figures:
+    def figures(self, means: Array, target_mean: Array, target_variance: Array) -> FigureArrays:
         usual = super().figures(means, target_mean, target_variance)
-        return usual | {"quantile_loss": float(means[0])}
+        return usual | {"quantile_loss": means[0]}

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import UsageError
+from streamreg.model.formatting import aligned, label_of, number
 from streamreg.model.record import Fit
 from streamreg.model.scoring import refuse_no_rows, scorer
-from streamreg.model.summary import aligned, label_of, number
 from streamreg.passes.accumulators.grouped import GroupMetrics
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.passes.budget import Need
@@ -49,9 +49,8 @@ def evaluate_by(
     metrics: GroupMetrics = yield Request(Feed(source, encoder), start, "Evaluating", need)
     refuse_no_rows(metrics.tally, source)
     scored = np.flatnonzero(metrics.rows)
-    each = list(metrics.figures(scored))
-    columns = (pl.Series(name, [own[name] for own in each], pl.Float64) for name in each[0])
-    figures = pl.DataFrame([pl.Series("rows", metrics.rows[scored]), *columns])
+    columns = {"rows": metrics.rows[scored]} | metrics.figures(scored)
+    figures = pl.DataFrame(columns, nan_to_null=True)
     for name in kinds.keys() & figures.columns:
         raise UsageError(f"The result has its own column {name!r}. Write by as ({name}).", "by")
     return group_table(encoder.levels[-1].labels_at(scored), kinds).hstack(figures), metrics.tally

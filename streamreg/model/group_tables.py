@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import polars as pl
 
+from streamreg.model.formatting import aligned, count_of, listed, number
 from streamreg.model.group_fits import FITTED, REASONS, GroupFits
 from streamreg.model.record import Fit
 from streamreg.model.selection import select
-from streamreg.model.summary import FOLDED, aligned, count_of, listed, number
+from streamreg.model.summary import FOLDED
 from streamreg.model.tables import Estimates
 from streamreg.terms.groups import group_table
 from streamreg.terms.levels import JOIN

@@ -11,8 +11,8 @@ import polars as pl
 from streamreg.errors import DataError, UsageError
 from streamreg.kernels.classes import likeliest
 from streamreg.kernels.compiler import Array
+from streamreg.model.formatting import by_column
 from streamreg.model.record import Covariance, Fit
-from streamreg.model.summary import by_column
 from streamreg.model.tables import critical_value
 from streamreg.passes.accumulators.metrics import Metrics, is_unscored
 from streamreg.passes.accumulators.statistics import Tally

@@ -9,19 +9,11 @@ import numpy as np
 from streamreg.errors import printable
 from streamreg.model import group_tables
 from streamreg.model.effects import effect_names
+from streamreg.model.formatting import aligned, count_of, label_of, number
 from streamreg.model.outputs import csv_lines, table_writer
 from streamreg.model.record import Fit
 from streamreg.model.selection import Selection, select
-from streamreg.model.summary import (
-    FOLDED,
-    aligned,
-    coefficients,
-    count_of,
-    figure_sets,
-    label_of,
-    number,
-    outcome,
-)
+from streamreg.model.summary import FOLDED, coefficients, figure_sets, outcome
 from streamreg.model.tables import estimates
 
 Value = str | int | float | None

@@ -10,8 +10,8 @@ from streamreg.errors import FitError
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
 from streamreg.model import file
+from streamreg.model.formatting import count_of
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of
 from streamreg.online import tables
 from streamreg.online.live import LiveModel
 from streamreg.online.saving import resume

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamreg.kernels.compiler import Array
-from streamreg.model.summary import count_of
+from streamreg.model.formatting import count_of
 
 _TAIL = 0.002  # The share of the values, at each end, that may be left off an axis.
 _SORTED = 5000  # This many values are enough to find where the tails begin.

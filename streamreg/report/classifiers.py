@@ -6,9 +6,10 @@ import numpy as np
 
 from streamreg.kernels.compiler import Array
 from streamreg.model.comparison import Points
+from streamreg.model.formatting import count_of, number
 from streamreg.model.markup import Markup, tag
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, number, outcome
+from streamreg.model.summary import outcome
 from streamreg.passes.accumulators.histogram import ScoreHistogram
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.report.axis import Axis

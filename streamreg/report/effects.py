@@ -8,10 +8,11 @@ import numpy as np
 from streamreg.kernels.compiler import Array
 from streamreg.model.comparison.features import units
 from streamreg.model.effects import effect_table
+from streamreg.model.formatting import count_of
 from streamreg.model.group_tables import fits_of
 from streamreg.model.markup import Markup
 from streamreg.model.record import Curve, Fit
-from streamreg.model.summary import count_of, outcome
+from streamreg.model.summary import outcome
 from streamreg.model.tables import critical_value, estimates
 from streamreg.report.axis import Axis
 from streamreg.report.chart import Chart, figure, histogram, intervals

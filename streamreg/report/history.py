@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamreg.kernels.compiler import Array
+from streamreg.model.formatting import label_of, number
 from streamreg.model.markup import Markup
 from streamreg.model.record import Descent, Fit, Live, Path
-from streamreg.model.summary import label_of, number
 from streamreg.report.axis import Axis
 from streamreg.report.chart import COLOURS, PAGE_COLUMNS, Chart, figure
 from streamreg.report.ranking import Ranking, Sweep

@@ -8,10 +8,10 @@ from streamreg.api import Model, later_data
 from streamreg.errors import UsageError
 from streamreg.model import scoring
 from streamreg.model.comparison import Scoreboard, compare
+from streamreg.model.formatting import count_of, label_of, number
 from streamreg.model.markup import Markup, tag
 from streamreg.model.overwrite import OutputKind, check_output
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, label_of, number
 from streamreg.report.diagnostics import Evidence
 from streamreg.report.page import OPENING, model_page, plots_of
 from streamreg.settings import LATER_DATA

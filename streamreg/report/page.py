@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 
 from streamreg.model import group_tables, summary
+from streamreg.model.formatting import count_of, listed
 from streamreg.model.markup import Markup, joined, table, tag
 from streamreg.model.record import Descent, Fit
 from streamreg.model.selection import first_terms, select
-from streamreg.model.summary import count_of
 from streamreg.report import residuals
 from streamreg.report.diagnostics import Evidence, diagnostics
 from streamreg.report.effects import (
@@ -145,7 +145,7 @@ def _formula(fit: Fit) -> Markup:
 def _spelled(value: object) -> str:
     if isinstance(value, dict):
         value = [f"{key} = {entry}" for key, entry in value.items()]
-    return summary.listed([*map(str, value)]) if isinstance(value, list | tuple) else str(value)
+    return listed([*map(str, value)]) if isinstance(value, list | tuple) else str(value)
 
 
 def _plots(figures: list[Markup]) -> Markup:

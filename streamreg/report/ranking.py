@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from streamreg.families import Figures
+from streamreg.model.formatting import count_of, label_of, listed, number
 from streamreg.model.group_fits import FITTED
 from streamreg.model.record import Fit
-from streamreg.model.summary import coefficients, count_of, label_of, listed, number, outcome
+from streamreg.model.summary import coefficients, outcome
 from streamreg.report.diagnostics import Evidence
 
 DETAILED = 8  # The runs of a ranking that get a section of their own in the report.

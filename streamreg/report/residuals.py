@@ -4,9 +4,9 @@ import numpy as np
 
 from streamreg.kernels.compiler import Array
 from streamreg.model.comparison import Points
+from streamreg.model.formatting import listed
 from streamreg.model.markup import Markup
 from streamreg.model.record import Fit
-from streamreg.model.summary import listed
 from streamreg.report.axis import Axis
 from streamreg.report.binning import Bins
 from streamreg.report.chart import PAGE_COLUMNS, Chart, figure, intervals

@@ -25,8 +25,8 @@ from streamreg.families import Figures
 from streamreg.families.base import squared_figures
 from streamreg.kernels.compiler import Array
 from streamreg.model.effects import Effect
+from streamreg.model.formatting import count_of, listed
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, listed
 from streamreg.passes.accumulators.base import Bundle, grown
 from streamreg.passes.accumulators.metrics import Metrics
 from streamreg.passes.accumulators.statistics import LevelMoments, Moments, Tally

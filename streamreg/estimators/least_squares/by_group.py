@@ -20,10 +20,10 @@ from streamreg.estimators.task import Task
 from streamreg.families.base import Figures, squared_figures
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.groups import LOG_WEIGHT, ROWS, WEIGHT, inverse_roots
+from streamreg.model.formatting import listed
 from streamreg.model.group_fits import DEGENERATE, FITTED, REASONS, TOO_SMALL, GroupFits
 from streamreg.model.group_tables import COLUMNS
 from streamreg.model.record import Fit
-from streamreg.model.summary import listed
 from streamreg.passes.accumulators.comoments import Comoments, columns_of, unpacked
 from streamreg.passes.accumulators.gram import FAST_ERROR, Gram
 from streamreg.passes.accumulators.statistics import Moments, Tally

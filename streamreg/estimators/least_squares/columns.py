@@ -23,8 +23,8 @@ from streamreg.estimators.least_squares.two_stage import (
 from streamreg.estimators.task import Task
 from streamreg.families import Figures
 from streamreg.kernels.compiler import Array
+from streamreg.model.formatting import listed, number
 from streamreg.model.record import Fit
-from streamreg.model.summary import listed, number
 from streamreg.passes.accumulators.statistics import Moments, Tally
 from streamreg.terms.design import Design
 from streamreg.terms.levels import Levels

@@ -17,8 +17,8 @@ import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.estimators.least_squares.sums import Sums
+from streamreg.model.formatting import count_of, listed
 from streamreg.model.record import Fit
-from streamreg.model.summary import count_of, listed
 from streamreg.settings import Settings
 from streamreg.sources.base import Source
 from streamreg.sources.file import File, Partitions

@@ -12,8 +12,8 @@ from streamreg.estimators.least_squares.sums import Sums
 from streamreg.families import family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
+from streamreg.model.formatting import figures_line
 from streamreg.model.record import Fit, Predictor
-from streamreg.model.summary import figures_line
 from streamreg.online.intake.ledger import Unlearned
 from streamreg.online.learner import figures
 from streamreg.online.learner.effects import effects_of

@@ -12,8 +12,8 @@ import pyarrow as pa
 from streamreg.families import family_for
 from streamreg.kernels.compiler import Array
 from streamreg.kernels.online import layout as at
+from streamreg.model.formatting import count_of
 from streamreg.model.record import Fit, Live
-from streamreg.model.summary import count_of
 from streamreg.online.intake.ledger import Unlearned
 from streamreg.online.learner.learner import Learner
 from streamreg.online.learner.state import State

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamreg import storage
 from streamreg.errors import DataError, StorageError, UsageError
-from streamreg.model.summary import count_of, figures_line
+from streamreg.model.formatting import count_of, figures_line
 from streamreg.online.live import LiveModel
 from streamreg.online.saving import resume
 from streamreg.online.stream.output import Output

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamreg.errors import DataError, TooManyLevelsError, UsageError
 from streamreg.kernels.compiler import Array
-from streamreg.model.summary import listed
+from streamreg.model.formatting import listed
 from streamreg.online.intake.lines import as_values
 from streamreg.online.learner.learner import Learner
 from streamreg.online.learner.planning import is_label, plan_from

@@ -1,16 +1,16 @@
 """Metrics for each group of rows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
-from streamreg.families import Family, Figures
+from streamreg.families import Family
+from streamreg.families.base import FigureArrays
 from streamreg.kernels.compiler import Array
 from streamreg.passes.accumulators.base import Accumulator, State, grown, renumbered
 from streamreg.passes.accumulators.histogram import ScoreHistogram
-from streamreg.passes.accumulators.metrics import figures_of, scored, sums_by_group, target_of
+from streamreg.passes.accumulators.metrics import figure_arrays, scored, sums_by_group, target_of
 from streamreg.passes.accumulators.statistics import Tally
 from streamreg.terms.rows import Rows
 
@@ -78,13 +78,13 @@ class GroupMetrics(Accumulator):
         counts: Array = self.table[_ROWS].astype(np.int64)
         return counts
 
-    def figures(self, groups: Array) -> Iterator[Figures]:
-        """The metrics of each of these groups."""
-        table = self.table[:, groups]
-        means, variances = (table[_SUMS:] / table[_WEIGHT]).T, table[_SQUARES] / table[_WEIGHT]
-        histograms = map(self._histograms.get, groups.tolist())
-        each = partial(figures_of, self._loss)
-        return map(each, means, table[_MEAN].tolist(), variances.tolist(), histograms)
+    def figures(self, groups: Array) -> FigureArrays:
+        """The metrics of these groups."""
+        table, auc = self.table[:, groups], None
+        if self._histograms:
+            auc = np.array([self._histograms[group].auc() for group in groups.tolist()], float)
+        means, variances = table[_SUMS:] / table[_WEIGHT], table[_SQUARES] / table[_WEIGHT]
+        return figure_arrays(self._loss, means, table[_MEAN], variances, auc)
 
     @property
     def _ranked(self) -> bool:

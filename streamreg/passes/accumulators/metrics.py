@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.families import Family
 from streamreg.families import Figures as Figures
-from streamreg.families.base import Derivatives
+from streamreg.families.base import Derivatives, FigureArrays, as_figures
 from streamreg.families.multinomial import class_weights
 from streamreg.kernels.classes import likeliest
 from streamreg.kernels.compiler import Array
@@ -20,6 +20,16 @@ from streamreg.terms.numbers import Numbers
 from streamreg.terms.rows import Rows
 
 
+def figure_arrays(
+    loss: Family, means: Array, target_mean: Array, target_variance: Array, auc: Array | None
+) -> FigureArrays:
+    """The metrics that users see, from the means of the cost and of the loss's `sum_errors`."""
+    if loss.per_class:
+        return loss.figures(means, target_mean, target_variance)
+    figures = loss.figures(means[:-1], target_mean, target_variance)
+    return figures | ({} if auc is None else {"auc": auc}) | {"bias": means[-1]}
+
+
 def figures_of(
     loss: Family,
     means: Array,
@@ -27,13 +37,10 @@ def figures_of(
     target_variance: float,
     histogram: ScoreHistogram | None = None,
 ) -> Figures:
-    """The metrics that users see, from the means of the cost and of the loss's `sum_errors`."""
-    if loss.per_class:
-        return loss.figures(means, target_mean, target_variance)
-    figures = loss.figures(means[:-1], target_mean, target_variance)
-    if histogram:
-        figures["auc"] = histogram.auc()
-    return figures | {"bias": float(means[-1])}
+    """`figure_arrays` for a single set of rows."""
+    auc = np.array(histogram.auc(), float) if histogram else None
+    target = np.array(target_mean), np.array(target_variance)
+    return as_figures(figure_arrays(loss, means, *target, auc))
 
 
 def sums_by_group(loss: Family, rows: Rows, score: Array, groups: Array, count: int) -> Array:

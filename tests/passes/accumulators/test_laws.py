@@ -192,7 +192,7 @@ KINDS = {
     ),
     "group metrics": Kind(
         lambda: partial(GroupMetrics, family_named("logistic"), lambda rows: rows.numbers[0] - 10),
-        lambda a: [a.table, next(a.figures(np.array([1])))["auc"]],
+        lambda a: [a.table, a.figures(np.array([1]))["auc"]],
         lambda rows: replace(with_classes(rows, 2), group_codes=(rows.codes[-1],)),
     ),
     "comoments": Kind(
