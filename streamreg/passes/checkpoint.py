@@ -20,6 +20,7 @@ import msgspec
 from isal.isal_zlib import crc32
 
 from streamreg.errors import DataError, StorageError, UsageError
+from streamreg.passes import format1
 from streamreg.passes.budget import Budget
 from streamreg.passes.spool_file import ChecksumError, SpoolFile
 from streamreg.passes.transfer import pack, unpack
@@ -77,6 +78,7 @@ class Checkpoint:
         self._what = f"use {folder} as a checkpoint folder"
         self._manifest = Manifest.of(settings, data)
         self._reader_bytes = budget.per_reader
+        self._earlier: list[list[bytes]] = []  # Passes of format 1 that are still to be migrated.
         self._lock = FileLock(self._folder / _LOCK, timeout=0)
         with storage_errors(self._what):
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -97,7 +99,10 @@ class Checkpoint:
         self._due = self._pass_began + SAVE_SECONDS
 
     def _can_resume(self) -> bool:
-        """Whether there are passes in this format. Those of another command are refused."""
+        """Whether there are passes in this format. Those of another command are refused.
+
+        Passes of format 1 are taken into memory, and saved again as `begin_pass` migrates them.
+        """
         if not any(self._folder.glob("streamreg-pass-*")):
             return False
         try:
@@ -106,6 +111,10 @@ class Checkpoint:
             return False
         if found == self._manifest:
             return True
+        if found == Manifest(1, self._manifest.settings, self._manifest.data):
+            paths = [self._path(number + 1) for number in range(format1.MOST_PASSES)]
+            self._earlier = format1.read_passes(paths)
+            return False
         if found.format_version > FORMAT_VERSION:
             what = "a newer streamreg"
         elif found != Manifest.of(found.settings, found.data):
@@ -123,6 +132,10 @@ class Checkpoint:
         self._number += 1
         self._cuts = LAYOUT, self._reader_bytes, replayed
         self._pass_began = time.monotonic()
+        if self._earlier and (totals := format1.totals_of(jobs, self._earlier.pop(0))):
+            self.save(jobs, totals, 0, finished=True)
+            return totals, 0, True
+        self._earlier.clear()  # The later passes built on this one.
         path = self._path(self._number)
         if not path.exists():
             return None

@@ -29,10 +29,15 @@ def pack(job: Job, total: Stateful) -> bytes:
 def unpack(job: Job, packed: bytes) -> Any:
     """The inverse of `pack`. Its levels are numbered as the job's encoder numbers them."""
     levels, state = from_bytes(packed)
+    return restored(job, list(map(Levels.unpack, levels)), state)
+
+
+def restored(job: Job, levels: list[Levels], state: State) -> Any:
+    """The job's total with this state, whose codes refer to these levels."""
     total = job.start()
     total.restore(state)
     if isinstance(job.encoder, Encoder) and levels and isinstance(total, Accumulator):
-        maps = job.encoder.adopt(list(map(Levels.unpack, levels)))
+        maps = job.encoder.adopt(levels)
         if any((mapping != np.arange(len(mapping))).any() for mapping in maps):
             total.recode(maps)
     return total

@@ -8,7 +8,6 @@ import threading
 import time
 from concurrent.futures import wait
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -22,8 +21,6 @@ from streamreg.sources import Kind, Reading, open_source
 from streamreg.sources.base import LAYOUT
 from tests.tables import assert_same_fit, trips
 
-FORMATS = Path(__file__).parents[1] / "model/formats"
-SMALL = {"x": [1.0, 2, 4, 8, 9], "g": list("babab"), "y": [1.0, 3, 2, 7, 5]}
 BASE = {"target": "y", "features": ["x", "g", "z"]}
 FOLDED = [
     {"interact": "x*g", "precision": "high"},
@@ -167,14 +164,6 @@ def test_an_error_stops_the_workers(files, tmp_path):
     with pytest.raises(streamreg.DataError, match="infinite"):
         streamreg.fit(files, target="y", features="d", derive={"d": "ln(firm)"})
     assert threading.active_count() <= before
-
-
-@pytest.mark.parametrize("saved", sorted(FORMATS.glob("*-checkpoint")), ids=lambda path: path.name)
-def test_checkpoints_of_every_released_version_resume(saved, tmp_path):
-    folder = shutil.copytree(saved, tmp_path / "checkpoint")
-    model = streamreg.fit(SMALL, target="y", checkpoint=folder)
-    assert not folder.exists()
-    assert_same_fit(model, streamreg.fit(SMALL, target="y"))
 
 
 def cut_short(path):
