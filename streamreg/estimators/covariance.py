@@ -197,8 +197,9 @@ def filling(
     """From the gradients along `directions`, which are columns in the predictor's basis."""
     settings, space = task.settings, predictor.space
     if not settings.cluster:
+        squared = _squared_by_class if isinstance(space, ClassSpace) else _squared_gradients
         precise = settings.precision == "high"
-        squares = yield from _squared_gradients(survey.again, predictor, directions, precise)
+        squares = yield from squared(survey.again, predictor, directions, precise)
         return Filling.robust(task, squares, rows, terms)
 
     scored, new_meat = partial(_weighted_by_slope, predictor), partial(Meat, space, directions)
@@ -236,18 +237,13 @@ def _squared_gradients(
     taken in float64, they are taken again in double-double.
     """
     space = predictor.space
-    if isinstance(space, ClassSpace):
-        products = partial(ClassGram, space, partial(_slopes, predictor))
-        by_class = (yield from fold(feed, products, "Robust errors")).matrix()
-        return np.asarray(directions.T @ by_class @ directions)
     squared = partial(_weighted_by_slope, predictor, power=2)
     start = partial(Mapped, squared, {"gram": partial(Gram, space.design, precise, space.shift)})
     gram: Gram = (yield from fold(feed, start, "Robust errors"))["gram"]
     gram.reserve(space.sizes)
     sums = gram.matrix()
     squares: Array = directions.T @ sums[0] @ directions
-    uncancelled = (sums[0].diagonal() @ directions**2).sum()
-    if FAST_ERROR * uncancelled <= _TOLERANCE * squares.trace():
+    if _keeps_digits(sums[0], directions, squares):
         return squares
     if not precise:
         return (yield from _squared_gradients(feed, predictor, directions, precise=True))
@@ -255,6 +251,33 @@ def _squared_gradients(
     for direction, product in zip(directions.T, halfway, strict=True):
         apply_symmetric(sums, doubled(direction), product)
     return np.asarray(halfway[:, 0] @ directions)
+
+
+def _squared_by_class(
+    feed: Feed, predictor: Predictor, directions: Array, precise: bool
+) -> Plan[Array]:
+    """The same with a score for each class, whose sums are always in float64.
+
+    To be `precise`, each row is first put on axes in which the terms do not cancel. That makes
+    its levels dense, and so it costs more.
+    """
+    space, axes, along = predictor.space, None, directions
+    assert isinstance(space, ClassSpace)
+    if precise:
+        rest, triangle = np.linalg.qr(directions.reshape(space.each.size, -1).T)
+        axes, along = triangle.T, rest.T.reshape(-1, directions.shape[1])
+    start = partial(ClassGram, space, partial(_slopes, predictor), axes)
+    sums = (yield from fold(feed, start, "Robust errors")).matrix()
+    squares: Array = along.T @ sums @ along
+    if precise or _keeps_digits(sums, directions, squares):
+        return squares
+    return (yield from _squared_by_class(feed, predictor, directions, precise=True))
+
+
+def _keeps_digits(sums: Array, directions: Array, squares: Array) -> bool:
+    """Whether the rounding of float64 `sums` is small beside the `squares` along `directions`."""
+    uncancelled = (sums.diagonal() @ directions**2).sum()
+    return bool(FAST_ERROR * uncancelled <= _TOLERANCE * squares.trace())
 
 
 def _table_rows(terms: int) -> int:

@@ -70,6 +70,17 @@ def test_errors_of_nearly_equal_features(table, options, gap):
     assert easy.passes == 2
 
 
+@pytest.mark.parametrize("options", [{"se": "robust"}, {"cluster": "firm"}])
+@pytest.mark.parametrize("gap", [1e-4, 1e-8])
+def test_errors_of_nearly_equal_features_for_each_class(table, options, gap):
+    a, noise = table["x"], np.random.default_rng(1).standard_normal(len(table))
+    table = table.with_columns(a=a, b=a + gap * noise).with_columns(d=pl.col("b") - a)
+    options = options | {"target": "g", "loss": "multinomial"}
+    hard, easy = (streamreg.fit(table, features=["a", n, "h"], **options) for n in "bd")
+    same = [not name.endswith(":a") for name in hard.coef]
+    assert_allclose(values(hard.std_error)[same], values(easy.std_error)[same], rtol=1e-13 / gap)
+
+
 def test_one_cluster_is_refused(table):
     with pytest.raises(streamreg.DataError, match="two clusters or more, and 'one' has one"):
         streamreg.fit(table.with_columns(one=1), target="y", features="x", cluster="one")
