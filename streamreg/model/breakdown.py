@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.errors import UsageError
-from streamreg.model.formatting import aligned, label_of, number
+from streamreg.model.formatting import aligned_columns, label_of, number
 from streamreg.model.record import Fit
 from streamreg.model.scoring import refuse_no_rows, scorer
 from streamreg.passes.accumulators.grouped import GroupMetrics
@@ -58,8 +58,8 @@ def evaluate_by(
 
 def as_text(table: pl.DataFrame) -> str:
     keys = table.columns[: table.columns.index("rows")]
-    labels = [as_labels(table[name]).fill_null(BLANK) for name in keys]
-    rows = [f"{count:,}" for count in table["rows"]]
-    figures = table.drop(*keys, "rows")
-    cells = zip(*labels, rows, *(map(number, column.to_list()) for column in figures), strict=True)
-    return "\n".join(aligned([[*keys, "rows", *map(label_of, figures.columns)], *cells]))
+    columns = [[name, *as_labels(table[name]).fill_null(BLANK).to_list()] for name in keys]
+    columns.append(["rows", *(f"{count:,}" for count in table["rows"].to_list())])
+    for figure in table.drop(*keys, "rows"):
+        columns.append([label_of(figure.name), *map(number, figure.to_list())])
+    return "\n".join(aligned_columns(columns))

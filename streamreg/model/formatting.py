@@ -1,7 +1,8 @@
 """Numbers, counts, lists and tables as plain text, for summaries, notes and messages."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 
 from streamreg.errors import printable
 from streamreg.families import Figures
@@ -57,7 +58,12 @@ def listed(names: Sequence[str], most: int = 20, out_of: int = 0) -> str:
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """A table's lines: the first column to the left, the others to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    padded = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in rows)
-    return ["  ".join(row).rstrip() for row in padded]
+    return aligned_columns(zip(*rows, strict=True))
+
+
+def aligned_columns(columns: Iterable[Sequence[str]]) -> list[str]:
+    padded: list[Iterable[str]] = []
+    for column in columns:
+        cells = column if "".join(column).isprintable() else [*map(printable, column)]
+        padded.append(map(str.rjust if padded else str.ljust, cells, repeat(max(map(len, cells)))))
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]

@@ -55,7 +55,7 @@ class GroupMetrics(Accumulator):
     def merge(self, other: Self) -> None:
         self.tally.merge(other.tally)
         present = np.flatnonzero(other.table[_ROWS])
-        self._add(present, other.table[:, present])
+        self._add(present, other.table.take(present, axis=1))
         for group, histogram in other._histograms.items() if self._ranked else ():
             self._histogram(group).merge(histogram)
 
@@ -80,7 +80,7 @@ class GroupMetrics(Accumulator):
 
     def figures(self, groups: Array) -> FigureArrays:
         """The metrics of these groups."""
-        table, auc = self.table[:, groups], None
+        table, auc = self.table.take(groups, axis=1), None
         if self._histograms:
             auc = np.array([self._histograms[group].auc() for group in groups.tolist()], float)
         means, variances = table[_SUMS:] / table[_WEIGHT], table[_SQUARES] / table[_WEIGHT]
@@ -102,11 +102,12 @@ class GroupMetrics(Accumulator):
         if len(self.table) < len(new):  # The first rows show how many sums there are.
             self.table = np.zeros((len(new), 0))
         self.table = grown(self.table, groups[-1] + 1)
-        old = self.table[:, groups]
+        old = self.table.take(groups, axis=1)
         total, gap = old + new, new[_MEAN] - old[_MEAN]
         share = new[_WEIGHT] / total[_WEIGHT]
         total[_MEAN] = old[_MEAN] + share * gap
         total[_SQUARES] += old[_WEIGHT] * share * gap**2
-        self.table[:, groups] = total
+        for row, values in zip(self.table, total, strict=True):  # Faster than all rows at once.
+            row[groups] = values
         if not self._ranked:
             self._histograms.clear()

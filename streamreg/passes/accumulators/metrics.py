@@ -54,7 +54,7 @@ def sums_by_group(loss: Family, rows: Rows, score: Array, groups: Array, count: 
         return np.column_stack([cost, class_weights(score, y, weights, groups, count)])
     predicted, *errors = loss.errors.rows(loss.parameter, score, y, weights)
     sums = (np.bincount(groups, own, count) for own in (*errors, weights * y - predicted))
-    return np.column_stack([cost, *sums])
+    return np.array([cost, *sums]).T
 
 
 def target_of(loss: Family, rows: Rows) -> Numbers:
