@@ -62,8 +62,12 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def aligned_columns(columns: Iterable[Sequence[str]]) -> list[str]:
+    """The same lines, from a table that is given column by column."""
     padded: list[Iterable[str]] = []
-    for column in columns:
+    for position, column in enumerate(columns):
+        # One check of the whole column is much faster than a call for each cell.
         cells = column if "".join(column).isprintable() else [*map(printable, column)]
-        padded.append(map(str.rjust if padded else str.ljust, cells, repeat(max(map(len, cells)))))
+        pad = str.ljust if position == 0 else str.rjust
+        width = max(map(len, cells))
+        padded.append(map(pad, cells, repeat(width)))
     return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]

@@ -45,7 +45,7 @@ class GroupMetrics(Accumulator):
         mean = np.bincount(groups, weights * y) / weight
         mean += np.bincount(groups, weights * (y - mean.take(groups))) / weight  # Its rounding.
         squares = np.bincount(groups, weights * (y - mean.take(groups)) ** 2)
-        sums = sums_by_group(self._loss, rows, score, groups, len(present)).T
+        sums = sums_by_group(self._loss, rows, score, groups, len(present))
         self._add(present, np.vstack([counts := np.bincount(groups), weight, mean, squares, sums]))
         if self._ranked:
             hands = np.split(groups.astype(np.uint16).argsort(kind="stable"), counts.cumsum())

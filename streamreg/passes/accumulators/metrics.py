@@ -44,17 +44,17 @@ def figures_of(
 
 
 def sums_by_group(loss: Family, rows: Rows, score: Array, groups: Array, count: int) -> Array:
-    """A row for each of `count` groups: its summed cost, and the loss's `sum_errors` on it.
+    """A column for each of `count` groups: its summed cost, and the loss's `sum_errors` on it.
 
     `groups` has each row's code. This serves groups that are too many for a `Metrics` each.
     """
     y, weights = rows.y, rows.full_weights
     cost = np.bincount(groups, loss.evaluate(score, y, weights)[0], count)
     if loss.per_class:
-        return np.column_stack([cost, class_weights(score, y, weights, groups, count)])
+        return np.vstack([cost, class_weights(score, y, weights, groups, count).T])
     predicted, *errors = loss.errors.rows(loss.parameter, score, y, weights)
     sums = (np.bincount(groups, own, count) for own in (*errors, weights * y - predicted))
-    return np.array([cost, *sums]).T
+    return np.vstack([cost, *sums])
 
 
 def target_of(loss: Family, rows: Rows) -> Numbers:

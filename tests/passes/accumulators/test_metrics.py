@@ -87,7 +87,7 @@ def test_the_sums_of_groups_are_those_of_their_own_metrics(loss):
     rng, family = np.random.default_rng(0), family_named(loss)
     rows = rows_of(rng.integers(0, 2, 300).astype(float), rng.uniform(1, 2, 300))
     score, groups = rng.normal(size=(3, 300) if family.per_class else 300), rng.integers(0, 4, 300)
-    for group, sums in enumerate(sums_by_group(family, rows, score, groups, 4)):
+    for group, sums in enumerate(sums_by_group(family, rows, score, groups, 4).T):
         own, at = Metrics(family, None), np.flatnonzero(groups == group)
         own.add(rows.take(at), score.take(at, axis=-1))
         assert_allclose(sums, own.errors.sums)
